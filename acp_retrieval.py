@@ -1,0 +1,1 @@
+"""Search uncaptioned images and videos by text."""

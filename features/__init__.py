@@ -1,0 +1,1 @@
+"""Media and text in, vectors out: decoding, backbones and the HDF5 store."""

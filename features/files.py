@@ -1,0 +1,57 @@
+"""Checksums, and writes that leave either the whole file or none of it."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import orjson
+import xxhash
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def digest(*parts: object) -> str:
+    """A 128-bit hash, in hex, of JSON-like values. Paths count as their text."""
+    return xxhash.xxh3_128_hexdigest(orjson.dumps(parts, default=str, option=orjson.OPT_SORT_KEYS))
+
+
+def file_digest(path: Path | str) -> str:
+    """A 128-bit hash, in hex, of a file's bytes."""
+    hasher = xxhash.xxh3_128()
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - a Path per file slows large scans
+        while block := file.read(1 << 20):
+            hasher.update(block)
+    return hasher.hexdigest()
+
+
+@contextmanager
+def partial_file(folder: Path) -> Iterator[Path]:
+    """A temporary name in `folder`, removed on exit unless it was handed to `commit`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    partial = folder / f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
+    try:
+        yield partial
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def commit(partial: Path, path: Path) -> None:
+    """Sync a finished file and give it its real name."""
+    with partial.open("rb+") as file:
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """A temporary name to write to, which becomes `path` if the block succeeds."""
+    with partial_file(path.parent) as partial:
+        yield partial
+        commit(partial, path)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with atomic_path(path) as partial:
+        partial.write_bytes(content)

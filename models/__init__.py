@@ -1,0 +1,1 @@
+"""Tensors in, tensors out: keels, encoders, prototypes, losses, training and metrics."""

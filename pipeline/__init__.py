@@ -1,0 +1,1 @@
+"""Config, catalogue, stages as plain functions, their cache, search and the report."""
