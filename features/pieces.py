@@ -1,0 +1,47 @@
+"""What to decode, and what comes back when that fails."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How many frames of a video the image experts see: `fps` a second, `max_frames` at most."""
+
+    fps: float = 1.0
+    max_frames: int = 8
+
+
+@dataclass(frozen=True)
+class Piece:
+    """An image, a video, or the part of a video between two times, in seconds from its first frame."""
+
+    path: str
+    video: bool
+    start: float | None = None
+    end: float | None = None
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a piece gave no result. It is `transient` when the cause was not in the file."""
+
+    reason: str
+    transient: bool
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Whether a file is a video, and if so its length in seconds."""
+
+    video: bool
+    duration: float | None
+
+
+@dataclass(frozen=True)
+class View:
+    """How a network wants its pixels: resized, then cropped about the centre."""
+
+    resize: int | tuple[int, int]  # the short side, or (height, width) whatever the picture's shape
+    crop: tuple[int, int]  # (height, width)
+    interpolation: str
+    clip_frames: int = 0  # consecutive frames per input; 0 for single pictures

@@ -1,0 +1,72 @@
+"""Where published weights come from, and where they are kept."""
+
+import os
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Hub:
+    """Files of a Hugging Face repository. With none named, it is a whole Sentence-Transformer."""
+
+    repository: str
+    files: tuple[str, ...] = ()
+
+    @property
+    def url(self) -> str:
+        return f"https://huggingface.co/{self.repository}"
+
+    def cached(self) -> Path | None:
+        """The folder in Hugging Face's cache that holds the files, if they are all there."""
+        from huggingface_hub import try_to_load_from_cache
+
+        def find(name: str) -> Path | None:
+            found = try_to_load_from_cache(self.repository, name)
+            return Path(found) if isinstance(found, str) else None
+
+        if self.files:
+            paths = [find(name) for name in self.files]
+            return paths[0].parent if paths[0] and all(paths) else None
+        network = find("model.safetensors") or find("pytorch_model.bin")
+        return network.parent if network and find("config.json") else None
+
+
+@dataclass(frozen=True)
+class Url:
+    """One checkpoint file on the web."""
+
+    url: str
+
+    @property
+    def path(self) -> Path:
+        """Its place in torch's own cache, so that a copy fetched by torch.hub is found."""
+        cache_home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+        torch_home = Path(os.environ.get("TORCH_HOME") or Path(cache_home, "torch")).expanduser()
+        return torch_home / "hub" / "checkpoints" / self.url.rpartition("/")[2]
+
+    def cached(self) -> Path | None:
+        return self.path if self.path.is_file() else None
+
+
+def local_digest(path: Path) -> str:
+    """A hash of a checkpoint file, or of every visible file in a model's folder."""
+    from features.files import digest
+
+    if path.is_file():
+        return _file_digest(path)
+    names = sorted(file.relative_to(path) for file in path.rglob("*") if file.is_file())
+    visible = [name for name in names if not any(part.startswith(".") for part in name.parts)]
+    return digest([(name.as_posix(), _file_digest(path / name)) for name in visible])
+
+
+def _file_digest(path: Path) -> str:
+    status = path.stat()
+    return _remembered_digest(path, status.st_size, status.st_mtime_ns)
+
+
+@cache
+def _remembered_digest(path: Path, _size: int, _modified: int) -> str:
+    from features.files import file_digest
+
+    return file_digest(path)
