@@ -1,0 +1,41 @@
+"""Row-wise NumPy operations that keep memory bounded."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from models.errors import DataError
+
+BLOCK_VALUES = 1 << 23
+
+
+def blocks(rows: int, width: int) -> Iterator[slice]:
+    """Cut `rows` rows into slices that hold about `BLOCK_VALUES` values at `width` a row."""
+    size = max(1, BLOCK_VALUES // max(1, width))
+    for start in range(0, rows, size):
+        yield slice(start, min(start + size, rows))
+
+
+def map_rows(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, width: int) -> np.ndarray:
+    """Apply a row-wise `function` block by block; `width` is that of its widest temporary."""
+    out = np.empty((len(rows), *function(rows[:0]).shape[1:]), np.float32)
+    for block in blocks(len(rows), width):
+        out[block] = function(rows[block])
+    return out
+
+
+def unit(rows: np.ndarray) -> np.ndarray:
+    """Scale each row of (n, D) to length 1. A zero row stays zero."""
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-6)
+
+
+def require_finite(values: np.ndarray, name: str) -> None:
+    """Raise a DataError that names the first row of `values` with a NaN or an infinity."""
+    for block in blocks(len(values), values[:1].size):
+        finite = np.isfinite(values[block])
+        if not finite.all():
+            row = block.start + int(np.argwhere(~finite)[0, 0])
+            raise DataError(
+                f"Row {row} of the {name} holds NaN or infinity. Repair the features that you supplied, "
+                "or extract them again with `precision: float32`."
+            )

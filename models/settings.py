@@ -1,0 +1,93 @@
+"""The `train` section of the config, and each method's defaults. Imports neither NumPy nor torch."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Method = Literal["acp-plus", "acp", "source-only", "coral", "mmd", "dann", "zero-shot"]
+Count = Annotated[int, Field(ge=1)]
+Weight = Annotated[float, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+
+
+class TrainSettings(BaseModel):
+    """What a user may set. A hyperparameter left unset takes the method's value in `recipe`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    method: Method = "acp-plus"
+    seed: int = Field(0, ge=0, lt=2**32)
+    text_keels: Count | None = None
+    visual_keels: Count | None = None
+    max_items: int = Field(100_000, ge=2)
+
+    steps: Annotated[int, Field(ge=0)] | None = None
+    batch_size: Annotated[int, Field(ge=2)] | None = None
+    learning_rate: Positive | None = None
+    margin: Positive | None = None
+    temperature: Positive | None = None
+    lambda_s: Weight | None = None
+    lambda_t: Weight | None = None
+    lambda_mi: Weight | None = None
+    lambda_domain: Weight | None = None
+    closed_form_start: bool | None = None
+    hubness: Weight | None = None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Every hyperparameter of one training run. docs/method.md explains each."""
+
+    steps: int = 200
+    batch_size: int = 256
+    learning_rate: float = 3e-3
+    margin: float = 0.2
+    temperature: float = 0.1
+    lambda_s: float = 0
+    lambda_t: float = 0
+    lambda_mi: float = 0
+    lambda_domain: float = 0
+    closed_form_start: bool = False
+    hubness: float = 0
+
+
+METHODS: dict[Method, Recipe] = {
+    "source-only": Recipe(),
+    "coral": Recipe(lambda_domain=1),
+    "mmd": Recipe(lambda_domain=1),
+    "dann": Recipe(lambda_domain=1),
+    "acp": Recipe(lambda_s=1, lambda_t=1, lambda_mi=0.1),
+    "acp-plus": Recipe(
+        steps=50,
+        learning_rate=1e-4,
+        lambda_s=1,
+        lambda_t=1,
+        lambda_mi=0.1,
+        closed_form_start=True,
+        hubness=0.5,
+    ),
+    "zero-shot": Recipe(steps=0, closed_form_start=True),
+}
+ABLATIONS: dict[str, dict[str, float | bool]] = {
+    "L_s": {"lambda_s": 0},
+    "L_t": {"lambda_t": 0},
+    "mutual information": {"lambda_mi": 0},
+    "keels": {"lambda_s": 0, "lambda_t": 0, "lambda_mi": 0},
+    "closed-form start": {"closed_form_start": False},
+    "hubness correction": {"hubness": 0},
+}
+
+
+def recipe(settings: TrainSettings, aligned: bool) -> Recipe:
+    """The method's defaults, overridden by whatever `settings` sets."""
+    chosen = settings.model_dump(include={field.name for field in fields(Recipe)}, exclude_none=True)
+    return replace(METHODS[settings.method], **chosen)
+
+
+def comparison(settings: TrainSettings, aligned: bool) -> dict[str, TrainSettings]:
+    """The rows of `acp compare` by name: every method, then `acp-plus` without each of its parts."""
+    rows = {str(m): settings.model_copy(update={"method": m}) for m in METHODS if aligned or m != "zero-shot"}
+    return rows | {
+        f"acp-plus without {part}": rows["acp-plus"].model_copy(update=off) for part, off in ABLATIONS.items()
+    }
