@@ -1,0 +1,1 @@
+"""What the two domains hold: files, items, captions and splits."""
