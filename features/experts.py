@@ -111,7 +111,14 @@ _TEXT = (
         "Apache-2.0",
         gflops=11,
     ),
-    _sentence("all-MiniLM-L6-v2", "sentence-transformers/all-MiniLM-L6-v2", "Apache-2.0", gflops=0.4),
+    Expert(
+        "all-MiniLM-L6-v2",
+        "minilm:load",
+        Hub("sentence-transformers/all-MiniLM-L6-v2", ("model.safetensors", "tokenizer.json")),
+        "the model's own modules",
+        "Apache-2.0",
+        gflops=0.4,
+    ),
     _sentence("all-mpnet-base-v2", "sentence-transformers/all-mpnet-base-v2", "Apache-2.0", gflops=2.6),
 )
 

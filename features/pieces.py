@@ -1,6 +1,7 @@
 """What to decode, and what comes back when that fails."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,10 @@ class Piece:
     video: bool
     start: float | None = None
     end: float | None = None
+
+    def absolute(self) -> "Piece":
+        """The same piece, whatever the working directory of the process that opens it."""
+        return replace(self, path=str(Path(self.path).absolute()))
 
 
 @dataclass(frozen=True)
@@ -45,3 +50,4 @@ class View:
     crop: tuple[int, int]  # (height, width)
     interpolation: str
     clip_frames: int = 0  # consecutive frames per input; 0 for single pictures
+    round_down: bool = False  # an odd margin, as transformers does; torchvision rounds to even

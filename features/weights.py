@@ -1,5 +1,6 @@
 """Where published weights come from, and where they are kept."""
 
+import hashlib
 import os
 from dataclasses import dataclass
 from functools import cache
@@ -58,6 +59,13 @@ def local_digest(path: Path) -> str:
     names = sorted(file.relative_to(path) for file in path.rglob("*") if file.is_file())
     visible = [name for name in names if not any(part.startswith(".") for part in name.parts)]
     return digest([(name.as_posix(), _file_digest(path / name)) for name in visible])
+
+
+@cache
+def sha256(path: Path) -> str:
+    """The hash that `sha256sum` prints, by which people compare downloads."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _file_digest(path: Path) -> str:

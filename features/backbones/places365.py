@@ -1,0 +1,30 @@
+"""DenseNet-161 trained on Places365 (Zhou et al., 2017): what scene a picture shows."""
+
+import re
+from pathlib import Path
+
+import torch
+from torch import nn
+from torchvision.models import densenet161
+
+from features.backbones.checkpoints import fill, read_checkpoint
+from features.backbones.convolutions import optimise
+from features.backbones.network import IMAGENET_MEAN, IMAGENET_STD, VisualNetwork
+from features.experts import Expert
+from features.hardware import Runtime
+from features.pieces import View
+
+_VIEW = View(256, (224, 224), "bilinear")
+
+
+def load(_expert: Expert, path: Path, runtime: Runtime) -> VisualNetwork:
+    with torch.device("meta"):
+        model = densenet161(num_classes=365)
+    fill(model, {_modern(key): tensor for key, tensor in read_checkpoint(path)["state_dict"].items()})
+    model.classifier = nn.Identity()
+    return VisualNetwork(optimise(model, _VIEW, runtime), _VIEW, IMAGENET_MEAN, IMAGENET_STD, runtime)
+
+
+def _modern(key: str) -> str:
+    """The checkpoint was saved from DataParallel, when a layer could still be called `norm.1`."""
+    return re.sub(r"\.(norm|conv)\.([12])\.", r".\1\2.", key.removeprefix("module."))

@@ -1,0 +1,49 @@
+"""Any timm model, with the preprocessing that timm records for its weights."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from timm.data import resolve_model_data_config
+
+from features.backbones.checkpoints import checkpoint_file
+from features.backbones.convolutions import optimise
+from features.backbones.network import Forward, VisualNetwork
+from features.errors import UserError
+from features.experts import Expert
+from features.hardware import Runtime
+from features.pieces import View
+
+
+def load(expert: Expert, path: Path, runtime: Runtime) -> VisualNetwork:
+    name = expert.source.url.rpartition("/")[2]
+    if name not in timm.list_pretrained():
+        raise UserError(f"timm {timm.__version__} has no model '{name}'. Check the name, or upgrade timm.")
+    local = {"file": str(checkpoint_file(path)), "custom_load": False}
+    model = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=local, num_classes=0)
+    model.eval().requires_grad_(False)
+    config = resolve_model_data_config(model)
+    view = _view(config)
+    return VisualNetwork(_prepare(model, view, runtime), view, config["mean"], config["std"], runtime)
+
+
+def _view(config: dict[str, Any]) -> View:
+    _, height, width = config["input_size"]
+    scaled = (math.floor(height / config["crop_pct"]), math.floor(width / config["crop_pct"]))
+    squash = config["crop_mode"] == "squash" or height != width
+    return View(scaled if squash else scaled[0], (height, width), config["interpolation"])
+
+
+def _prepare(model: torch.nn.Module, view: View, runtime: Runtime) -> Forward:
+    if type(model) is timm.models.ResNet:
+        return optimise(model, view, runtime)
+    # Other families may not be traceable, and some need parts kept in float32, which autocast sees to.
+    model.to(runtime.device)
+
+    def forward(pixels: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(runtime.device.type, runtime.dtype, enabled=runtime.dtype != torch.float32):
+            return model(pixels)
+
+    return forward

@@ -1,0 +1,108 @@
+"""The transformer encoder that DINOv2, both SigLIP towers and MiniLM share, for inference only.
+
+It reads their published checkpoints directly. That spares the seconds that importing `transformers`
+takes, and lets each layer be fused and quantised. The tests hold it to that library's outputs.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torch import Tensor
+from torch.nn import functional
+
+from features.backbones.checkpoints import Weights
+from features.backbones.linear import Layer, Linear, stacked
+from features.hardware import Runtime
+
+
+@dataclass(frozen=True)
+class Shape:
+    width: int
+    heads: int
+    depth: int
+    gelu: str  # "none" for the exact function, or "tanh"
+    eps: float
+
+
+class BlockWeights(NamedTuple):
+    attention_norm: Layer
+    qkv: Layer
+    out: Layer
+    mlp_norm: Layer
+    up: Layer
+    down: Layer
+
+
+def read_block(weights: Weights, prefix: str, names: str, width: int) -> BlockWeights:
+    """`names` are the checkpoint's for: attention norm, query, key, value, out, MLP norm, up and down."""
+    attention_norm, *qkv, out, mlp_norm, up, down = (f"{prefix}.{name}" for name in names.split())
+    return BlockWeights(
+        weights.layer(attention_norm, width),
+        stacked(*(weights.layer(name, width, width) for name in qkv)),
+        weights.layer(out, width, width),
+        weights.layer(mlp_norm, width),
+        weights.layer(up, 4 * width, width),
+        weights.layer(down, width, 4 * width),
+    )
+
+
+class Norm:
+    def __init__(self, layer: Layer, shape: Shape, runtime: Runtime) -> None:
+        self._weight, self._bias = map(runtime.place, layer)
+        self._eps = shape.eps
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return functional.layer_norm(x, self._weight.shape, self._weight, self._bias, self._eps)
+
+
+class Patches:
+    """Cuts (n, 3, height, width) into square patches and embeds them: (n, patches, width)."""
+
+    def __init__(self, convolution: Layer, positions: Tensor, runtime: Runtime) -> None:
+        weight, bias = convolution
+        self._side = weight.shape[-1]
+        self._embed = Linear((weight.permute(0, 2, 3, 1).flatten(1), bias), runtime)
+        self._positions = runtime.place(positions)
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        count, _, height, width = pixels.shape
+        grid = pixels.movedim(1, -1).reshape(count, height // self._side, self._side, width // self._side, -1)
+        return self._embed(grid.transpose(2, 3).flatten(3).flatten(1, 2)) + self._positions
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:
+    """Multi-head attention of (n, q, width) over (n, tokens, width), giving (n, q, width)."""
+    split = (part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in (queries, keys, values))
+    return functional.scaled_dot_product_attention(*split).transpose(1, 2).flatten(2)
+
+
+class Block:
+    """Self-attention and an MLP over (n, tokens, width)."""
+
+    def __init__(self, weights: BlockWeights, shape: Shape, runtime: Runtime) -> None:
+        self._heads = shape.heads
+        self._attention_norm = Norm(weights.attention_norm, shape, runtime)
+        self._qkv = Linear(weights.qkv, runtime)
+        self._out = Linear(weights.out, runtime)
+        self._mlp_norm = Norm(weights.mlp_norm, shape, runtime)
+        self._up = Linear(weights.up, runtime, shape.gelu)
+        self._down = Linear(weights.down, runtime)
+
+    def norm_first(self, x: Tensor, keep: slice = slice(None)) -> Tensor:
+        """As in a vision transformer. Only the tokens in `keep` are computed and returned."""
+        queries, keys, values = self._qkv(self._attention_norm(x)).chunk(3, dim=-1)
+        x = self._out(attend(queries[:, keep], keys, values, self._heads), x[:, keep].contiguous())
+        return self._down(self._up(self._mlp_norm(x)), x)
+
+    def norm_last(self, x: Tensor) -> Tensor:
+        """As in BERT."""
+        queries, keys, values = self._qkv(x).chunk(3, dim=-1)
+        x = self._attention_norm(self._out(attend(queries, keys, values, self._heads), x))
+        return self._mlp_norm(self._down(self._up(x), x))
+
+
+def run_blocks(blocks: list[Block], x: Tensor, keep: slice = slice(None)) -> Tensor:
+    """A stack of norm-first blocks. The last one skips the tokens that the caller would discard."""
+    for block in blocks[:-1]:
+        x = block.norm_first(x)
+    return blocks[-1].norm_first(x, keep)

@@ -1,0 +1,124 @@
+"""Streams decoded frames into batches that are filled across files, and averages each file's vectors."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import closing
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from features.backbones.network import VisualNetwork
+from features.decoding.pool import Signal, run_jobs, usable_cores
+from features.lanes import lanes
+from features.pieces import Failure, Piece, Sampling
+
+Features = dict[str, np.ndarray]
+
+_MAX_DECODERS = 16
+_BATCHES_PER_LANE = 3  # running or waiting; this bounds the memory
+
+
+@dataclass
+class _Tally:
+    """The running sums of one piece."""
+
+    sums: dict[str, np.ndarray] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=lambda: defaultdict(int))
+    awaited: int = 0  # inputs whose vectors have not come back
+    failure: Failure | None = None
+
+    def add(self, name: str, vector: np.ndarray) -> None:
+        self.sums[name] = self.sums.get(name, 0) + vector.astype(np.float64)
+        self.counts[name] += 1
+        self.awaited -= 1
+
+    def result(self) -> Features | Failure:
+        if self.failure:
+            return self.failure
+        for name, total in self.sums.items():
+            if not np.isfinite(total).all():
+                reason = f"{name} gave NaN or infinite features: check its weights, or set precision: float32"
+                return Failure(reason, transient=True)
+        return {name: (total / self.counts[name]).astype(np.float32) for name, total in self.sums.items()}
+
+
+class _Batcher:
+    def __init__(self, networks: Mapping[str, VisualNetwork]) -> None:
+        self._networks = networks
+        self._filling: dict[str, list[tuple[_Tally, np.ndarray]]] = defaultdict(list)
+        self._running: deque[tuple[str, Sequence[_Tally], Future[np.ndarray]]] = deque()
+
+    def add(self, name: str, tally: _Tally, pixels: np.ndarray) -> None:
+        tally.awaited += 1
+        self._filling[name].append((tally, pixels))
+        if len(self._filling[name]) >= self._networks[name].batch_size:
+            self._submit(name)
+        while len(self._running) > _BATCHES_PER_LANE * lanes().count:
+            self._collect()
+
+    def finish(self) -> None:
+        for name in list(self._filling):
+            self._submit(name)
+        while self._running:
+            self._collect()
+
+    def cancel(self) -> None:
+        for _, _, future in self._running:
+            future.cancel()
+
+    def _submit(self, name: str) -> None:
+        tallies, inputs = zip(*self._filling.pop(name), strict=True)
+        self._running.append((name, tallies, lanes().executor.submit(infer, self._networks[name], inputs)))
+
+    def _collect(self) -> None:
+        """Oldest first, so that frames are always summed in the same order."""
+        name, tallies, future = self._running.popleft()
+        for tally, vector in zip(tallies, future.result(), strict=True):
+            tally.add(name, vector)
+
+
+def infer(network: VisualNetwork, inputs: Sequence[np.ndarray]) -> np.ndarray:
+    """Vectors, float32 (len(inputs), D). A network whose batch does not fit the device keeps a smaller one."""
+    vectors = []
+    while inputs:
+        size = network.batch_size
+        try:
+            vectors.append(network(inputs[:size]))
+            inputs = inputs[size:]
+        except torch.OutOfMemoryError:
+            if size == 1:
+                raise
+            network.batch_size = size // 2
+    return np.concatenate(vectors)
+
+
+def stream_features(
+    pieces: Sequence[Piece], networks: Mapping[str, VisualNetwork], sampling: Sampling
+) -> Iterator[Features | Failure]:
+    """One result for each piece, in order."""
+    readers = defaultdict(list)
+    for name, network in networks.items():
+        readers[network.view].append(name)
+    jobs = [("inputs", (piece.absolute(), tuple(readers), sampling)) for piece in pieces]
+    batcher = _Batcher(networks)
+    decoded: deque[_Tally] = deque()
+    tally = _Tally()
+    with closing(run_jobs(jobs, min(usable_cores(), _MAX_DECODERS))) as messages:
+        try:
+            for message in messages:
+                if isinstance(message, tuple):
+                    view, pixels = message
+                    for name in readers[view]:
+                        batcher.add(name, tally, pixels)
+                    continue
+                tally.failure = None if message is Signal.DONE else message
+                decoded.append(tally)
+                tally = _Tally()
+                while decoded and not decoded[0].awaited:
+                    yield decoded.popleft().result()
+            batcher.finish()
+        finally:
+            batcher.cancel()
+    yield from (finished.result() for finished in decoded)

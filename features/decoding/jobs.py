@@ -1,0 +1,114 @@
+"""The work that a decoder process can be asked to do. Each job yields its results."""
+
+import io
+import stat
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from features.decoding.animation import Animation, is_animated
+from features.decoding.pictures import read_picture, render
+from features.decoding.timing import clip_times, frame_times
+from features.formats import IMAGE_SUFFIXES, MediaError
+from features.pieces import Piece, Probe, Sampling, View
+
+if TYPE_CHECKING:
+    from features.decoding.video import Video
+
+Progress = Callable[[], None]  # called often, to show that the job is not hung
+
+_SPARSE_SECONDS = 15  # frames this far apart may each move to a keyframe within their own part
+
+
+def probe(progress: Progress, path: str) -> Iterator[Probe]:
+    _check_not_empty(path)
+    if _has_image_suffix(path) and not is_animated(path):
+        yield Probe(video=False, duration=None)
+        return
+    with closing(_open_video(path, progress)) as video:
+        yield Probe(video=True, duration=video.duration)
+
+
+def inputs(
+    progress: Progress, piece: Piece, views: Sequence[View], sampling: Sampling
+) -> Iterator[tuple[View, np.ndarray]]:
+    """Every network input of a piece: uint8 (height, width, 3), or (frames, height, width, 3) for a clip."""
+    _check_not_empty(piece.path)
+    stills = [view for view in views if not view.clip_frames]
+    if not piece.video:
+        picture = read_picture(piece.path)
+        yield from ((view, render(picture, view)) for view in stills)
+        return
+    with closing(_open_video(piece.path, progress)) as video:
+        start, end = _span(piece, video.duration)
+        times = frame_times(start, end, sampling)
+        spacing = (end - start) / len(times)
+        if spacing >= _SPARSE_SECONDS:
+            times = [video.cheapest_time(time, slack=spacing / 2) for time in times]
+        wanted = [(time, view) for time in times for view in stills]
+        for view in views:
+            if view.clip_frames:
+                clips = clip_times(start, end, sampling, view.clip_frames, video.fps)
+                wanted += [(time, view) for clip in clips for time in clip]
+        yield from _render_all(video, wanted)
+
+
+def _render_all(
+    video: "Video | Animation", wanted: Sequence[tuple[float, View]]
+) -> Iterator[tuple[View, np.ndarray]]:
+    views_at = defaultdict(list)
+    for time, view in wanted:
+        views_at[time].append(view)
+    times = sorted(views_at)
+    clips = defaultdict(list)
+    for time, picture in zip(times, video.pictures(times), strict=True):
+        for view in views_at[time]:
+            if not view.clip_frames:
+                yield view, render(picture, view)
+                continue
+            clips[view].append(render(picture, view))
+            if len(clips[view]) == view.clip_frames:
+                yield view, np.stack(clips.pop(view))
+
+
+def thumbnail(progress: Progress, piece: Piece, size: int) -> Iterator[bytes]:
+    _check_not_empty(piece.path)
+    if piece.video:
+        with closing(_open_video(piece.path, progress)) as video:
+            (picture,) = video.pictures([sum(_span(piece, video.duration)) / 2])
+    else:
+        picture = read_picture(piece.path)
+    picture.thumbnail((size, size))
+    picture.info.clear()  # the source's comments and colour profile do not belong in a thumbnail
+    jpeg = io.BytesIO()
+    picture.save(jpeg, "JPEG", quality=82)
+    yield jpeg.getvalue()
+
+
+def _check_not_empty(path: str) -> None:
+    status = Path(path).stat()
+    if stat.S_ISREG(status.st_mode) and not status.st_size:
+        raise MediaError("the file is empty")
+
+
+def _has_image_suffix(path: str) -> bool:
+    return Path(path).suffix.lower() in IMAGE_SUFFIXES
+
+
+def _open_video(path: str, progress: Progress) -> "Video | Animation":
+    if _has_image_suffix(path):
+        return Animation(path, progress)
+    from features.decoding.video import Video  # a folder of photos need not load FFmpeg
+
+    return Video(path, progress)
+
+
+def _span(piece: Piece, duration: float) -> tuple[float, float]:
+    start = max(piece.start or 0, 0)
+    if start >= duration:
+        raise MediaError(f"the segment starts at {start:g} s, but the video ends at {duration:g} s")
+    return start, duration if piece.end is None else max(start, min(piece.end, duration))

@@ -1,0 +1,100 @@
+"""Still pictures: opening them upright in 8-bit RGB, and cutting a network's view out of them."""
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from features.formats import MAX_IMAGE_PIXELS, MediaError
+from features.pieces import View
+
+# Large pictures and frames are reduced while decoding, but not below this short side. It is the same
+# for every expert, so that one expert's features do not depend on which others were asked for.
+WORKING_SIDE = 512
+
+# Pillow knows more formats, and hands some of them to outside programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "PPM", "JPEG2000", "AVIF")
+
+
+def open_image(path: str) -> Image.Image:
+    """The file with its header read and its size checked, but no pixel decoded."""
+    try:
+        image = Image.open(path, formats=_FORMATS)
+    except UnidentifiedImageError:
+        image = _open_heif(path)
+    if image.width * image.height > MAX_IMAGE_PIXELS:
+        image.close()
+        raise MediaError(
+            f"{image.width}×{image.height} pixels is over the limit of {MAX_IMAGE_PIXELS // 10**6} megapixels"
+        )
+    return image
+
+
+def _open_heif(path: str) -> Image.Image:
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    try:
+        return Image.open(path, formats=("HEIF",))
+    except UnidentifiedImageError:
+        raise MediaError("not an image in a known format") from None
+
+
+def read_picture(path: str) -> Image.Image:
+    """The file's first picture, upright, in RGB."""
+    with open_image(path) as image:
+        image.draft("RGB", (WORKING_SIDE, WORKING_SIDE))
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        return to_rgb(image)
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    """8-bit RGB at no more than twice the working size, with transparency flattened on white."""
+    if image.mode.startswith(("I", "F")):
+        image = _to_eight_bits(image)
+    if image.has_transparency_data:
+        layer = _reduce(_convert(image, "RGBA"))
+        flat = Image.new("RGB", layer.size, "white")
+        flat.paste(layer, mask=layer)
+        return flat
+    return _reduce(_convert(image, "RGB"))
+
+
+def _convert(image: Image.Image, mode: str) -> Image.Image:
+    return image if image.mode == mode else image.convert(mode)  # convert() would copy a gigabyte
+
+
+def _reduce(image: Image.Image) -> Image.Image:
+    factor = min(image.size) // WORKING_SIDE
+    return image.reduce(factor) if factor > 1 else image
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips at 255, which turns a 16-bit picture white."""
+    values = np.asarray(image)
+    if image.mode.startswith("I;16"):
+        return Image.fromarray((values >> 8).astype(np.uint8))
+    # These modes state no range, so take the smallest usual one that holds the values.
+    values = np.nan_to_num(values.astype(np.float32), copy=False, posinf=0, neginf=0)
+    peak = float(values.max())
+    values *= 255 / next((top for top in (1, 255, 65535) if peak <= top), peak)
+    return Image.fromarray(values.clip(0, 255, out=values).round(out=values).astype(np.uint8))
+
+
+def render(picture: Image.Image, view: View) -> np.ndarray:
+    """The view's pixels, uint8 (height, width, 3)."""
+    if isinstance(view.resize, int):
+        width, height = (view.resize * side // min(picture.size) for side in picture.size)
+    else:
+        height, width = view.resize
+    crop_height, crop_width = view.crop
+    whole = int if view.round_down else round
+    left, top = whole((width - crop_width) / 2), whole((height - crop_height) / 2)
+    # Resizing only the cropped box gives the same pixels, and a panorama costs no more than a square.
+    box = (
+        left * picture.width / width,
+        top * picture.height / height,
+        (left + crop_width) * picture.width / width,
+        (top + crop_height) * picture.height / height,
+    )
+    method = Image.Resampling[view.interpolation.upper()]
+    return np.asarray(picture.resize((crop_width, crop_height), method, box))

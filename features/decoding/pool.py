@@ -1,0 +1,169 @@
+"""Runs decoding jobs in child processes, so that a crash or a hang fails one file and no more.
+
+The children are plain subprocesses, because a Dask worker may not use multiprocessing. They are kept
+for later calls, and decode ahead while the caller is busy with earlier results.
+"""
+
+import atexit
+import os
+import signal
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Generator, Sequence
+from contextlib import suppress
+from enum import Enum, auto
+from multiprocessing import Pipe
+from pathlib import Path
+from typing import Any
+
+from features.pieces import Failure
+
+STALL_SECONDS = 60.0  # without one packet read or one picture decoded
+_START_SECONDS = 300.0
+_JOBS_AHEAD = 8
+
+# The child must import this very package, and nothing from the user's working directory (hence -P).
+_BOOTSTRAP = """
+import sys
+sys.path.insert(0, sys.argv[1])
+import features
+del sys.path[0]
+from features.decoding.worker import serve
+serve(int(sys.argv[2]), int(sys.argv[3]))
+"""
+
+Job = tuple[str, tuple[Any, ...]]  # a function in `jobs`, and its arguments
+
+
+class Signal(Enum):
+    READY = auto()
+    ALIVE = auto()
+    DONE = auto()
+
+
+class _Decoder:
+    """One child process and the jobs that it owes. If it dies, another takes over the remaining jobs."""
+
+    def __init__(self) -> None:
+        self.owed: deque[Job] = deque()
+        self._start()
+
+    def _start(self) -> None:
+        self._connection, theirs = Pipe()
+        their_lifeline, self._lifeline = Pipe(duplex=False)
+        descriptors = (theirs.fileno(), their_lifeline.fileno())
+        with theirs, their_lifeline:
+            self.process = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-P",
+                    "-c",
+                    _BOOTSTRAP,
+                    str(Path(__file__).parents[2]),
+                    *map(str, descriptors),
+                ],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=descriptors,
+                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+                start_new_session=True,  # Ctrl-C goes to the parent alone
+            )
+        self._ready = False
+        for job in self.owed:
+            self._send(job)
+
+    def stop(self) -> None:
+        self.process.kill()
+        with suppress(subprocess.TimeoutExpired):  # a read from a dead network share cannot be killed
+            self.process.wait(5)
+        self._connection.close()
+        self._lifeline.close()
+
+    def submit(self, job: Job) -> None:
+        self.owed.append(job)
+        self._send(job)
+
+    def _send(self, job: Job) -> None:
+        with suppress(ConnectionError):  # `results` reports the death, against the right job
+            self._connection.send(job)
+
+    def results(self) -> Generator[Any, None, None]:
+        """The oldest job's results, then `Signal.DONE` or a `Failure`."""
+        while True:
+            try:
+                if not self._connection.poll(STALL_SECONDS if self._ready else _START_SECONDS):
+                    yield self._replace(Failure(f"the decoder hung for {STALL_SECONDS:g} s", transient=True))
+                    return
+                message = self._connection.recv()
+            except (EOFError, OSError):
+                yield self._replace(_death(self.process.wait()))
+                return
+            if isinstance(message, list):
+                yield from message
+            elif message is Signal.READY:
+                self._ready = True
+            elif message is not Signal.ALIVE:
+                self.owed.popleft()
+                yield message
+                return
+
+    def _replace(self, failure: Failure) -> Failure:
+        if not self._ready:
+            raise RuntimeError(
+                "A decoder process could not start. To see why, run: "
+                f"{sys.executable} -c 'import features.decoding.worker'"
+            )
+        self.stop()
+        self.owed.popleft()
+        self._start()
+        return failure
+
+
+def _death(status: int) -> Failure:
+    cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+    if -status in (signal.SIGKILL, signal.SIGTERM):
+        return Failure(f"the decoder was stopped from outside ({cause}), perhaps for memory", transient=True)
+    return Failure(f"the decoder crashed ({cause})", transient=False)
+
+
+_idle: deque[_Decoder] = deque()  # its append and pop are thread-safe
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+def _take() -> _Decoder:
+    with suppress(IndexError):
+        while (decoder := _idle.pop()).process.poll() is not None:
+            decoder.stop()
+        return decoder
+    return _Decoder()
+
+
+@atexit.register
+def stop_idle_decoders() -> None:
+    with suppress(IndexError):
+        while True:
+            _idle.pop().stop()
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run_jobs(jobs: Sequence[Job], processes: int) -> Generator[Any, None, None]:
+    """For each job in order: its results, then `Signal.DONE` or a `Failure`."""
+    decoders = [_take() for _ in range(min(processes, len(jobs)))]
+    submitted = 0
+    try:
+        for index in range(len(jobs)):
+            while submitted < min(len(jobs), index + _JOBS_AHEAD * len(decoders)):
+                decoders[submitted % len(decoders)].submit(jobs[submitted])
+                submitted += 1
+            yield from decoders[index % len(decoders)].results()
+    finally:
+        for decoder in decoders:
+            if decoder.owed:
+                decoder.stop()
+            else:
+                _idle.append(decoder)

@@ -1,0 +1,90 @@
+"""Files and captions in, vectors out. Importing this loads no library; the first call does."""
+
+import importlib
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from features.download import locate
+from features.experts import Expert
+from features.pieces import Failure, Piece, Sampling
+from features.quiet import quiet_libraries
+from features.weights import Url, sha256
+
+if TYPE_CHECKING:
+    import numpy as np
+
+_networks: dict[tuple[Expert, str, str], Any] = {}
+_loading = threading.Lock()
+
+
+def fetch(experts: Iterable[Expert]) -> None:
+    """Download whichever weights are not on this machine yet."""
+    for expert in experts:
+        locate(expert)
+
+
+def resolve_precision(expert: Expert, requested: str) -> str:
+    """The precision in which this machine would run the expert."""
+    from features.hardware import choose_precision
+
+    return choose_precision(expert, requested)
+
+
+def encode_media(
+    pieces: Sequence[Piece], experts: Sequence[Expert], sampling: Sampling, precision: str
+) -> Iterator["dict[str, np.ndarray] | Failure"]:
+    """For each piece in order, every expert's mean vector over its frames or clips, float32 (D,).
+
+    A video-only expert gives nothing for an image.
+    """
+    from features.batching import stream_features
+
+    any_video = any(piece.video for piece in pieces)
+    needed = [expert for expert in experts if pieces and (any_video or not expert.video_only)]
+    return stream_features(pieces, {expert.name: load(expert, precision) for expert in needed}, sampling)
+
+
+def encode_texts(texts: Sequence[str], encoder: Expert, precision: str) -> "np.ndarray":
+    """Float32 (len(texts), D). A repeated text is encoded once."""
+    rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
+    vectors = load(encoder, precision)(list(rows) or [""])  # even no texts have a width
+    return vectors[[rows[text] for text in texts]]
+
+
+def provenance(expert: Expert) -> dict[str, str]:
+    """Exactly which weights are used, where the address alone does not say."""
+    path = locate(expert)
+    if expert.weights:
+        return {"file": path.name}
+    return {"sha256": sha256(path)} if isinstance(expert.source, Url) else {"revision": path.name}
+
+
+def load(expert: Expert, precision: str) -> Any:
+    """The expert's `VisualNetwork` or `TextNetwork`. It stays loaded for later calls."""
+    from features.backbones.checkpoints import blaming_the_checkpoint
+    from features.hardware import Runtime, best_device
+
+    runtime = Runtime(best_device(), resolve_precision(expert, precision))
+    key = (expert, runtime.precision, expert.spec()["weights"])  # a local checkpoint may have been replaced
+    with _loading:
+        if key not in _networks:
+            path = locate(expert)
+            module, function = expert.loader.split(":")
+            with quiet_libraries():
+                loader = getattr(importlib.import_module(f"features.backbones.{module}"), function)
+                with blaming_the_checkpoint(expert, path):
+                    _networks[key] = loader(expert, path, runtime)
+        return _networks[key]
+
+
+def unload() -> None:
+    """Free the networks and the decoder processes."""
+    from features.decoding.pool import stop_idle_decoders
+
+    stop_idle_decoders()
+    if _networks:
+        import torch
+
+        _networks.clear()
+        torch.cuda.empty_cache()
