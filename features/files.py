@@ -1,6 +1,7 @@
 """Checksums, and writes that leave either the whole file or none of it."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -55,3 +56,18 @@ def atomic_path(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, content: bytes) -> None:
     with atomic_path(path) as partial:
         partial.write_bytes(content)
+
+
+def remove_partials(*folders: Path) -> None:
+    """Delete what killed writers left directly in `folders`. The caller holds the lock on them."""
+    for folder in folders:
+        for path in folder.glob(f".*{PARTIAL_SUFFIX}"):
+            remove(path)
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a whole folder, if it is there."""
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

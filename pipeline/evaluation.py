@@ -1,0 +1,87 @@
+"""The evaluate stage, the only one that reads target captions."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from features.errors import UserError
+from models import metrics
+from models.retriever import Retriever
+from pipeline.cache import Output, stage_key, write_json
+from pipeline.catalogue.gallery import Gallery, read_gallery
+from pipeline.config import Config
+from pipeline.host import Host
+from pipeline.index import Index, open_index
+from pipeline.run import Outcome, Run, Step
+from pipeline.stages.extraction import extract_texts
+from pipeline.tables import text_table
+
+VERSION = 1
+METRICS = "metrics.json"
+QUERIES = "queries.json"
+DIRECTIONS = {"text_to_visual": "text to visual", "visual_to_text": "visual to text"}
+MEASURES = {"r1": "R@1", "r5": "R@5", "r10": "R@10", "median_rank": "median rank", "mean_rank": "mean rank"}
+
+
+def evaluate(config: Config, host: Host) -> dict[str, Any]:
+    """The current index's recall on `evaluation.captions`. Nothing is trained."""
+    require_evaluation(config)
+    run = Run(config, host)
+    for notice in open_index(config).notices(run.facts):
+        host.say(notice)
+    with run.holding_workdir():
+        return evaluate_index(run, open_index(config)).json(METRICS)
+
+
+def require_evaluation(config: Config) -> None:
+    if config.evaluation is None:
+        raise UserError(
+            f"Recall needs captions for some of the target. Add `evaluation.captions` to {config.path}."
+        )
+
+
+def evaluate_index(run: Run, index: Index) -> Output:
+    def work() -> tuple[Output, Outcome]:
+        gallery, encoder = read_gallery(run.config, index.items), index.backbone(index.card.query_encoder)
+        extract_texts(run, "evaluate", gallery.texts, [encoder])
+
+        def build(folder: Path) -> None:
+            ranking, rows = index.adapted, gallery_rows(gallery)
+            queries, items = run.vectors.texts(encoder, gallery.texts), ranking.embeddings[rows]
+            scores, ranks = score(ranking.model, gallery, queries, items, ranking.bias[rows])
+            counts = {"queries": len(gallery.texts), "gallery": len(gallery.entries)}
+            write_json(folder / METRICS, {"method": index.card.method, **counts, **scores})
+            right = [gallery.entries[owner][0] for owner in gallery.owners]
+            write_json(folder / QUERIES, {"text": gallery.texts, "row": right, "rank": ranks})
+
+        texts = run.vectors.text_fingerprint(encoder, gallery.texts)
+        key = stage_key(VERSION, index.output.name, texts, gallery.entries, gallery.owners)
+        output, outcome = run.obtain(Step("evaluate", key, len(gallery.texts), build))
+        return output, replace(outcome, metrics=output.json(METRICS))
+
+    return run.stage("evaluate", work)
+
+
+def gallery_rows(gallery: Gallery) -> list[int]:
+    return [row for entry in gallery.entries for row in entry]
+
+
+def score(
+    model: Retriever, gallery: Gallery, queries: np.ndarray, items: np.ndarray, bias: np.ndarray
+) -> tuple[dict[str, dict[str, float]], np.ndarray]:
+    """Both directions' metrics, and each query's rank (Q,).
+
+    `queries` (Q, L) are text features; `items` (N, M) and `bias` (N,) follow `gallery_rows`.
+    """
+    texts, owners = model.embed_texts(queries), np.array(gallery.owners)
+    groups = np.repeat(np.arange(len(gallery.entries)), [len(entry) for entry in gallery.entries])
+    scores = metrics.evaluate(texts, items, owners, bias, model.text_bias(texts, items), groups)
+    return scores, metrics.text_ranks(texts, items, owners, bias, groups)
+
+
+def describe_metrics(found: dict[str, Any]) -> str:
+    rows = [[label, *(found[direction][key] for key in MEASURES)] for direction, label in DIRECTIONS.items()]
+    heading = f"{found['method']}: {found['queries']:,} queries, gallery of {found['gallery']:,}"
+    return f"{heading}\n{text_table(('', *MEASURES.values()), rows)}"

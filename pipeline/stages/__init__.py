@@ -1,0 +1,1 @@
+"""The stages, as plain functions. pipeline/workflow.py puts them in order."""
