@@ -1,8 +1,14 @@
 """The records that every later stage works from."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from pipeline.precomputed import Supplied
+
+_PART = re.compile(r"(.+)#t=(\d{1,9}(?:\.\d*)?),(\d{1,9}(?:\.\d*)?)")
 
 
 class Item(NamedTuple):
@@ -35,6 +41,7 @@ class Domain:
     captions: list[Caption] = field(default_factory=list)
     failures: list[tuple[str, str]] = field(default_factory=list)  # (id, reason); none is among `items`
     left_out: dict[str, list[str]] = field(default_factory=dict)  # why -> the ids, one per thing left out
+    features: dict[str, "Supplied"] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -43,11 +50,23 @@ class Catalogue:
 
     source: Domain | None
     target: Domain
+    hashed: int = 0  # files read afresh; none on a rerun with nothing changed
+
+
+def readable(name: str) -> str:
+    """A file's name as valid text: bytes that are not UTF-8 are spelt out, as in `caf\\xe9.jpg`."""
+    return name if name.isascii() else name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def part_id(whole: str, start: float, end: float) -> str:
     """`clip.mp4#t=10,20.5`: the media fragment that browsers understand."""
     return f"{whole}#t={_seconds(start)},{_seconds(end)}"
+
+
+def split_id(name: str) -> tuple[str, tuple[float, float] | None]:
+    """The inverse of `part_id`. An id with no times comes back with None."""
+    match = _PART.fullmatch(name) if "#t=" in name else None
+    return (match[1], (round(float(match[2]), 3), round(float(match[3]), 3))) if match else (name, None)
 
 
 def _seconds(time: float) -> str:

@@ -1,0 +1,156 @@
+"""The names that a split selects, and the captions that belong to each."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from features.errors import UserError
+from features.experts import did_you_mean
+from pipeline.captions.entries import Entry, Request
+from pipeline.captions.layouts import read_file, read_folder
+from pipeline.catalogue.items import split_id
+from pipeline.catalogue.listing import CAPTION_SUFFIXES, list_folder
+from pipeline.catalogue.matching import Names
+from pipeline.config import CaptionFile, Config, Split
+from pipeline.config_errors import listed, suggest
+
+ORPHANS = "captions without a file"
+
+LeftOut = dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Rows count into a `Names`."""
+
+    rows: list[int]  # those in the split, or all
+    captions: dict[int, list[Entry]]  # of those rows, in the file's order
+    left_out: LeftOut
+
+
+def require(path: Path, key: str) -> None:
+    try:
+        path.stat()
+    except FileNotFoundError:
+        near = [other.name for other in path.parent.glob("*")] if path.parent.is_dir() else []
+        advice = (
+            did_you_mean(path.name, near[:1000]) or " Relative paths start from the config file's folder."
+        )
+        raise UserError(f"`{key}`: {path} does not exist.{advice}") from None
+    except OSError as error:
+        raise UserError(f"`{key}`: {path} cannot be read: {error.strerror}.") from None
+
+
+def select(config: Config, key: str, names: Names) -> Selection:
+    """Apply the `split` and the `captions` of the config's section `key`."""
+    section = getattr(config, key)
+    left_out: LeftOut = defaultdict(list)
+    rows = list(range(len(names.names)))
+    if section.split:
+        rows = _split_rows(config, key, section.split, names, left_out)
+    captions = {}
+    if isinstance(section, CaptionFile):
+        captions = _captions(config, key, section, names, set(rows), left_out)
+    return Selection(rows, captions, left_out)
+
+
+def _split_rows(config: Config, key: str, split: Split, names: Names, left_out: LeftOut) -> list[int]:
+    section = getattr(config, key)
+    origin = split.file or (section.captions if split.name else f"`{key}.split`")
+    if split.ids:
+        ids = list(split.ids)
+    else:
+        own = split.file is None
+        request = Request(
+            split.file or section.captions,
+            key if own else f"{key}.split",
+            ids_only=True,
+            id_column=split.id_column or (section.id_column if own else None),
+            split_column=split.split_column,
+        )
+        entries = _read(config, request, f"{key}.captions" if own else f"{key}.split")
+        ids = [entry.id for entry in _in_split(entries, split, key, request)]
+    ids = [split_id(name)[0] for name in ids]
+    found = names.match(ids, origin, f"narrow `{_media_key(key)}`")
+    if not found:
+        raise UserError(
+            f"`{key}.split` selects nothing: its ids ({listed(dict.fromkeys(ids)) or 'none'}) fit none of "
+            f"{listed(names.names)}. Check `{_media_key(key)}`. Named splits go as `split: {{name: [a, b]}}`."
+        )
+    left_out["ids in the split without a file"] = [name for name in dict.fromkeys(ids) if name not in found]
+    return sorted(set(found.values()))
+
+
+def _in_split(entries: list[Entry], split: Split, key: str, request: Request) -> list[Entry]:
+    if not split.name:
+        return entries
+    present = {name.lower() for name in {entry.split for entry in entries}} - {""}
+    for name in split.name:
+        if not present:
+            raise request.mistake(
+                f"it names no splits, so `{key}.split` cannot be `{name}`. Give a file of ids instead, "
+                f"or name the column as `{key}.split.split_column`."
+            )
+        if name.lower() not in present:
+            raise request.mistake(
+                f"it has no split `{name}` for `{key}.split`. {suggest(name, sorted(present))}"
+            )
+    wanted = {name.lower() for name in split.name}
+    return [entry for entry in entries if entry.split.lower() in wanted]
+
+
+def _captions(
+    config: Config, key: str, section: CaptionFile, names: Names, chosen: set[int], left_out: LeftOut
+) -> dict[int, list[Entry]]:
+    split = section.split
+    own_split = split if split and split.name and split.file in (None, section.captions) else None
+    request = Request(
+        section.captions,
+        key,
+        split_column=own_split.split_column if own_split else None,
+        **section.model_dump(exclude={"captions", "split", "media"}),
+    )
+    entries = _read(config, request, f"{key}.captions")
+    if own_split:
+        entries = _in_split(entries, own_split, key, request)
+    if not any(entry.text for entry in entries):
+        raise request.mistake(
+            f"it holds no captions. Point `{key}.captions` at a table with the columns `file` and `caption`, "
+            "or at another layout in docs/inputs.md."
+        )
+    for position, entry in enumerate(entries):
+        if "#t=" in entry.id:
+            name, span = split_id(entry.id)
+            entries[position] = entry._replace(id=name, span=span if section.timed else None)
+    fix = f"choose with `{key}.id_column`, `{key}.split` or a narrower `{_media_key(key)}`"
+    found = names.match((entry.id for entry in entries), section.captions, fix, prefer=chosen)
+    captions = defaultdict(list)
+    for entry in entries:
+        row = found.get(entry.id)
+        if not entry.text:
+            left_out["empty captions"].append(entry.id)
+        elif row is None:
+            left_out[ORPHANS].append(entry.id)
+        elif row in chosen:
+            captions[row].append(entry)
+        else:
+            left_out["captions outside the split"].append(entry.id)
+    if not captions:
+        raise request.mistake(
+            f"no caption matches a file{' in the split' if split else ''}. Its ids are like "
+            f"{listed(dict.fromkeys(entry.id for entry in entries))} and the files are like "
+            f"{listed(names.names[row] for row in sorted(chosen))}. "
+            f"Check `{key}.captions` and `{_media_key(key)}`, or set `{key}.id_column`."
+        )
+    return captions
+
+
+def _read(config: Config, request: Request, key: str) -> list[Entry]:
+    require(request.path, key)
+    if request.path.is_dir():
+        return read_folder(request, list(list_folder(request.path, CAPTION_SUFFIXES, config).files))
+    return read_file(request)
+
+
+def _media_key(key: str) -> str:
+    return "source.media" if key == "source" else "target.media"
