@@ -1,0 +1,34 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.projects import make_project
+
+os.environ["PREFECT_SERVER_ANALYTICS_ENABLED"] = "false"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A project that has not been run."""
+    return make_project(tmp_path / "project")
+
+
+@pytest.fixture(scope="session")
+def finished_once(tmp_path_factory):
+    """A project that has been run. It is shared, so tests must not change it."""
+    project = make_project(tmp_path_factory.mktemp("finished") / "project")
+    project.run()
+    return project
+
+
+@pytest.fixture
+def finished(finished_once, tmp_path):
+    """A test's own copy of a project that has been run."""
+    project = finished_once.copy(tmp_path / "project")
+    project.run()
+    return project
