@@ -29,6 +29,14 @@ def unit(rows: np.ndarray) -> np.ndarray:
     return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-6)
 
 
+def group_means(rows: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+    """The mean (count, D) of the `rows` (n, D) in each of `groups` (n,). An empty group's is zero."""
+    from scipy.sparse import csr_array
+
+    shares = (1 / np.bincount(groups)[groups]).astype(np.float32)
+    return csr_array((shares, (groups, np.arange(len(rows)))), shape=(count, len(rows))) @ rows
+
+
 def require_finite(values: np.ndarray, name: str) -> None:
     """Raise a DataError that names the first row of `values` with a NaN or an infinity."""
     for block in blocks(len(values), values[:1].size):

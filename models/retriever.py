@@ -1,50 +1,81 @@
 """A trained model as plain arrays, so that search needs no torch."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from safetensors.numpy import load_file, save_file
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
 
-from models.arrays import map_rows, unit
+from models.encoder import Encoder, linear_encoder
+from models.errors import DataError
+from models.hubness import Bank, empty_bank, nearest_scores
+
+FORMAT_VERSION = 1
+TEXT_HUBNESS = 0.5
+_PARTS = {"visual": Encoder, "text": Encoder, "bank": Bank}
 
 
 @dataclass(frozen=True)
 class Retriever:
     """Scores are t·v − item_bias(v) from text to visual, and t·v − text_bias(t) from visual to text."""
 
-    visual: np.ndarray
-    visual_offset: np.ndarray
-    text: np.ndarray
-    text_offset: np.ndarray
-    bank: np.ndarray
+    visual: Encoder
+    text: Encoder
+    bank: Bank
 
     def embed_items(self, visual: np.ndarray) -> np.ndarray:
-        return unit(visual[:, : len(self.visual)] @ self.visual + self.visual_offset)
+        """E_v: unit embeddings (n, M) of visual features (n, V)."""
+        return self.visual.embed(visual)
 
     def embed_texts(self, text: np.ndarray) -> np.ndarray:
-        return unit(text @ self.text + self.text_offset)
+        """E_l: unit embeddings (n, M) of text features (n, L)."""
+        return self.text.embed(text)
 
     def item_bias(self, item_embeddings: np.ndarray) -> np.ndarray:
-        return self._bias(item_embeddings, self.bank)
+        """The hubness (n,) of each item, from the model and that item alone."""
+        return self.bank.bias(item_embeddings)
 
     def text_bias(self, text_embeddings: np.ndarray, gallery_embeddings: np.ndarray) -> np.ndarray:
-        return self._bias(text_embeddings, gallery_embeddings)
-
-    def _bias(self, rows: np.ndarray, bank: np.ndarray) -> np.ndarray:
-        if not len(self.bank):
-            return np.zeros(len(rows), np.float32)
-        return map_rows(lambda r: np.sort(r @ bank.T)[:, -16:].mean(axis=1) / 2, rows, len(bank))
+        """The hubness (n,) of each text, from the gallery and that text alone."""
+        if not len(self.bank.captions):
+            return np.zeros(len(text_embeddings), np.float32)
+        return TEXT_HUBNESS * nearest_scores(text_embeddings, gallery_embeddings)
 
 
 def zero_shot(dim: int) -> Retriever:
-    eye, zero = np.eye(dim, dtype=np.float32), np.zeros(dim, np.float32)
-    return Retriever(eye, zero, eye, zero, eye[:0])
+    """Search in a pretrained joint space: the text features, and the first `dim` visual columns."""
+    unchanged = linear_encoder(np.zeros(dim, np.float32), np.zeros((dim, 0), np.float32), dim, kept=dim)
+    return Retriever(unchanged, unchanged, empty_bank(dim))
 
 
 def save_retriever(retriever: Retriever, path: Path, config: str) -> None:
-    save_file({k: np.ascontiguousarray(v) for k, v in vars(retriever).items()}, path, {"config": config})
+    """Write a safetensors file that also holds the resolved `config`. Equal models give equal bytes."""
+    values = {f"{part}.{k}": v for part in _PARTS for k, v in vars(getattr(retriever, part)).items()}
+    arrays = {k: np.ascontiguousarray(v) for k, v in values.items() if isinstance(v, np.ndarray)}
+    numbers = {k: v for k, v in values.items() if k not in arrays}
+    # One metadata key, because safetensors writes several in a random order.
+    header = json.dumps({"version": FORMAT_VERSION, "config": config, "numbers": numbers})
+    path.write_bytes(save(arrays, {"acp": header}))
 
 
 def load_retriever(path: Path) -> Retriever:
-    return Retriever(**load_file(path))
+    """Read what `save_retriever` wrote."""
+    try:
+        with safe_open(path, "numpy") as file:
+            header = json.loads((file.metadata() or {})["acp"])
+            if header["version"] > FORMAT_VERSION:
+                raise DataError(
+                    f"{path} has model format {header['version']}, and this acp-retrieval reads up to "
+                    f"{FORMAT_VERSION}. Upgrade acp-retrieval, or train again."
+                )
+            values = header["numbers"] | file.get_tensors()
+        return Retriever(**{part: kind(**_under(part, values)) for part, kind in _PARTS.items()})
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise DataError(f"{path} is damaged or is not a trained model. Train again.") from error
+
+
+def _under(part: str, values: dict[str, Any]) -> dict[str, Any]:
+    return {k.removeprefix(f"{part}."): v for k, v in values.items() if k.startswith(f"{part}.")}

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 Method = Literal["acp-plus", "acp", "source-only", "coral", "mmd", "dann", "zero-shot"]
+PairLoss = Literal["ranking", "infonce"]
 Count = Annotated[int, Field(ge=1)]
 Weight = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
@@ -25,7 +26,9 @@ class TrainSettings(BaseModel):
     steps: Annotated[int, Field(ge=0)] | None = None
     batch_size: Annotated[int, Field(ge=2)] | None = None
     learning_rate: Positive | None = None
+    pair_loss: PairLoss | None = None
     margin: Positive | None = None
+    pair_temperature: Positive | None = None
     temperature: Positive | None = None
     lambda_s: Weight | None = None
     lambda_t: Weight | None = None
@@ -33,6 +36,7 @@ class TrainSettings(BaseModel):
     lambda_domain: Weight | None = None
     closed_form_start: bool | None = None
     hubness: Weight | None = None
+    keel_hubness: Weight | None = None
 
 
 @dataclass(frozen=True)
@@ -42,21 +46,25 @@ class Recipe:
     steps: int = 200
     batch_size: int = 256
     learning_rate: float = 3e-3
+    pair_loss: PairLoss = "ranking"
     margin: float = 0.2
+    pair_temperature: float = 0.07
     temperature: float = 0.1
     lambda_s: float = 0
     lambda_t: float = 0
     lambda_mi: float = 0
+    domain_loss: Literal["coral", "mmd", "dann"] | None = None
     lambda_domain: float = 0
     closed_form_start: bool = False
     hubness: float = 0
+    keel_hubness: float = 0
 
 
 METHODS: dict[Method, Recipe] = {
     "source-only": Recipe(),
-    "coral": Recipe(lambda_domain=1),
-    "mmd": Recipe(lambda_domain=1),
-    "dann": Recipe(lambda_domain=1),
+    "coral": Recipe(domain_loss="coral", lambda_domain=1),
+    "mmd": Recipe(domain_loss="mmd", lambda_domain=1),
+    "dann": Recipe(domain_loss="dann", lambda_domain=1),
     "acp": Recipe(lambda_s=1, lambda_t=1, lambda_mi=0.1),
     "acp-plus": Recipe(
         steps=50,
@@ -66,6 +74,8 @@ METHODS: dict[Method, Recipe] = {
         lambda_mi=0.1,
         closed_form_start=True,
         hubness=0.5,
+        keel_hubness=0.3,
+        pair_loss="infonce",
     ),
     "zero-shot": Recipe(steps=0, closed_form_start=True),
 }
@@ -73,9 +83,9 @@ ABLATIONS: dict[str, dict[str, float | bool]] = {
     "L_s": {"lambda_s": 0},
     "L_t": {"lambda_t": 0},
     "mutual information": {"lambda_mi": 0},
-    "keels": {"lambda_s": 0, "lambda_t": 0, "lambda_mi": 0},
+    "keels": {"lambda_s": 0, "lambda_t": 0, "lambda_mi": 0, "keel_hubness": 0},
     "closed-form start": {"closed_form_start": False},
-    "hubness correction": {"hubness": 0},
+    "hubness correction": {"hubness": 0, "keel_hubness": 0},
 }
 
 

@@ -1,21 +1,37 @@
-"""Train a retriever."""
+"""Train a retriever: a start, gradient steps, then the hubness bank."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 
+from models.arrays import group_means, unit
+from models.batches import Batches
 from models.data import TrainingData, check_data
-from models.keels import Keels
+from models.descent import Descent, History
+from models.errors import DataError
+from models.hubness import Bank, balance, empty_bank
+from models.keels import Keels, keel_cosines
 from models.retriever import Retriever, zero_shot
-from models.settings import TrainSettings, recipe
+from models.settings import Recipe, TrainSettings, recipe
+from models.start import closed_form_start, plain_start
+
+BANK_CAPTIONS = 4096
+BANK_ITEMS = 8192
+
+Memo = dict[Hashable, Any]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Trained:
+    """`unadapted` is zero-shot if the features are aligned, and otherwise source-only."""
+
     model: Retriever
     unadapted: Retriever
-    history: dict[str, list[tuple[int, float]]]
+    history: History
 
 
 def train(
@@ -28,18 +44,72 @@ def train(
     on_step: Callable[[int, int], None] | None = None,
     *,
     checkpoint_seconds: float = 15,
-    memo: dict | None = None,
+    memo: Memo | None = None,
 ) -> Trained:
+    """Train by `settings.method`.
+
+    `save` receives a checkpoint every `checkpoint_seconds`, which as `resume` leads to the very same weights
+    on a CPU. `on_step` receives the steps done and their total. Calls on the same `data` may share one
+    `memo`, whatever their settings and keels, so as not to repeat work.
+    """
     check_data(data)
-    base = zero_shot(data.captions.shape[1])
-    if not data.aligned:
-        mean, text_mean = data.source.mean(axis=0), data.captions.mean(axis=0)
-        x, y = data.source - mean, np.zeros((len(data.source), len(text_mean)), np.float32)
-        np.add.at(y, data.owners, data.captions - text_mean)
-        c = x.T @ x
-        w = np.linalg.solve(c + np.eye(len(c), dtype=np.float32) * (np.trace(c) / len(c) + 1e-6), x.T @ y)
-        base = replace(base, visual=w, visual_offset=-mean @ w, text_offset=-text_mean)
-    if on_step:
-        on_step(1, 1)
-    bank = base.embed_texts(data.captions[: 8192 if recipe(settings, data.aligned).hubness else 0])
-    return Trained(replace(base, bank=bank), base, {"ranking": [(0, 1.0), (1, 1.0)]})
+    if settings.method == "zero-shot" and not data.aligned:
+        raise DataError("`train.method: zero-shot` needs the `siglip` preset. Choose it, or another method.")
+    pretrained = zero_shot(data.captions.shape[1])
+    if settings.method == "zero-shot":
+        return Trained(pretrained, pretrained, {})
+    shared = {} if memo is None else memo
+    run = settings.seed, text_keels.centres.tobytes(), visual_keels.centres.tobytes()
+
+    def descend(plan: Recipe, watched: bool) -> tuple[Retriever, History]:
+        begin = closed_form_start if plan.closed_form_start else plain_start
+        start = _once(shared, begin, lambda: begin(data))
+        batches = Batches(data, start, text_keels, visual_keels, settings.seed)
+        descent, saved = Descent(start, batches, plan, settings.seed), time.monotonic()
+        if resume:
+            descent.restore(resume)
+        while descent.step < plan.steps:
+            descent.advance()
+            if watched and save and time.monotonic() - saved >= checkpoint_seconds:
+                save(descent.checkpoint())
+                saved = time.monotonic()
+            if watched and on_step:
+                on_step(descent.step, plan.steps)
+        network = descent.finish()
+        bank = empty_bank(len(start.visual.offset))
+        return Retriever(network.visual.encoder(), network.text.encoder(), bank), dict(descent.history)
+
+    def fit(plan: Recipe, watched: bool) -> tuple[Retriever, History]:
+        plan = replace(plan, hubness=0, keel_hubness=0)
+        return _once(shared, (plan, run), lambda: descend(plan, watched))
+
+    plan = recipe(settings, data.aligned)
+    model, history = fit(plan, watched=True)
+    source_only = recipe(TrainSettings(method="source-only"), data.aligned)
+    unadapted = pretrained if data.aligned else fit(source_only, watched=False)[0]
+    if settings.method == "source-only" and not data.aligned:
+        unadapted = model
+    return Trained(replace(model, bank=_bank(model, data, visual_keels, plan)), unadapted, history)
+
+
+def _once(memo: Memo, key: Hashable, make: Callable[[], T]) -> T:
+    if key not in memo:
+        memo[key] = make()
+    return memo[key]
+
+
+def _bank(model: Retriever, data: TrainingData, visual_keels: Keels, plan: Recipe) -> Bank:
+    bank, rng = model.bank, np.random.default_rng(0)
+    if plan.hubness:
+        captions = model.embed_texts(data.captions[rng.permutation(len(data.captions))[:BANK_CAPTIONS]])
+        bank = replace(bank, captions=captions, caption_weight=plan.hubness)
+    if plan.keel_hubness:
+        rows = rng.permutation(len(data.target))[:BANK_ITEMS]
+        items = model.embed_items(data.target[rows])
+        nearest = keel_cosines(visual_keels, data.target_keel_features[rows]).argmax(axis=1)
+        _, members, mass = np.unique(nearest, return_inverse=True, return_counts=True)
+        queries = unit(group_means(items, members, len(mass)))
+        bank = replace(
+            bank, keels=queries, keel_offsets=balance(queries, mass, items), keel_weight=plan.keel_hubness
+        )
+    return bank

@@ -1,0 +1,68 @@
+"""The hubness correction: one number for each item, taken off its score so that no item wins every query."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from models.arrays import map_rows
+
+NEIGHBOURS = 8
+TEMPERATURE = 0.1
+SINKHORN_ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class Bank:
+    """Stand-ins for the queries that the target will get."""
+
+    captions: np.ndarray
+    """(B, M) embedded source captions."""
+    caption_weight: float
+    keels: np.ndarray
+    """(K, M) one imagined query for each visual keel."""
+    keel_offsets: np.ndarray
+    """(K,) from `balance`."""
+    keel_weight: float
+
+    def bias(self, items: np.ndarray) -> np.ndarray:
+        """The bias (n,) of each of the embedded `items` (n, M), from that item alone."""
+        bias = self.caption_weight * nearest_scores(items, self.captions)
+        if len(self.keels):
+            pull = map_rows(
+                lambda block: _soft_maximum(block @ self.keels.T + self.keel_offsets), items, len(self.keels)
+            )
+            bias += self.keel_weight * pull
+        return bias
+
+
+def empty_bank(size: int) -> Bank:
+    """A bank that corrects nothing, for embeddings of `size` dimensions."""
+    nothing = np.zeros((0, size), np.float32)
+    return Bank(nothing, 0, nothing, np.zeros(0, np.float32), 0)
+
+
+def nearest_scores(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The mean (n,) of the best few scores of each of `rows` (n, M) against `others` (B, M)."""
+    count = min(NEIGHBOURS, len(others))
+    if not count:
+        return np.zeros(len(rows), np.float32)
+    return map_rows(
+        lambda block: np.partition(block @ others.T, -count, axis=1)[:, -count:].mean(axis=1),
+        rows,
+        len(others),
+    )
+
+
+def balance(queries: np.ndarray, mass: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """Sinkhorn offsets (K,) with which `queries` (K, M) spend their `mass` (K,) evenly on `items` (n, M)."""
+    scores = queries @ items.T
+    bias = np.zeros(len(items), np.float32)
+    for _ in range(SINKHORN_ROUNDS):
+        offsets = TEMPERATURE * np.log(mass) - _soft_maximum(scores - bias)
+        bias = _soft_maximum(scores.T + offsets)
+    return (offsets - bias.mean()).astype(np.float32)
+
+
+def _soft_maximum(scores: np.ndarray) -> np.ndarray:
+    peak = scores.max(axis=1)
+    return peak + TEMPERATURE * np.log(np.exp((scores - peak[:, None]) / TEMPERATURE).sum(axis=1))

@@ -1,0 +1,137 @@
+"""Where training starts: both encoders, and what their heads see of the data.
+
+The plain start is a principal subspace under an untrained head. The closed-form start adds two kernel ridge
+regressions, one from each modality to the other, and a head that compares each prediction with the real thing.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from sklearn.utils.extmath import randomized_svd
+
+from models.arrays import blocks, group_means, map_rows, unit
+from models.data import TrainingData
+from models.encoder import Encoder, linear_encoder
+
+VISUAL_DIRECTIONS = 512
+TEXT_DIRECTIONS = 384
+PREDICTED_DIRECTIONS = 384
+PLAIN_SIZE = 256
+COVARIANCE_ROWS = 16_384
+MAX_ANCHORS = 6144
+VISUAL_SHARPNESS, VISUAL_RIDGE = 2.5, 0.2
+TEXT_SHARPNESS, TEXT_RIDGE = 1.0, 0.5
+TEXT_WHITENING = 5.0
+VISUAL_SHARE = 0.85
+
+
+@dataclass(frozen=True)
+class Start:
+    """Encoders, and `Encoder.features` of the source (S, F), captions (C, F') and target (T, F)."""
+
+    visual: Encoder
+    text: Encoder
+    source: np.ndarray
+    captions: np.ndarray
+    target: np.ndarray
+
+
+def plain_start(data: TrainingData) -> Start:
+    """Heads of zeros, over the source's principal directions. With aligned features this is zero-shot."""
+    kept = data.captions.shape[1] if data.aligned else 0
+    visual = _principal([data.source], VISUAL_DIRECTIONS, kept)
+    text = _principal([data.captions], TEXT_DIRECTIONS, kept)
+    return Start(
+        visual, text, visual.features(data.source), text.features(data.captions), visual.features(data.target)
+    )
+
+
+def closed_form_start(data: TrainingData) -> Start:
+    """A working model, before any gradient step."""
+    if data.aligned:
+        return plain_start(data)
+    visual = _principal([data.source, data.target], VISUAL_DIRECTIONS, 0)
+    text = _principal([data.captions], TEXT_DIRECTIONS, 0)
+    items, captions = visual.project(data.source), text.project(data.captions)
+    described = group_means(captions, data.owners, len(items))
+    variances = np.square(captions).mean(axis=0)
+    scale = (variances / max(variances.mean(), 1e-12) + TEXT_WHITENING) ** -0.5
+    scale /= max(np.sqrt(variances @ scale**2), 1e-6)
+    shown = items[:, :PREDICTED_DIRECTIONS]
+
+    chosen = _spaced(len(items), MAX_ANCHORS)
+    anchor_of = np.full(len(items), -1)
+    anchor_of[chosen] = np.arange(len(chosen))
+    visual, source = _regress(
+        visual, items[chosen], described[chosen] * scale, VISUAL_SHARPNESS, VISUAL_RIDGE, items, anchor_of
+    )
+    text, captions = _regress(
+        text,
+        unit(described[chosen]),
+        shown[chosen],
+        TEXT_SHARPNESS,
+        TEXT_RIDGE,
+        captions,
+        anchor_of[data.owners],
+    )
+
+    # The joint space is the text's space followed by the items' space.
+    words, pictures = len(scale), shown.shape[1]
+    visual_head = np.zeros((source.shape[1], words + pictures), np.float32)
+    visual_head[-words:, :words] = np.eye(words)
+    visual_head[:pictures, words:] = VISUAL_SHARE * np.eye(pictures)
+    text_head = np.diag(np.append(scale, np.full(pictures, VISUAL_SHARE))).astype(np.float32)
+    offset = np.zeros(words + pictures, np.float32)
+    visual = replace(visual, weights=visual_head, offset=offset)
+    text = replace(text, weights=text_head, offset=offset)
+    return Start(visual, text, source, captions, visual.features(data.target))
+
+
+def _principal(domains: list[np.ndarray], directions: int, kept: int) -> Encoder:
+    """An encoder centred on the first of `domains` (n, D), along the directions in which all of them vary."""
+    mean = domains[0].mean(axis=0, dtype=np.float64).astype(np.float32)
+    scatter = np.zeros((len(mean), len(mean)), np.float32)
+    for rows in domains:
+        chosen = _spaced(len(rows), COVARIANCE_ROWS)
+        for block in blocks(len(chosen), len(mean)):
+            centred = rows[chosen[block]] - mean
+            scatter += centred.T @ centred
+    directions = min(directions, len(mean), sum(map(len, domains)))
+    basis = randomized_svd(scatter, directions, n_iter=1, random_state=0)[0]
+    return linear_encoder(mean, np.ascontiguousarray(basis), kept or PLAIN_SIZE, kept)
+
+
+def _spaced(rows: int, limit: int) -> np.ndarray:
+    count = min(rows, limit)
+    return np.arange(count) * rows // count
+
+
+def _regress(
+    encoder: Encoder,
+    anchors: np.ndarray,
+    answers: np.ndarray,
+    sharpness: float,
+    ridge: float,
+    points: np.ndarray,
+    own_anchor: np.ndarray,
+) -> tuple[Encoder, np.ndarray]:
+    """Fit the kernel from `anchors` (m, d) to `answers` (m, P), and give the features of `points` (n, d).
+
+    Each point is predicted as if its `own_anchor` (n,; −1 for none) had been left out of the fit. Otherwise
+    the source would look solved already, and the heads would learn nothing that holds for new rows.
+    """
+    encoder = replace(encoder, anchors=sharpness * anchors)
+    gram = torch.from_numpy(encoder.kernel(anchors))
+    gram.diagonal().add_(ridge * np.exp(sharpness))
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram)).T.numpy()
+    coefficients = inverse @ answers.astype(np.float32)
+
+    def left_out(rows: np.ndarray) -> np.ndarray:
+        affinity, own = encoder.kernel(points[rows]), own_anchor[rows]
+        share = np.einsum("ij,ij->i", affinity, inverse[own]) / inverse[own, own] * (own >= 0)
+        return np.hstack([points[rows], unit(affinity @ coefficients - share[:, None] * coefficients[own])])
+
+    return replace(encoder, coefficients=coefficients), map_rows(
+        left_out, np.arange(len(points)), len(anchors)
+    )
