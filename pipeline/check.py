@@ -54,11 +54,14 @@ def check_catalogue(config: Config, catalogue: Catalogue) -> Findings:
     experts = [expert for expert in config.visual_experts() if has_video or not expert.video_only]
     experts += [config.query_encoder(), *([config.keel_encoder()] if source else [])]
     notes = [] if source else ["There is no `source`, so search is zero-shot: nothing is adapted."]
+    if source and len(source.items) < 2:
+        notes.append("Warning: training needs at least 2 captioned source items. Check `source.captions`.")
     evaluation = None
     if config.evaluation:
         gallery = read_gallery(config, target.items)
         evaluation = {"queries": len(gallery.texts), "gallery": len(gallery.entries)}
-        notes += gallery_notes(gallery, target.items, source.items if source else [])
+        trained_on = {item.content for item in source.items} if source else set()
+        notes += gallery_notes(gallery, target.items, trained_on)
     return Findings(
         source=_domain_findings(source) if source else None,
         target=_domain_findings(target),
@@ -69,10 +72,9 @@ def check_catalogue(config: Config, catalogue: Catalogue) -> Findings:
     )
 
 
-def gallery_notes(gallery: Gallery, items: Sequence[Item], source_items: Sequence[Item]) -> list[str]:
+def gallery_notes(gallery: Gallery, items: Sequence[Item], trained_on: set[str]) -> list[str]:
     """What anyone reading the metrics should know. `items` are the target's, as given to `read_gallery`."""
     notes = []
-    trained_on = {item.content for item in source_items}
     shared = [items[rows[0]].whole for rows in gallery.entries if items[rows[0]].content in trained_on]
     if shared:
         same = "content" if items[0].file else "id"

@@ -171,6 +171,7 @@ class Precomputed(Section):
 
 class Config(Section):
     path: Path = Field(exclude=True)
+    overrides: tuple[str, ...] = Field(default=(), exclude=True)
     preset: str = "siglip"
     workdir: Location
     store: Location
@@ -185,7 +186,7 @@ class Config(Section):
     precision: str = "auto"
     scheduler: str | None = None
     max_failed: float = Field(0.1, ge=0, le=1)
-    train: TrainSettings = Field(default_factory=TrainSettings)
+    train: TrainSettings = TrainSettings.model_validate({})
 
     @classmethod
     def expand(cls, values: Any, info: ValidationInfo) -> Any:
@@ -196,9 +197,9 @@ class Config(Section):
     @classmethod
     def _known(cls, value: str, info: ValidationInfo) -> str:
         choices = list(PRESETS) if info.field_name == "preset" else PRECISIONS
-        if value not in choices:
+        if value.lower() not in choices:
             raise ValueError(f"`{value}` is not known. {suggest(value, choices)}")
-        return value
+        return value.lower()
 
     @field_validator("features")
     @classmethod
@@ -264,9 +265,12 @@ def load_config(path: Path | str, overrides: Sequence[str] = ()) -> Config:
     given = Path(os.path.expanduser(path))  # noqa: PTH111 - as in _absolute
     file = Path(os.path.realpath(given.parent), given.name)
     document = read_document(file, overrides)
-    if "path" in document.values:
-        raise UserError(f"{document.place(('path',))}: unknown key `path`. Did you mean `target.media`?")
+    origin = {"path": file, "overrides": tuple(overrides)}
+    for key in origin.keys() & document.values.keys():
+        raise UserError(
+            f"{document.place((key,))}: unknown key `{key}`. docs/configuration.md lists the keys."
+        )
     try:
-        return Config.model_validate(document.values | {"path": file}, context={"folder": file.parent})
+        return Config.model_validate(document.values | origin, context={"folder": file.parent})
     except ValidationError as error:
         raise UserError(explain(error, Config, document)) from None

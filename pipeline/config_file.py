@@ -13,6 +13,9 @@ from features.errors import UserError
 MAX_CONFIG_BYTES = 16 << 20
 MAX_VALUES = 1_000_000
 
+# Text copied from a web page has them for indentation and after colons.
+_NO_BREAK_SPACES = re.compile("(?m)(?:^|(?<=:))[ \xa0]+")
+
 Key = tuple[str, ...]
 
 
@@ -55,7 +58,7 @@ def _read(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_CONFIG_BYTES:
             raise UserError(f"{path} is over {MAX_CONFIG_BYTES >> 20} MB, too large to be a config file.")
-        return path.read_text(encoding="utf-8-sig")
+        return _NO_BREAK_SPACES.sub(lambda run: " " * len(run[0]), path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
         raise UserError(f"There is no config file at {path}. Run `acp init` to write one.") from None
     except UnicodeDecodeError:
@@ -107,6 +110,8 @@ def _parse(text: str, root: Key, places: dict[Key, str], origin: str, numbered: 
 def _advice(error: yaml.MarkedYAMLError) -> str:
     if "'\\t'" in str(error.problem):
         return " Use spaces, not tabs."
+    if "'`'" in str(error.problem):
+        return " Remove the backticks."
     if "double-quoted" in str(error.context):
         return " Put a path with backslashes in single quotes."
     return " Check the indentation, and that each colon has a space after it."

@@ -36,7 +36,9 @@ def parse_json(text: Text) -> Any:
             values.append(value)
     except json.JSONDecodeError as error:
         advice = "JSON takes double quotes, no comments, and no comma before a closing bracket."
-        if error.pos >= len(content.rstrip()) or error.msg.startswith("Unterminated"):
+        if content.startswith("`", error.pos):
+            advice = "Remove the backticks."
+        elif error.pos >= len(content.rstrip()) or error.msg.startswith("Unterminated"):
             advice = "The file seems cut short: download or export it again."
         place = f"line {error.lineno}, column {error.colno}"
         raise mistake(f"not valid JSON: {error.msg.removesuffix(' at')}. {advice}", place) from None

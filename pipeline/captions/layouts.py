@@ -1,5 +1,6 @@
 """The table of layouts. To add one, write its function in `tables` or `records` and list it here."""
 
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import PurePosixPath
@@ -29,7 +30,7 @@ LINE_LAYOUTS = (
 )
 
 _FOLDER_TABLES = ("metadata.csv", "metadata.jsonl")  # Hugging Face's image and video folders
-_NO_CONTROL_CODES = dict.fromkeys(set(range(32)) - {9, 10}, " ")
+_TO_SPACES = dict.fromkeys({*range(32), *map(ord, "\xa0\u202f\ufeff")} - {ord("\t"), ord("\n")}, " ")
 
 
 def read_file(request: Request) -> list[Entry]:
@@ -73,8 +74,9 @@ def _checked(entries: Iterator[Entry], request: Request) -> list[Entry]:
                 f"a caption of `{entry.id[:100]}` has {len(entry.text):,} characters, over the limit of "
                 f"{MAX_CAPTION_CHARACTERS:,}. Shorten it: the text models read only its start."
             )
-        if not entry.text.isprintable():  # HDF5 can store neither a NUL nor half of a surrogate pair
-            storable = entry.text.translate(_NO_CONTROL_CODES).encode(errors="ignore").decode()
-            entry = entry._replace(text=storable.strip())
+        if not (entry.text.isascii() and entry.text.isprintable()):
+            # HDF5 can store neither a NUL nor half of a surrogate pair.
+            storable = entry.text.translate(_TO_SPACES).encode(errors="ignore").decode()
+            entry = entry._replace(text=unicodedata.normalize("NFC", storable).strip())
         checked.append(entry)
     return checked

@@ -16,7 +16,7 @@ def build_catalogue(config: Config, remember: bool, tick: Tick | None = None) ->
     """With `remember`, hashes and video lengths are kept in the store, once no mistake has been found."""
     fingerprints = Fingerprints(config.store, remember, tick)
     catalogue = assemble(config, fingerprints)
-    fingerprints.save()
+    fingerprints.memory.save()
     return catalogue
 
 
@@ -28,7 +28,7 @@ def assemble(config: Config, fingerprints: Fingerprints) -> Catalogue:
     target = _domain(config, target_plan, fingerprints)
     if source:
         _check_widths(source, target)
-        _check_counts(config, source, target)
+        _check_keel_counts(config, source, target)
     return Catalogue(source, target, fingerprints.hashed)
 
 
@@ -59,12 +59,7 @@ def _check_widths(source: Domain, target: Domain) -> None:
             )
 
 
-def _check_counts(config: Config, source: Domain, target: Domain) -> None:
-    if len(source.items) < 2 and config.train.method != "zero-shot":
-        raise UserError(
-            f"Training needs at least 2 captioned source items, and only {source.items[0].id} has a caption. "
-            "Check `source.media` and `source.captions`."
-        )
+def _check_keel_counts(config: Config, source: Domain, target: Domain) -> None:
     if asked := config.train.text_keels:
         distinct = len({caption.text for caption in source.captions})
         _check_keels("train.text_keels", asked, distinct, "captions in the source")

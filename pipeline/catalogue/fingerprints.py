@@ -1,27 +1,21 @@
-"""Each file's content hash and length, remembered so that a rerun opens no file.
-
-What is remembered only saves time. Each table is replaced whole and carries a checksum, so a
-killed run, a damaged file or two runs at once cost at worst some work done again.
-"""
+"""Each file's content hash and length, remembered so that a rerun opens no file."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import orjson
 import xxhash
 
-from features.files import digest, file_digest, write_atomically
+from features.files import digest, file_digest
 from features.pieces import Failure, Probe
 from pipeline.catalogue.listing import Stamp, suffix
+from pipeline.catalogue.memory import Memory
 
-VERSION = 1
+# A younger file could change again within one tick of a coarse clock, and keep its stamp.
+SETTLED_NANOSECONDS = 2 * 10**9
 
-_SAVE_SECONDS = 20
-_SETTLED_NANOSECONDS = 2 * 10**9  # a younger file could change again within the same tick of a coarse clock
 _SKIM_ABOVE_BYTES = 1 << 20
 _THREADS = 4
 _BATCH_FILES = 256
@@ -34,73 +28,56 @@ class Fingerprints:
     """With `skim`, large files are only sampled: enough to count duplicates, but not to key features."""
 
     def __init__(self, store: Path, remember: bool, tick: Tick | None = None, skim: bool = False) -> None:
-        self.hashed = 0
-        self._skim = skim
-        self._folder = store / "fingerprints"
-        self._remember = remember
+        self.memory = Memory(store / "fingerprints", writable=remember and not skim)
+        self.hashed = 0  # files that are new at their path
         self._tick = tick or (lambda done, total: None)
-        self._tables: dict[str, dict[str, Any]] = {}
-        self._learnt: dict[str, dict[str, Any]] = {}
-        self._saved_at = time.monotonic()
+        self._skim = skim
+        self._unskimmed: dict[str, str] = {}  # by skimmed hash, the full one where it is known
 
     def contents(self, root: Path, files: Mapping[str, Stamp]) -> dict[str, str | Failure]:
         """The hash of each file under `root`."""
         table = f"files-{digest(ascii(root))}"
-        known = self._table(table)
-        contents: dict[str, str | Failure] = {}
-        batches: list[list[str]] = [[]]
-        size = 0
-        for name, stamp in files.items():
-            skimmed = self._skim and stamp.size > _SKIM_ABOVE_BYTES
-            if not skimmed and (entry := known.get(ascii(name))) and tuple(entry[1:]) == stamp:
-                contents[name] = entry[0]
+        known = self.memory.table(table)
+        trusted = {
+            name: entry[0]
+            for name, stamp in files.items()
+            if (entry := known.get(ascii(name))) and tuple(entry[1:]) == stamp
+        }
+        contents: dict[str, str | Failure] = {
+            name: content for name, content in trusted.items() if not self._skims(files[name])
+        }
+        began = time.time_ns()
+        for name, content in self._hashes(
+            root, {name: files[name] for name in files if name not in contents}
+        ):
+            contents[name] = content
+            if isinstance(content, Failure):
                 continue
-            if len(batches[-1]) == _BATCH_FILES or size > _BATCH_BYTES:
-                batches.append([])
-                size = 0
-            batches[-1].append(name)
-            size += stamp.size
-
-        def hashed(name: str) -> str | Failure:
-            path, size = f"{root}/{name}", files[name].size
-            try:
-                return _skimmed(path, size) if self._skim and size > _SKIM_ABOVE_BYTES else file_digest(path)
-            except OSError as error:
-                return Failure(f"it cannot be read: {error.strerror}", transient=True)
-
-        settled = time.time_ns() - _SETTLED_NANOSECONDS
-        pool = ThreadPoolExecutor(_THREADS)
-        try:
-            hashes = pool.map(lambda batch: [hashed(name) for name in batch], batches)
-            for batch, found in zip(batches, hashes, strict=True):
-                for name, content in zip(batch, found, strict=True):
-                    contents[name] = content
-                    if isinstance(content, str) and files[name].changed < settled:
-                        self._learn(table, ascii(name), [content, *files[name]])
-                if batch:
-                    self.hashed += len(batch)
-                    self._tick(len(contents), len(files))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+            if name in trusted:
+                self._unskimmed[content] = trusted[name]
+                continue
+            self.hashed += known.get(ascii(name), [None])[0] != content
+            stamp = files[name] if _settled(files[name], began) else ()
+            self.memory.learn(table, ascii(name), [content, *stamp])
         return contents
 
     def probes(self, root: Path, contents: Mapping[str, str]) -> dict[str, Probe | Failure]:
         """What each file is, given its hash. A moved or renamed file is not opened again."""
-        known = self._table("probes")
-        keys = {name: content + suffix(name) for name, content in contents.items()}
-        unknown = {key: name for name, key in keys.items() if key not in known}
+        known = self.memory.table("probes")
+        keys = {
+            name: self._unskimmed.get(content, content) + suffix(name) for name, content in contents.items()
+        }
+        unknown = {key: f"{root}/{name}" for name, key in keys.items() if key not in known}
         fresh: dict[str, Probe | Failure] = {}
         if unknown:
             from features.probe import probe
 
-            for key, answer in zip(
-                unknown, probe([f"{root}/{name}" for name in unknown.values()]), strict=True
-            ):
+            for key, answer in zip(unknown, probe(list(unknown.values())), strict=True):
                 fresh[key] = answer
                 if isinstance(answer, Probe):
-                    self._learn("probes", key, [answer.video, answer.duration])
+                    self.memory.learn("probes", key, [answer.video, answer.duration])
                 elif not answer.transient:
-                    self._learn("probes", key, answer.reason)
+                    self.memory.learn("probes", key, answer.reason)
                 self._tick(len(fresh), len(unknown))
 
         def recalled(entry: Any) -> Probe | Failure:
@@ -111,46 +88,49 @@ class Fingerprints:
     def recall(self, key: str, stamps: list[Stamp], work: Callable[[], Any]) -> Any:
         """The JSON-like result of `work`, which depends only on `key` and on the files with those stamps."""
         key = digest(key, [tuple(stamp) for stamp in stamps])
-        if key in (known := self._table("results")):
+        if key in (known := self.memory.table("results")):
             return known[key]
-        settled = time.time_ns() - _SETTLED_NANOSECONDS
+        began = time.time_ns()
         result = work()
-        if all(stamp.changed < settled for stamp in stamps):
-            self._learn("results", key, result)
+        if all(_settled(stamp, began) for stamp in stamps):
+            self.memory.learn("results", key, result)
         return result
 
-    def save(self) -> None:
-        if not self._remember:
-            return
-        for name, learnt in self._learnt.items():
-            body = orjson.dumps(self._load(name) | learnt)  # loaded again, to keep what another run added
-            with suppress(OSError):  # a full or read-only store is reported by the stage that needs it
-                write_atomically(self._folder / f"{name}.json", _wrapped(body))
-        self._learnt.clear()
-        self._saved_at = time.monotonic()
+    def _skims(self, stamp: Stamp) -> bool:
+        return self._skim and stamp.size > _SKIM_ABOVE_BYTES
 
-    def _learn(self, table: str, key: str, value: Any) -> None:
-        self._learnt.setdefault(table, {})[key] = self._table(table)[key] = value
-        if time.monotonic() - self._saved_at > _SAVE_SECONDS:
-            self.save()
+    def _hashes(self, root: Path, files: Mapping[str, Stamp]) -> Iterator[tuple[str, str | Failure]]:
+        def hashed(name: str) -> str | Failure:
+            path, stamp = f"{root}/{name}", files[name]
+            try:
+                return _skimmed(path, stamp.size) if self._skims(stamp) else file_digest(path)
+            except OSError as error:
+                return Failure(f"it cannot be read: {error.strerror}", transient=True)
 
-    def _table(self, name: str) -> dict[str, Any]:
-        if name not in self._tables:
-            self._tables[name] = self._load(name)
-        return self._tables[name]
-
-    def _load(self, name: str) -> dict[str, Any]:
+        pool, done = ThreadPoolExecutor(_THREADS), 0
         try:
-            stored = (self._folder / f"{name}.json").read_bytes()
-        except OSError:
-            return {}
-        body = stored.partition(b"\n")[2].removesuffix(b"}")
-        return orjson.loads(body) if stored == _wrapped(body) else {}
+            for batch in pool.map(lambda names: [(name, hashed(name)) for name in names], _batches(files)):
+                yield from batch
+                done += len(batch)
+                self._tick(done, len(files))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _wrapped(body: bytes) -> bytes:
-    checksum = xxhash.xxh3_128_hexdigest(body)
-    return f'{{"version": {VERSION}, "checksum": "{checksum}", "entries":\n'.encode() + body + b"}"
+def _settled(stamp: Stamp, now: int) -> bool:
+    return stamp.changed < now - SETTLED_NANOSECONDS
+
+
+def _batches(files: Mapping[str, Stamp]) -> Iterator[list[str]]:
+    batch, size = [], 0
+    for name, stamp in files.items():
+        batch.append(name)
+        size += stamp.size
+        if len(batch) == _BATCH_FILES or size > _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def _skimmed(path: str, size: int) -> str:
