@@ -1,0 +1,33 @@
+"""Which exceptions are the user's to mend, and what to tell them. The rest keep their traceback."""
+
+import errno
+import os
+
+from pipeline.errors import DataError, UserError
+
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def explain(error: BaseException) -> str | None:
+    if isinstance(error, UserError | DataError):
+        return str(error)
+    if reason := _lack_of_space(error):
+        return (
+            f"Cannot write: {reason}. Free some space (`acp clean` may help) and run the same command again. "
+            "Finished work is kept."
+        )
+    if isinstance(error, MemoryError):
+        return "Out of memory. Close other programs and run the same command again. Finished work is kept."
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.filename}: {error.strerror}."
+    return None
+
+
+def _lack_of_space(error: BaseException | None) -> str | None:
+    # By text, because HDF5 and safetensors wrap the system's message in exceptions of their own.
+    while error is not None:
+        for reason in map(os.strerror, _NO_SPACE):
+            if reason in str(error):
+                return reason.lower()
+        error = error.__cause__ or error.__context__
+    return None

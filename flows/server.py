@@ -1,0 +1,155 @@
+"""A Prefect server to record runs in: the configured one, or else one of our own for as long as we need it.
+
+Prefect can start a temporary server itself, but that one prints tracebacks at exit and outlives `kill -9`.
+"""
+
+import importlib
+import logging
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from urllib.parse import urlsplit
+
+from filelock import FileLock
+
+from flows.tether import tethered
+from pipeline.errors import UserError
+
+LOOPBACK = "127.0.0.1"
+STARTUP_SECONDS = 180
+FLUSH_SECONDS = 10
+
+_TEMPORARY = {
+    "PREFECT_UI_ENABLED": "0",
+    "PREFECT__SERVER_EPHEMERAL": "1",
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "0",
+}
+
+
+def keep_prefect_private() -> None:
+    """Call before importing Prefect, which otherwise reports usage and sends loopback traffic to a proxy."""
+    os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
+    os.environ.setdefault("DO_NOT_TRACK", "1")
+    direct = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
+    if direct != "*" and LOOPBACK not in direct.split(","):
+        os.environ["no_proxy"] = f"{direct},{LOOPBACK}".lstrip(",")
+
+
+def is_local(url: str) -> bool:
+    return urlsplit(url).hostname in (LOOPBACK, "localhost", "::1")
+
+
+def api_url(port: int) -> str:
+    return f"http://{LOOPBACK}:{port}/api"
+
+
+def free_port() -> int:
+    with socket.create_server((LOOPBACK, 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def is_up(url: str) -> bool:
+    """Whether a Prefect server on this machine answers at `url`."""
+    import httpx
+
+    try:
+        # Not verified, as loading the certificates takes longer than the request, and nothing is sent.
+        return httpx.get(f"{url}/health", trust_env=False, verify=False, timeout=10).json() is True
+    except (httpx.HTTPError, ValueError):
+        return False
+
+
+@contextmanager
+def prefect_server(while_starting: str) -> Iterator[None]:
+    """Make flows runnable, and silent, within the block. `while_starting` is a module to import meanwhile."""
+    keep_prefect_private()
+    import httpx
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    url = PREFECT_API_URL.value()
+    with ExitStack() as stack:
+        if not url or (is_local(url) and not is_up(url)):
+            port = free_port()
+            url = api_url(port)
+            stack.enter_context(own_server(port, _TEMPORARY, lambda: importlib.import_module(while_starting)))
+            stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
+        stack.enter_context(_console_muted())
+        stack.callback(_flush)
+        try:
+            yield
+        except (httpx.HTTPError, RuntimeError) as error:
+            cause = error if isinstance(error, httpx.HTTPError) else error.__cause__
+            if not isinstance(cause, httpx.HTTPError) or not str(cause.request.url).startswith(url):
+                raise
+            raise UserError(
+                f"The Prefect server at {url} failed to answer ({type(cause).__name__}). Check it and "
+                "its disk, or unset PREFECT_API_URL to do without it. Then run the command again."
+            ) from None
+
+
+@contextmanager
+def own_server(
+    port: int, settings: dict[str, str], meanwhile: Callable[[], object] = lambda: None
+) -> Iterator[subprocess.Popen[bytes]]:
+    """A server on the loopback address. It uses the user's Prefect database, so `acp up` shows past runs."""
+    from prefect.settings import get_current_settings
+
+    home = get_current_settings().home
+    home.mkdir(parents=True, exist_ok=True)
+    arguments = ["--factory", "prefect.server.api.server:create_app", "--lifespan", "on", "--no-access-log"]
+    arguments += ["--host", LOOPBACK, "--port", str(port), "--timeout-graceful-shutdown", "1"]
+    environment = settings | {"PREFECT__SERVER_FINAL": "1", "PREFECT_API_URL": api_url(port)}
+    # A server that is creating the database may finish, as some migrations cannot be rolled back.
+    grace_seconds = 2 if (home / "prefect.db").exists() else 30
+    with ExitStack() as stack:
+        log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
+        with FileLock(home / "acp-server.lock"):  # two servers must not create the database at once
+            server = stack.enter_context(tethered("uvicorn", arguments, environment, log, grace_seconds))
+            meanwhile()
+            deadline = time.monotonic() + STARTUP_SECONDS
+            while not is_up(api_url(port)):
+                if server.poll() is not None or time.monotonic() > deadline:
+                    log.seek(0)
+                    raise UserError(
+                        f"The local Prefect server did not start: {_cause(log.read())}\n"
+                        f"Its database is in {home}. Set PREFECT_HOME to another folder to use a new one."
+                    )
+                time.sleep(0.05)
+        yield server
+
+
+def _cause(log: str) -> str:
+    errors = [line for line in log.splitlines() if "Error" in line and not line.startswith(" ")]
+    return errors[-1] if errors else "it gave no reason."
+
+
+def _flush() -> None:
+    """Send the logs and task states that Prefect still holds, while the server is there to take them."""
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    for worker in (EventsWorker, APILogWorker):
+        worker.drain_all(timeout=FLUSH_SECONDS, at_exit=False)
+
+
+@contextmanager
+def _console_muted() -> Iterator[None]:
+    """Prefect's log goes to its UI alone. A filter, since Prefect resets levels as it pleases."""
+    from prefect.logging.configuration import ensure_logging_setup
+
+    def not_prefects(record: logging.LogRecord) -> bool:
+        return not record.name.startswith(("prefect", "websockets", "asyncio"))
+
+    ensure_logging_setup()
+    handlers = [*logging.getLogger().handlers, *logging.getLogger("prefect._internal").handlers]
+    for handler in handlers:
+        handler.addFilter(not_prefects)
+    try:
+        yield
+    finally:
+        for handler in handlers:
+            handler.removeFilter(not_prefects)

@@ -1,0 +1,51 @@
+"""The pipeline's host for one command: who hears of progress, and where shards run."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from flows.cluster import ShardRunner
+from flows.terminal import Terminal, open_terminal
+from pipeline.config import Config
+from pipeline.host import Host, StageResult
+
+if TYPE_CHECKING:
+    from flows.tracking import Tracker
+
+
+@dataclass
+class Session:
+    """`terminal` is None under a Prefect worker, and `tracker` is None outside a flow."""
+
+    terminal: Terminal | None
+    resources: ExitStack
+    tracker: "Tracker | None" = None
+
+    def host(self, config: Config) -> Host:
+        return Host(
+            say=self.say,
+            progress=self.progress,
+            run_stage=self.run_stage,
+            run_shards=ShardRunner(config, self.say, self.resources),
+        )
+
+    def say(self, message: str) -> None:
+        for listener in filter(None, (self.terminal, self.tracker)):
+            listener.say(message)
+
+    def progress(self, stage: str, done: float, total: float) -> None:
+        for listener in filter(None, (self.terminal, self.tracker)):
+            listener.progress(stage, done, total)
+
+    def run_stage(self, name: str, work: Callable[[], StageResult]) -> StageResult:
+        result = self.tracker.run_stage(name, work, self.say) if self.tracker else work()
+        if self.terminal:
+            self.terminal.finish(result)
+        return result
+
+
+@contextmanager
+def open_session() -> Iterator[Session]:
+    with open_terminal() as terminal, ExitStack() as resources:
+        yield Session(terminal, resources)

@@ -1,0 +1,19 @@
+# Relative paths start from this file. Any key can be overridden, as in `acp run --set train.seed=1`.
+
+# siglip is the most accurate. compact is the fastest, and paper uses the ACP paper's backbones.
+preset: $preset
+workdir: $workdir
+
+# The images or videos to search. The folder is searched recursively, and needs no captions.
+target:
+  media: $target
+
+# Captioned images or videos to learn from. Without them, the siglip preset gives zero-shot search.
+$source
+
+# Captions of the target, if you have any. They only measure recall, and can be added after a run.
+$evaluation
+
+# store: stores/shared             # let several configs share their features
+# scheduler: tcp://127.0.0.1:8786  # extract on a Dask cluster
+# train: {method: acp-plus, seed: 0}

@@ -1,0 +1,62 @@
+"""Helper programs that cannot outlive us, even after `kill -9`.
+
+This file, run as a script, starts the program and waits on a pipe from us. However we end, the system closes
+that pipe, and the script then stops the program and all of its descendants.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import IO, Any
+
+import psutil
+
+
+@contextmanager
+def tethered(
+    module: str, arguments: Sequence[str], environment: Mapping[str, str], log: IO[Any], grace_seconds: float
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Run `python -m module` until the block ends. The process that is yielded ends as the program does."""
+    python = [sys.executable, "-P"]  # -P keeps the modules of the user's folder off the path
+    process = subprocess.Popen(
+        [*python, __file__, str(grace_seconds), *python, "-m", module, *arguments],
+        env=os.environ | dict(environment),
+        stdin=subprocess.PIPE,
+        stdout=log,
+        stderr=log,
+        start_new_session=True,  # Ctrl-C reaches only us, so that we choose the order of stopping
+    )
+    try:
+        yield process
+    finally:
+        process.communicate()
+
+
+def _supervise(grace_seconds: float, command: Sequence[str]) -> int:
+    over = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: over.set())
+    program = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+
+    def end_after(wait: Any, *arguments: int) -> None:
+        wait(*arguments)
+        over.set()
+
+    threading.Thread(target=end_after, args=(os.read, 0, 1), daemon=True).start()
+    threading.Thread(target=end_after, args=(program.wait,), daemon=True).start()
+    over.wait()
+    family = psutil.Process().children(recursive=True)
+    program.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        program.wait(grace_seconds)
+    for process in (*family, *psutil.Process().children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    return program.wait()
+
+
+if __name__ == "__main__":
+    sys.exit(_supervise(float(sys.argv[1]), sys.argv[2:]))
