@@ -1,0 +1,57 @@
+"""The report's thumbnails: each made once, the most telling first, within a fixed time."""
+
+import base64
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from features.decoding.pool import stop_idle_decoders, usable_cores
+from features.formats import MediaError
+from features.pieces import Piece
+from features.thumbnails import thumbnail
+from pipeline.catalogue.items import Item
+from pipeline.vectors import piece_of
+
+SIDE = 112
+SECONDS = 8.0
+
+
+class Album:
+    """Hands out a number for each item to be shown. `develop` then gives the picture for each number."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[tuple[Item, Path | None], int] = {}
+        self._places: dict[int, int] = {}  # how early in any strip each number comes
+
+    def strip(self, items: Iterable[Item], root: Path | None) -> list[int]:
+        numbers = [self._numbers.setdefault((item, root), len(self._numbers)) for item in items]
+        for place, number in enumerate(numbers):
+            self._places[number] = min(place, self._places.get(number, place))
+        return numbers
+
+    def develop(self) -> list[dict[str, Any]]:
+        """Each number's `id`, `video` and `src`, which is None where no picture could be made in time."""
+        entries = list(self._numbers)
+        pool, jobs = ThreadPoolExecutor(usable_cores()), {}
+        try:
+            for number in sorted(self._places, key=self._places.__getitem__):
+                item, root = entries[number]
+                if root and item.file:
+                    jobs[number] = pool.submit(_data_url, piece_of(item, root))
+            wait(jobs.values(), SECONDS)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            stop_idle_decoders()
+        made = {number: job.result() for number, job in jobs.items() if job.done() and not job.cancelled()}
+        return [
+            {"id": item.id, "video": item.video, "src": made.get(number)}
+            for number, (item, _) in enumerate(entries)
+        ]
+
+
+def _data_url(piece: Piece) -> str | None:
+    with suppress(MediaError, OSError, RuntimeError):  # the last two: no decoder process could start
+        return "data:image/jpeg;base64," + base64.b64encode(thumbnail(piece, SIDE)).decode()
+    return None

@@ -1,0 +1,47 @@
+"""What each keel stands for: its nearest target items, or its nearest captions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from models.keels import Keels, keel_cosines
+from pipeline.index import Index
+from pipeline.report.album import Album
+
+MAX_KEELS = 512  # the most that the default counts give
+_PICTURES = 800
+_STRIP_LENGTHS = (2, 8)
+_CAPTIONS_PER_KEEL = 3
+
+Members = dict[int, np.ndarray]
+
+
+def keel_members(keels: np.ndarray, cosines: np.ndarray) -> Members:
+    """Each keel's rows, nearest first, given every row's keel (N,) and cosine (N,). Largest keel first."""
+    sizes = np.bincount(keels)
+    rows = np.split(np.lexsort((-cosines, keels)), np.cumsum(sizes)[:-1])
+    return {int(keel): rows[keel] for keel in np.argsort(-sizes, kind="stable") if sizes[keel]}
+
+
+def visual_strips(index: Index, members: Members, album: Album) -> list[dict[str, Any]]:
+    """The more keels there are, the shorter their strips."""
+    length = np.clip(_PICTURES // len(members), *_STRIP_LENGTHS)
+    return [
+        {"keel": keel, "size": len(rows), "strip": album.strip(map(index.item, rows[:length]), index.root)}
+        for keel, rows in members.items()
+    ]
+
+
+def nearest_captions(keels: Keels, captions: Sequence[str], vectors: np.ndarray) -> list[dict[str, Any]]:
+    """Each text keel's share of `captions`, whose features are `vectors` (C, L), and its nearest few."""
+    cosines = keel_cosines(keels, vectors)
+    members = keel_members(cosines.argmax(axis=1), cosines.max(axis=1))
+    return [
+        {
+            "keel": keel,
+            "share": len(rows) / len(captions),
+            "captions": list(dict.fromkeys(captions[row] for row in rows))[:_CAPTIONS_PER_KEEL],
+        }
+        for keel, rows in list(members.items())[:MAX_KEELS]
+    ]

@@ -1,0 +1,42 @@
+"""The evaluation queries that went best and worst, with what a search for each returns."""
+
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from pipeline.index import Index
+from pipeline.report.album import Album
+
+_SHOWN = 6
+_RESULTS = 4
+
+
+def extreme_queries(
+    index: Index, queries: dict[str, list], features: Callable[[list[str]], np.ndarray], album: Album
+) -> dict[str, list[dict[str, Any]]]:
+    """`queries` are the evaluate stage's columns `text`, `row` and `rank`. `features` encodes their texts."""
+    ranks = np.array(queries["rank"])
+    shuffled = np.random.default_rng(0).permutation(len(ranks))  # many tie for first place
+    order = shuffled[np.argsort(ranks[shuffled], kind="stable")].tolist()
+    half = (len(order) + 1) // 2
+    best, worst = (_one_per_item(part, queries["row"]) for part in (order[:half], order[half:][::-1]))
+
+    ranking = index.adapted
+    embedded = ranking.model.embed_texts(features([queries["text"][query] for query in best + worst]))
+    shown = []
+    for query, scores in zip(best + worst, embedded @ ranking.embeddings.T - ranking.bias, strict=True):
+        top = np.argpartition(-scores, range(min(_RESULTS, len(scores))))[:_RESULTS]
+        right, *found = album.strip(map(index.item, [queries["row"][query], *top]), index.root)
+        shown.append(
+            {"text": queries["text"][query], "rank": float(ranks[query]), "right": right, "found": found}
+        )
+    return {"best": shown[: len(best)], "worst": shown[len(best) :]}
+
+
+def _one_per_item(order: Iterable[int], rows: list[int]) -> list[int]:
+    first: dict[int, int] = {}
+    for query in order:
+        first.setdefault(rows[query], query)
+    return list(islice(first.values(), _SHOWN))
