@@ -7,7 +7,7 @@ from typing import Any
 
 from features.errors import UserError
 from models.retriever import Retriever
-from models.settings import comparison
+from models.settings import TrainSettings, comparison
 from pipeline.catalogue.gallery import Gallery, read_gallery
 from pipeline.catalogue.items import Item
 from pipeline.config import Config
@@ -38,18 +38,19 @@ def compare(config: Config, host: Host, seeds: int = 3) -> dict[str, Any]:
         gallery = read_gallery(config, catalogue.target.items)
         examine = examiner(run, sample, gallery, catalogue.target.items)
         scores = defaultdict(list)
-        for name, model in train_rows(run, sample, seeds):
+        for name, model in train_rows(run, sample, comparison(config.train, config.aligned), seeds):
             scores[name].append(examine(model))
     rows = [{"name": name, **summarise(runs)} for name, runs in scores.items()]
     return {"queries": len(gallery.texts), "gallery": len(gallery.entries), "seeds": seeds, "rows": rows}
 
 
-def train_rows(run: Run, sample: Sample, seeds: int) -> Iterator[tuple[str, Retriever]]:
+def train_rows(
+    run: Run, sample: Sample, rows: dict[str, TrainSettings], seeds: int
+) -> Iterator[tuple[str, Retriever]]:
     """Each row's name and model, for one seed after another."""
     from models.training import train
 
     config, data = run.config, training_data(run, sample)
-    rows = comparison(config.train, config.aligned)
     for turn in range(seeds):
         seed = config.train.seed + turn
         keels = [

@@ -11,9 +11,10 @@ from models import metrics
 from models.retriever import Retriever
 from pipeline.cache import Output, stage_key, write_json
 from pipeline.catalogue.gallery import Gallery, read_gallery
+from pipeline.check import gallery_notes
 from pipeline.config import Config
 from pipeline.host import Host
-from pipeline.index import Index, open_index
+from pipeline.index import TRAINED_ON, Index, open_index
 from pipeline.run import Outcome, Run, Step
 from pipeline.stages.extraction import extract_texts
 from pipeline.tables import text_table
@@ -29,10 +30,14 @@ def evaluate(config: Config, host: Host) -> dict[str, Any]:
     """The current index's recall on `evaluation.captions`. Nothing is trained."""
     require_evaluation(config)
     run = Run(config, host)
-    for notice in open_index(config).notices(run.facts):
-        host.say(notice)
+    open_index(config)  # with no index, say so before making a workdir
     with run.holding_workdir():
-        return evaluate_index(run, open_index(config)).json(METRICS)
+        index = open_index(config)
+        trained_on = set(index.output.json(TRAINED_ON))
+        notes = gallery_notes(read_gallery(config, index.items), index.items, trained_on)
+        for note in index.notices(run.facts) + notes:
+            host.say(note)
+        return evaluate_index(run, index).json(METRICS)
 
 
 def require_evaluation(config: Config) -> None:

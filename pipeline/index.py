@@ -1,8 +1,11 @@
 """The index on disk, and the pointer that says which one is current. docs/storage.md has the format."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote_to_bytes
 
 import numpy as np
 import orjson
@@ -23,6 +26,7 @@ CARD = "model.json"
 HISTORY = "history.json"
 MODEL = "model.safetensors"
 UNADAPTED = "unadapted.safetensors"
+TRAINED_ON = "source-contents.json"
 ITEMS = "items.json"
 
 
@@ -61,19 +65,18 @@ class Index:
         return Card(**self.output.json(CARD))
 
     @cached_property
-    def columns(self) -> dict[str, list]:
-        """Each field of `Item` as one list, which loads much faster than a million records."""
+    def _columns(self) -> dict[str, list]:
         return self.output.json(ITEMS)
 
     def __len__(self) -> int:
-        return len(self.columns["id"])
+        return len(self._columns["id"])
 
     def item(self, row: int) -> Item:
-        return Item(*(self.columns[name][row] for name in Item._fields))
+        return _item(*(self._columns[name][row] for name in Item._fields))
 
     @cached_property
     def items(self) -> list[Item]:
-        return list(map(Item, *(self.columns[name] for name in Item._fields)))
+        return list(map(_item, *(self._columns[name] for name in Item._fields)))
 
     @cached_property
     def adapted(self) -> Ranking:
@@ -120,6 +123,18 @@ class Index:
 
     def _array(self, file: str) -> np.ndarray:
         return np.asarray(np.load(self.output.verified(file), mmap_mode="r"))
+
+
+def item_columns(items: list[Item]) -> dict[str, list]:
+    """Each field as one list, which loads much faster than a million records."""
+    columns = {name: [item[n] for item in items] for n, name in enumerate(Item._fields)}
+    # JSON cannot hold a file name that is not UTF-8.
+    columns["file"] = [None if item.file == item.id else quote(os.fsencode(item.file)) for item in items]
+    return columns
+
+
+def _item(name: str, file: str | None, *rest: Any) -> Item:
+    return Item(name, name if file is None else os.fsdecode(unquote_to_bytes(file)), *rest)
 
 
 def ranking_files(model: str) -> tuple[str, str]:

@@ -14,7 +14,7 @@ from features.store import KEY, Table, table_name
 from models.arrays import unit
 from pipeline.catalogue.items import Item
 from pipeline.config import Config
-from pipeline.precomputed import precomputed_digest, read_precomputed
+from pipeline.precomputed import Supplied, read_precomputed
 
 Side = Literal["source", "target"]
 Widths = dict[str, int]  # the experts that are joined into one vector, in order
@@ -53,7 +53,7 @@ class Vectors:
         self._config = config
         self._sampling = sampling_of(config)
         self._tables: dict[str, Table] = {}
-        self._digests: dict[Path, str] = {}
+        self.supplied: dict[Side, dict[str, Supplied]] = {}  # filled in once the catalogue is known
         self.experts = {expert.name: expert for expert in config.visual_experts()}
 
     def table(self, expert: Expert) -> Table:
@@ -82,7 +82,7 @@ class Vectors:
     def rows(self, name: str, side: Side, items: Sequence[Item]) -> np.ndarray:
         """One expert's features (n, D), with zeros for the items that it does not see."""
         if name not in self.experts:
-            return read_precomputed(self._precomputed(name, side), items)
+            return read_precomputed(self.supplied[side][name], items)
         expert = self.experts[name]
         table, seen = self.table(expert), seen_by(expert, items)
         rows = np.zeros((len(items), table.width), np.float32)
@@ -115,10 +115,8 @@ class Vectors:
                 keys = self.keys(expert, items)[seen]
                 parts += [self.table(expert).fingerprint(keys), np.packbits(seen).tobytes().hex()]
             else:
-                path = self._precomputed(name, side)
-                if path not in self._digests:
-                    self._digests[path] = precomputed_digest(path)
-                parts += [name, self._digests[path], [item.id for item in items]]
+                supplied = self.supplied[side][name]
+                parts += [name, supplied.digest, [supplied.rows[item.id] for item in items]]
         return digest(parts)
 
     def texts(self, encoder: Expert, texts: Sequence[str]) -> np.ndarray:
@@ -127,6 +125,3 @@ class Vectors:
 
     def text_fingerprint(self, encoder: Expert, texts: Sequence[str]) -> str:
         return self.table(encoder).fingerprint(text_keys(texts))
-
-    def _precomputed(self, name: str, side: Side) -> Path:
-        return getattr(self._config.features[name], side)

@@ -15,15 +15,15 @@ from pipeline.config import Config
 from pipeline.evaluation import evaluate_index
 from pipeline.host import Host
 from pipeline.index import Index, open_index, publish
+from pipeline.report.page import write_report
 from pipeline.run import Outcome, Run
 from pipeline.sample import draw_sample
 from pipeline.stages.extraction import extract_texts
 from pipeline.stages.indexing import index_step
 from pipeline.stages.keels import text_keels_step, visual_keels_step
+from pipeline.stages.report import report_step
 from pipeline.stages.training import train_step
 from pipeline.stages.visual_features import extract_domain
-
-_ZERO_SHOT = "The config has no `source`, so nothing is trained: search will be zero-shot."
 
 
 class CheckedRun(Run):
@@ -38,6 +38,8 @@ class CheckedRun(Run):
         began = time.monotonic()
         self.found = build_catalogue(self.config, True, self.progress("catalogue"))
         findings = check_catalogue(self.config, self.found)
+        self.vectors.supplied["target"] = self.found.target.features
+        self.vectors.supplied["source"] = self.found.source.features if self.found.source else {}
         self.survey_seconds = time.monotonic() - began
         return brief(findings)
 
@@ -77,15 +79,14 @@ def train(run: CheckedRun) -> None:
     """The stages of `train-adapt`, after any extraction that is missing."""
     config, catalogue = run.config, extract(run)
     sample, seed = draw_sample(catalogue, config.train.max_items), config.train.seed
-    if catalogue.source is None:
-        run.host.say(_ZERO_SHOT)
     text_keels = run.step(text_keels_step(run, sample, seed)) if catalogue.source else None
     visual_keels = run.step(visual_keels_step(run, sample, seed))
     model = run.step(train_step(run, sample, text_keels, visual_keels))
     index = _index(run, model, catalogue.target)
     write_atomically(config.workdir / "config.json", config.model_dump_json(indent=2).encode())
-    if config.evaluation:
-        evaluate_index(run, index)
+    evaluation = evaluate_index(run, index) if config.evaluation else None
+    findings = run.step(report_step(run, catalogue, sample, index, text_keels, evaluation))
+    write_report(config, catalogue, run.results, findings)
 
 
 def reindex(run: CheckedRun) -> None:

@@ -11,19 +11,29 @@ from models.keels import keel_cosines
 from models.retriever import load_retriever
 from pipeline.cache import Output, stage_key, write_json
 from pipeline.catalogue.items import Item
-from pipeline.index import CARD, HISTORY, ITEMS, MODEL, UNADAPTED, Card, ranking_files
+from pipeline.index import (
+    CARD,
+    HISTORY,
+    ITEMS,
+    MODEL,
+    TRAINED_ON,
+    UNADAPTED,
+    Card,
+    item_columns,
+    ranking_files,
+)
 from pipeline.run import Run, Step
 from pipeline.stages.keels import KEELS, read_keels
 from pipeline.vectors import BLOCK_ITEMS
 
 VERSION = 1
 # An index holds its own copy of these, so it outlives the train stage's output and can stand in for it.
-_MODEL_FILES = (CARD, HISTORY, MODEL, UNADAPTED, KEELS)
+_MODEL_FILES = (CARD, HISTORY, MODEL, UNADAPTED, KEELS, TRAINED_ON)
 
 
 def index_step(run: Run, model: Output, items: list[Item]) -> Step:
     card = Card(**model.json(CARD))
-    columns = {name: [item[n] for item in items] for n, name in enumerate(Item._fields)}
+    columns = item_columns(items)
     features = run.vectors.fingerprint(dict(card.keel_experts), "target", items)
 
     def build(folder: Path) -> None:

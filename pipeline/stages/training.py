@@ -1,5 +1,7 @@
 """The train stage: gathers what the model learns from, and keeps its checkpoint."""
 
+import json
+import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +14,8 @@ from models.data import TrainingData
 from models.retriever import save_retriever, zero_shot
 from models.settings import recipe
 from pipeline.cache import Output, stage_key, write_json
-from pipeline.index import CARD, HISTORY, MODEL, UNADAPTED, Card
+from pipeline.config import Config
+from pipeline.index import CARD, HISTORY, MODEL, TRAINED_ON, UNADAPTED, Card
 from pipeline.run import Run, Step, stage_folder
 from pipeline.sample import Sample
 from pipeline.stages.keels import KEELS, read_keels
@@ -99,15 +102,22 @@ def train_step(run: Run, sample: Sample, text_keels: Output | None, visual_keels
         else:
             backbone = zero_shot(sum(widths.values()))
             trained = Trained(backbone, backbone, {})
-        settings = config.model_dump_json(exclude=_UNSAVED)
+        settings = _saved_config(config)
         save_retriever(trained.model, folder / MODEL, settings)
         save_retriever(trained.unadapted, folder / UNADAPTED, settings)
         write_json(folder / HISTORY, trained.history)
+        write_json(folder / TRAINED_ON, sorted({item.content for item in sample.source}))
         write_json(folder / CARD, _card(run, sample, widths))
         shutil.copyfile(visual_keels.folder / KEELS, folder / KEELS)
         checkpoint.path.unlink(missing_ok=True)
 
     return Step("train", key, len(sample.source) + len(sample.target), build)
+
+
+def _saved_config(config: Config) -> str:
+    """The resolved config as JSON, with paths from its own folder, so that a copied project agrees."""
+    values = config.model_dump(exclude=_UNSAVED)
+    return json.dumps(values, default=lambda path: os.path.relpath(path, config.path.parent))
 
 
 def _keel_widths(run: Run, sample: Sample) -> Widths:

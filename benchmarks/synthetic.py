@@ -1,0 +1,64 @@
+"""A collection of any size whose features are drawn at random, for timing everything but extraction.
+
+The files are a few bytes each and are never decoded. All else is the product's own code.
+"""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from features.store import write_shard
+from pipeline.config import Config, load_config
+from pipeline.host import Host, StageResult, Tick
+from pipeline.shards import Shard, ShardResult
+from pipeline.workflow import open_run, train
+
+WIDTHS = {"siglip": 768, "siglip-text": 768, "all-MiniLM-L6-v2": 384}
+TOPICS = 1000
+QUERIES = 1000
+CONFIG = """\
+preset: siglip
+workdir: run
+source: {media: source, captions: source.csv}
+target: {media: target}
+evaluation: {captions: queries.csv, split: gallery.txt}
+"""
+
+
+def write_collection(folder: Path, source: int, target: int) -> Config:
+    """Each source item has one caption. The whole target is the gallery."""
+    names = {}
+    for domain, count in (("source", source), ("target", target)):
+        names[domain] = [f"{number // 1000}/{number}.jpg" for number in range(count)]
+        for number, name in enumerate(names[domain]):
+            if number % 1000 == 0:
+                (folder / domain / name).parent.mkdir(parents=True)
+            (folder / domain / name).write_text(f"{domain} {number}")
+    for file, domain, count in (("source.csv", "source", source), ("queries.csv", "target", QUERIES)):
+        lines = (f"{name},{domain} picture {number}\n" for number, name in enumerate(names[domain][:count]))
+        (folder / file).write_text("image,caption\n" + "".join(lines))
+    (folder / "gallery.txt").write_text("\n".join(names["target"]))
+    (folder / "acp.yaml").write_text(CONFIG)
+    return load_config(folder / "acp.yaml")
+
+
+def run_with_drawn_features(config: Config) -> list[StageResult]:
+    with open_run(config, Host(run_shards=_draw_shards)) as run:
+        train(run)
+    return run.results
+
+
+def _draw_shards(shards: Sequence[Shard], tick: Tick) -> Iterator[ShardResult]:
+    """An item and its caption lie near the centre of one topic."""
+    centres = np.random.default_rng(0).standard_normal((TOPICS, max(WIDTHS.values())), np.float32)
+    for shard in shards:
+        (expert,) = shard.experts
+        keys = [job.keys[0] for job in shard.media] or [job.key for job in shard.texts]
+        numbers = [Path(job.piece.path).stem for job in shard.media] or [
+            j.text.split()[-1] for j in shard.texts
+        ]
+        vectors = centres[np.array(numbers, int) % TOPICS, : WIDTHS[expert.name]]
+        vectors += np.random.default_rng(int(keys[0], 16)).standard_normal(vectors.shape, np.float32)
+        write_shard(shard.store, expert.spec(), "float32", keys, vectors, {"weights": "none: synthetic"})
+        yield ShardResult(shard.index, {})
