@@ -99,9 +99,7 @@ def choose_columns(names: Sequence[str], sample: Sequence[Sequence[str]], reques
         or (others if len(others) == 1 else [])
         or ([] if any(names) else [at for at in others if not _is_prose(values[at])][:1])
     )
-    if sample and all(values[at] == values[ids[0]] for at in ids):
-        ids = ids[:1]
-    [id_at] = settled("id_column", "file names or ids", ids)
+    [id_at] = settled("id_column", "file names or ids", _fullest(ids, values))
 
     if request.ids_only:
         captions = []
@@ -132,6 +130,16 @@ def _fitting(names: Sequence[str], patterns: Sequence[str]) -> list[int]:
         if found := [at for at, name in enumerate(simple) if re.fullmatch(pattern, name)]:
             return found
     return []
+
+
+def _fullest(ids: list[int], values: list[list[str]]) -> list[int]:
+    """The id columns that hold file names, or just the longest if the others only shorten it."""
+    ids = [at for at in ids if _mostly(list(map(is_file_name, values[at])))] or ids
+    for at in ids:
+        others = [values[other] for other in ids]
+        if all(len(each) == len(values[at]) and all(map(str.endswith, values[at], each)) for each in others):
+            return [at]
+    return ids
 
 
 def _numbered(names: list[str]) -> bool:

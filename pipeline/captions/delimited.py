@@ -1,6 +1,7 @@
 """Lines into cells, for files that quote their cells and for files that never heard of quoting."""
 
 import csv
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 
@@ -9,6 +10,7 @@ from pipeline.captions.columns import is_file_name
 DELIMITERS = "\t,;|"
 
 _MAX_LINES_IN_A_CELL = 200
+_PADDED_END = re.compile(r'"(?<!"") +$')
 
 Row = tuple[int, list[str]]  # a line's number and its cells
 
@@ -23,7 +25,7 @@ def split_rows(lines: Iterable[tuple[int, str]], delimiter: str, width: int | No
     ahead: deque[tuple[int, str]] = deque()
 
     def continued(first: str) -> Iterator[str]:
-        yield first.rstrip(" ") + "\n"
+        yield _PADDED_END.sub('"', first) + "\n"
         for position in range(_MAX_LINES_IN_A_CELL):
             if position == len(ahead):
                 if (pair := next(remaining, None)) is None:
@@ -32,7 +34,7 @@ def split_rows(lines: Iterable[tuple[int, str]], delimiter: str, width: int | No
             line = ahead[position][1]
             if delimiter in line and is_file_name(line.partition(delimiter)[0]):
                 return
-            yield line.rstrip(" ") + "\n"
+            yield _PADDED_END.sub('"', line) + "\n"
 
     while pair := ahead.popleft() if ahead else next(remaining, None):
         number, line = pair

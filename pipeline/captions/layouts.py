@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from pipeline.captions import records, tables
 from pipeline.captions.entries import Entry, Request
 from pipeline.captions.json_values import looks_like_json, parse_json
-from pipeline.captions.text import MAX_CAPTION_CHARACTERS, Text
+from pipeline.captions.text import MAX_CAPTION_CHARACTERS, MAX_CAPTIONS, Text
 
 # The first that recognises a file reads it.
 JSON_LAYOUTS = (
@@ -67,8 +67,10 @@ def _recognised(text: Text) -> Iterator[Entry]:
 
 
 def _checked(entries: Iterator[Entry], request: Request) -> list[Entry]:
-    checked = []
+    checked: list[Entry] = []
     for entry in entries:
+        if len(checked) == MAX_CAPTIONS:
+            raise request.mistake(f"it has more rows than the limit of {MAX_CAPTIONS:,}. Keep fewer.")
         if len(entry.text) > MAX_CAPTION_CHARACTERS:
             raise request.mistake(
                 f"a caption of `{entry.id[:100]}` has {len(entry.text):,} characters, over the limit of "

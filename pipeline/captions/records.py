@@ -88,7 +88,7 @@ def mapping(value: Any, request: Request) -> Iterator[Entry] | None:
 
 
 def _is_list_of(value: Any, kind: type) -> bool:
-    return isinstance(value, list) and bool(value) and isinstance(value[0], kind)
+    return isinstance(value, list) and bool(value) and all(isinstance(each, kind) for each in value)
 
 
 def _lists_of_records(value: Any) -> dict[str, list[Any]]:
@@ -130,8 +130,8 @@ def _joined(
     return joined()
 
 
-def _entries(each: list[Any], request: Request) -> Iterator[Entry]:
-    sample = [record for record in each[:_SAMPLE_RECORDS] if isinstance(record, dict)]
+def _entries(each: list[dict[Any, Any]], request: Request) -> Iterator[Entry]:
+    sample = each[:_SAMPLE_RECORDS]
     names = list(dict.fromkeys(name for record in sample for name in record))
     cells = [[str(record.get(name) or "")[:300] for name in names] for record in sample]
     chosen = choose_columns(names, cells, request)
@@ -140,7 +140,7 @@ def _entries(each: list[Any], request: Request) -> Iterator[Entry]:
     span_name = next((name for name in _SPAN_FIELDS if name in names and caption_names), None)
     for number, record in enumerate(each, start=1):
         place = f"record {number}"
-        if not isinstance(record, dict) or not isinstance(name := record.get(id_name), str):
+        if not isinstance(name := record.get(id_name), str):
             raise request.mistake(f"{reprlib.repr(record)} has no `{id_name}`. Give it one.", place)
         name, split = name.strip(), str(record.get(split_name) or "").strip()
         captions = [pair for field in caption_names for pair in _captions(record.get(field), request, place)]

@@ -18,13 +18,14 @@ def with_header(text: Text) -> Iterator[Entry] | None:
     """CSV, TSV, semicolons or pipes under column names, perhaps below a title."""
     candidates = []
     for delimiter in DELIMITERS:
+        widest = 1
         for number, cells in islice(split_rows(text.head, delimiter), _MAX_TITLE_ROWS):
             if any(map(is_file_name, cells)):
                 break
             roles = roles_named(cells, text.request)
-            is_terse = all(len(cell.split()) <= 2 for cell in cells)
-            if len(cells) > 1 and (roles == 2 or (roles == 1 and is_terse)):
+            if roles == 2 or (roles == 1 and len(cells) > widest and _could_be_header(cells)):
                 candidates.append((roles, len(cells), -number, delimiter, cells))
+            widest = max(widest, len(cells))
     if not candidates:
         return None
     _, width, line, delimiter, names = max(candidates)
@@ -90,8 +91,13 @@ def _uncommented(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
 
 def _is_unknown_header(sample: list[list[str]]) -> bool:
     has_file = [any(map(is_file_name, cells)) for cells in sample]
-    is_terse = all(len(cell.split()) <= 2 for cell in sample[0])
-    return is_terse and not has_file[0] and len(sample) > 1 and all(has_file[1:])
+    is_short = all(len(cell.split()) == 1 for cell in sample[0])
+    return is_short and not has_file[0] and len(sample) > 1 and all(has_file[1:])
+
+
+def _could_be_header(cells: list[str]) -> bool:
+    """Unlike captions, column names are short, and unlike most ids the first has no digit."""
+    return all(len(cell.split()) <= 2 for cell in cells) and not re.search(r"\d", cells[0])
 
 
 def _entries(

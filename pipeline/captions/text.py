@@ -9,6 +9,7 @@ from typing import TextIO
 from pipeline.captions.entries import Request
 
 MAX_FILE_BYTES = 512 << 20
+MAX_CAPTIONS = 10_000_000
 MAX_CAPTION_CHARACTERS = 20_000
 MAX_LINE_CHARACTERS = 1 << 20  # JSON is not read by the line, and is exempt
 

@@ -29,7 +29,7 @@ class Fingerprints:
 
     def __init__(self, store: Path, remember: bool, tick: Tick | None = None, skim: bool = False) -> None:
         self.memory = Memory(store / "fingerprints", writable=remember and not skim)
-        self.hashed = 0  # files that are new at their path
+        self.hashed = 0  # files whose content the store had not seen
         self._tick = tick or (lambda done, total: None)
         self._skim = skim
         self._unskimmed: dict[str, str] = {}  # by skimmed hash, the full one where it is known
@@ -56,9 +56,11 @@ class Fingerprints:
             if name in trusted:
                 self._unskimmed[content] = trusted[name]
                 continue
-            self.hashed += known.get(ascii(name), [None])[0] != content
-            stamp = files[name] if _settled(files[name], began) else ()
-            self.memory.learn(table, ascii(name), [content, *stamp])
+            if content not in self.memory.table("seen"):
+                self.hashed += 1
+                self.memory.learn("seen", content, 1)
+            if _settled(files[name], began):
+                self.memory.learn(table, ascii(name), [content, *files[name]])
         return contents
 
     def probes(self, root: Path, contents: Mapping[str, str]) -> dict[str, Probe | Failure]:

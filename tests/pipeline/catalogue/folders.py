@@ -1,0 +1,48 @@
+"""Inputs for the catalogue, which opens no still image: any distinct bytes will do for one."""
+
+import yaml
+from PIL import Image
+
+from pipeline.catalogue.build import build_catalogue
+from pipeline.config import load_config
+from tests.projects import write_video
+
+
+def put(folder, files):
+    """Write texts by name. Given only names, each file holds its own path."""
+    for name in files:
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(files[name] if isinstance(files, dict) else ascii(path))
+    return folder
+
+
+def video(path, seconds):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_video(path, [Image.new("RGB", (32, 32), (time % 256, 0, 0)) for time in range(seconds)], fps=1)
+
+
+def configure(folder, **keys):
+    """A config with `target: {media: target}` unless the keys say otherwise."""
+    (folder / "acp.yaml").write_text(yaml.safe_dump({"target": {"media": "target"}} | keys))
+    return load_config(folder / "acp.yaml")
+
+
+def source_of(folder, files, captions, **keys):
+    """The source domain for these files and this text of a caption file."""
+    put(folder / "source", files)
+    put(folder, {"target/t.jpg": "t", "captions.txt": captions})
+    config = configure(folder, source={"media": "source", "captions": "captions.txt"} | keys)
+    return build_catalogue(config, remember=False).source
+
+
+def ids(domain):
+    return [item.id for item in domain.items]
+
+
+def pairs(domain):
+    return [(domain.items[caption.item].id, caption.text) for caption in domain.captions]
+
+
+def snapshot(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}

@@ -1,0 +1,90 @@
+import os
+
+import pytest
+
+from pipeline.catalogue.build import build_catalogue
+from pipeline.catalogue.listing import input_stamps
+from tests.pipeline.catalogue.folders import configure, ids, put, snapshot
+
+
+def target(folder, **keys):
+    return build_catalogue(configure(folder, **keys), remember=True).target
+
+
+def test_folders_are_searched_recursively_in_order_and_litter_is_ignored(tmp_path):
+    media = ["a b.JPG", "cat/1.jpg", "dog/1.jpg", "dog/old/é.heic"]
+    litter = [
+        ".DS_Store",
+        "cat/._1.jpg",
+        "__MACOSX/cat/1.jpg",
+        ".cache/1.jpg",
+        "@eaDir/1.jpg",
+        "Thumbs.db",
+        "a.txt",
+    ]
+    before = snapshot(put(tmp_path / "target", [*reversed(media), *litter, "raw.cr2"]))
+    domain = target(tmp_path)
+    assert ids(domain) == media
+    assert (domain.failures, domain.left_out) == ([], {"files in formats that are not read": ["raw.cr2"]})
+    assert snapshot(tmp_path / "target") == before
+
+
+def test_links_are_followed_but_never_in_a_circle_or_upwards(tmp_path):
+    put(tmp_path, ["target/real/1.jpg", "elsewhere/2.jpg", "neighbour/3.jpg"])
+    links = {"alias": "real", "real/loop": "..", "up": "..", "out": "../elsewhere", "4.jpg": "real/1.jpg"}
+    for link, destination in links.items():
+        (tmp_path / "target" / link).symlink_to(destination)
+    assert ids(target(tmp_path)) == ["4.jpg", "out/2.jpg", "real/1.jpg"]
+
+
+def test_what_cannot_be_a_picture_is_a_failure_and_the_rest_goes_on(tmp_path):
+    folder = put(tmp_path / "target", {"good.jpg": "x", "empty.jpg": ""})
+    (folder / "broken.jpg").symlink_to("nowhere")
+    (folder / "circle.jpg").symlink_to("circle.jpg")
+    os.mkfifo(folder / "pipe.jpg")
+    domain = target(tmp_path)
+    assert ids(domain) == ["good.jpg"]
+    assert [name for name, _ in domain.failures] == ["broken.jpg", "circle.jpg", "empty.jpg", "pipe.jpg"]
+    assert "empty" in dict(domain.failures)["empty.jpg"]
+
+
+def test_a_name_that_is_not_utf8_gets_a_readable_id(tmp_path):
+    put(tmp_path / "target", [os.fsdecode(b"caf\xe9.jpg")])
+    [item] = target(tmp_path).items
+    assert item.id == "caf\\xe9.jpg"
+    assert (tmp_path / "target" / item.file).is_file()
+    assert input_stamps(configure(tmp_path))["target_media"]
+
+
+def test_a_workdir_or_store_inside_the_media_folder_is_not_input(tmp_path):
+    put(tmp_path / "target", ["1.jpg", "run/thumbnail.jpg", "kept/store/2.jpg"])
+    assert ids(target(tmp_path, workdir="target/run", store="target/kept/store")) == ["1.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("changed", "part"),
+    [
+        ("source/new.jpg", "source_media"),
+        ("source/1.txt", "source_captions"),
+        ("target/1.jpg", "target_media"),
+        ("ids.txt", "target_media"),
+        ("rows/1.npy", "target_media"),
+        ("all.h5", "source_media"),
+        ("queries.csv", "evaluation"),
+        ("target/notes.txt", None),
+    ],
+)
+def test_a_changed_file_moves_only_its_own_stamp(tmp_path, changed, part):
+    put(tmp_path, ["source/1.jpg", "source/1.txt", "target/1.jpg", "ids.txt", "rows/1.npy", "all.h5"])
+    config = configure(
+        tmp_path,
+        source={"media": "source"},
+        target={"media": "target", "split": "ids.txt"},
+        evaluation={"captions": "queries.csv"},
+        features={"mine": {"source": "all.h5/source/mine", "target": "rows"}},
+    )
+    before = input_stamps(config)
+    put(tmp_path, {changed: "changed"})
+    assert [key for key, stamp in input_stamps(config).items() if stamp != before[key]] == (
+        [part] if part else []
+    )
