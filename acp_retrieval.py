@@ -131,7 +131,8 @@ def __getattr__(name: str) -> Any:
     if name not in _EXPORTS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     with own_packages():
-        return getattr(importlib.import_module(_EXPORTS[name]), name)
+        module = importlib.import_module(_EXPORTS[name])
+    return module if name == "prefect_plugin" else getattr(module, name)
 
 
 # Keeping our packages and the user's apart

@@ -10,7 +10,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from urllib.parse import urlsplit
 
@@ -75,7 +75,7 @@ def prefect_server(while_starting: str) -> Iterator[None]:
         if not url or (is_local(url) and not is_up(url)):
             port = free_port()
             url = api_url(port)
-            stack.enter_context(own_server(port, _TEMPORARY, lambda: importlib.import_module(while_starting)))
+            stack.enter_context(own_server(port, _TEMPORARY, [while_starting]))
             stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
         stack.enter_context(_console_muted())
         stack.callback(_flush)
@@ -93,9 +93,12 @@ def prefect_server(while_starting: str) -> Iterator[None]:
 
 @contextmanager
 def own_server(
-    port: int, settings: dict[str, str], meanwhile: Callable[[], object] = lambda: None
+    port: int, settings: dict[str, str], imports: Sequence[str] = ()
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """A server on the loopback address. It uses the user's Prefect database, so `acp up` shows past runs."""
+    """A server on the loopback address. The modules in `imports` are loaded while it starts.
+
+    It uses the user's own Prefect database, so `acp up` also shows the runs that were made without it.
+    """
     from prefect.settings import get_current_settings
 
     home = get_current_settings().home
@@ -109,7 +112,8 @@ def own_server(
         log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
         with FileLock(home / "acp-server.lock"):  # two servers must not create the database at once
             server = stack.enter_context(tethered("uvicorn", arguments, environment, log, grace_seconds))
-            meanwhile()
+            for module in imports:
+                importlib.import_module(module)
             deadline = time.monotonic() + STARTUP_SECONDS
             while not is_up(api_url(port)):
                 if server.poll() is not None or time.monotonic() > deadline:

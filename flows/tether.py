@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, Any
@@ -48,14 +49,26 @@ def _supervise(grace_seconds: float, command: Sequence[str]) -> int:
     threading.Thread(target=end_after, args=(os.read, 0, 1), daemon=True).start()
     threading.Thread(target=end_after, args=(program.wait,), daemon=True).start()
     over.wait()
+    # Each is asked, not just the program: a Prefect worker does not pass the request on to its flow runs.
     family = psutil.Process().children(recursive=True)
-    program.terminate()
-    with suppress(subprocess.TimeoutExpired):
-        program.wait(grace_seconds)
-    for process in (*family, *psutil.Process().children(recursive=True)):
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
+    _signal_all(family, signal.SIGTERM)
+    deadline = time.monotonic() + grace_seconds
+    while any(map(_is_alive, family)) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    _signal_all([*family, *psutil.Process().children(recursive=True)], signal.SIGKILL)
     return program.wait()
+
+
+def _signal_all(processes: Sequence[psutil.Process], number: int) -> None:
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 if __name__ == "__main__":

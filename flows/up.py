@@ -2,17 +2,15 @@
 
 import signal
 import socket
-import subprocess
 import sys
 import tempfile
 import threading
-import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from flows.operations import EXTRACT_FLOW, TRAIN_FLOW
-from flows.server import LOOPBACK, STARTUP_SECONDS, api_url, is_local, is_up, keep_prefect_private, own_server
+from flows.server import LOOPBACK, api_url, is_local, is_up, keep_prefect_private, own_server
 from flows.terminal import note
 from flows.tether import tethered
 from pipeline.errors import UserError
@@ -20,6 +18,7 @@ from pipeline.errors import UserError
 DEFAULT_PORT = 4200
 POOL = "local"
 
+_SERVER = {"PREFECT_SERVER_UI_API_URL": "/api"}
 _WORKER = ["worker", "start", "--pool", POOL, "--type", "process", "--install-policy", "never"]
 
 
@@ -42,9 +41,9 @@ def up(port: int | None) -> None:
         else:
             _require_free(port)
             note("Starting a Prefect server and a worker.")
-            programs["server"] = stack.enter_context(own_server(port, {"PREFECT_SERVER_UI_API_URL": "/api"}))
+            programs["server"] = stack.enter_context(own_server(port, _SERVER, ["prefect.workers.process"]))
+        _create_pool(url)
         programs["worker"] = stack.enter_context(tethered("prefect", _WORKER, settings, sys.stderr, 4))
-        _wait_for_pool(url, programs["worker"])
         _deploy(settings)
         for number in (signal.SIGINT, signal.SIGTERM):  # from here on, being stopped is the normal end
             signal.signal(number, lambda *_: stop.set())
@@ -68,20 +67,21 @@ def _require_free(port: int) -> None:
         ) from None
 
 
-def _wait_for_pool(url: str, worker: subprocess.Popen[bytes]) -> None:
-    """The worker creates its pool, because `prefect work-pool create` needs the internet."""
+def _create_pool(url: str) -> None:
+    """From the installed worker's own template, because `prefect work-pool create` needs the internet."""
     from prefect.client.orchestration import get_client
-    from prefect.exceptions import ObjectNotFound
+    from prefect.client.schemas.actions import WorkPoolCreate
+    from prefect.exceptions import ObjectAlreadyExists
     from prefect.settings import PREFECT_API_URL, temporary_settings
+    from prefect.workers.process import ProcessWorker
 
-    deadline = time.monotonic() + STARTUP_SECONDS
-    with temporary_settings({PREFECT_API_URL: url}), get_client(sync_client=True) as client:
-        while worker.poll() is None and time.monotonic() < deadline:
-            with suppress(ObjectNotFound):
-                if client.read_work_pool(POOL).base_job_template:
-                    return
-            time.sleep(0.2)
-    raise UserError("The Prefect worker did not start. Its own messages are above.")
+    template = ProcessWorker.get_default_base_job_template()
+    with (
+        temporary_settings({PREFECT_API_URL: url}),
+        get_client(sync_client=True) as client,
+        suppress(ObjectAlreadyExists),
+    ):
+        client.create_work_pool(WorkPoolCreate(name=POOL, type="process", base_job_template=template))
 
 
 def _deploy(settings: dict[str, str]) -> None:
