@@ -14,7 +14,7 @@ from features.thumbnails import thumbnail
 from pipeline.catalogue.items import Item
 from pipeline.vectors import piece_of
 
-SIDE = 112
+SIDE = 96
 SECONDS = 8.0
 
 

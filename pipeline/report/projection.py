@@ -9,7 +9,7 @@ _NEIGHBOURS = 10
 
 
 def project(embeddings: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:
-    """The first two principal components (n, 2) of `embeddings` (n, M), scaled to fit the unit disc.
+    """The first two principal components (n, 2) of `embeddings` (n, M), scaled to lie between -1 and 1.
 
     Components have no natural sign or order, so they are turned and mirrored to match `like` (n, 2).
     """
@@ -20,7 +20,8 @@ def project(embeddings: np.ndarray, like: np.ndarray | None = None) -> np.ndarra
     if like is not None:
         left, _, right = np.linalg.svd(points.T @ like)
         points = points @ left @ right
-    return points / max(np.linalg.norm(points, axis=1).max(), 1e-6)
+    points -= (points.min(axis=0) + points.max(axis=0)) / 2
+    return points / max(points.max(), 1e-6)
 
 
 def mixing(source: np.ndarray, target: np.ndarray) -> float | None:

@@ -10,7 +10,7 @@ from pipeline.index import Index
 from pipeline.report.album import Album
 
 _SHOWN = 6
-_RESULTS = 4
+_RESULTS = 5
 
 
 def extreme_queries(

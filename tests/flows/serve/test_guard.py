@@ -1,0 +1,33 @@
+import pytest
+
+
+@pytest.mark.parametrize("path", ["/", "/api/search?q=red", "/static/page.js"])
+@pytest.mark.parametrize(
+    "host", ["example.test", "localhost.example.test:80", "localhost:80@example.test", ""]
+)
+def test_other_host_headers_are_refused(client, host, path):
+    assert client.get(path, headers={"Host": host}).status_code == 400
+
+
+def test_localhost_on_a_forwarded_port_is_answered(client):
+    assert client.get("/", headers={"Host": "localhost:9000"}).status_code == 200
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Origin": "http://example.test"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "image"},
+        {"Sec-Fetch-Site": "same-site", "Sec-Fetch-Dest": "iframe"},
+    ],
+)
+def test_another_site_can_neither_read_nor_upload(client, headers):
+    assert client.get("/api/thumbnail?id=red-circle.png", headers=headers).status_code == 403
+    assert client.post("/api/pictures", content=b"picture", headers=headers).status_code == 403
+
+
+def test_another_site_may_link_to_a_search_but_not_post_a_form(client):
+    headers = {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document"}
+    assert client.get("/?q=red", headers=headers).status_code == 200
+    assert client.post("/api/pictures", content=b"picture", headers=headers).status_code == 403

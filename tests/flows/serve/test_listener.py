@@ -1,0 +1,44 @@
+import json
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+
+from flows.serve import serve
+from flows.serve.listener import listen
+from pipeline.errors import UserError
+
+ACP = Path(sys.executable).with_name("acp")
+
+
+def test_the_command_answers_like_acp_search_on_loopback_and_stops_quietly(finished_once):
+    command = [ACP, "serve", finished_once.path, "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            printed = subprocess.check_output([ACP, "search", finished_once.path, "a red circle", "--json"])
+            url = re.search(r"http://\S+", server.stdout.readline())[0]
+            addresses = {connection.laddr.ip for connection in psutil.Process(server.pid).net_connections()}
+            answer = httpx.get(f"{url}api/search?q=a+red+circle", timeout=60, trust_env=False)
+        finally:
+            server.send_signal(signal.SIGINT)
+        assert server.communicate(timeout=60) == ("", "")
+    assert server.returncode == 0
+    assert addresses == {"127.0.0.1"}
+    assert answer.json() == json.loads(printed)
+
+
+def test_a_taken_port_is_named_with_the_fix(finished_once):
+    with listen(0) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(UserError, match=f"port {port}: another program is using it.*--port"):
+            serve(finished_once.config(), port)
+
+
+def test_without_an_index_it_says_to_run_first(project):
+    with pytest.raises(UserError, match="acp run"):
+        serve(project.config(), 0)

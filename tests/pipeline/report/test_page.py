@@ -1,0 +1,118 @@
+import csv
+import re
+from html.parser import HTMLParser
+
+import numpy as np
+import orjson
+from PIL import Image
+
+from features.formats import MediaError
+from pipeline.report import album
+from tests.projects import shape
+
+MARKUP = '<script>alert("hi")</script>{{ 7*7 }}'
+SECTIONS = ["inputs", "stages", "evaluation", "coverage", "training", "domains", "visual-keels", "text-keels"]
+
+
+class Report(HTMLParser):
+    """The report's tags, and the text of each section."""
+
+    def __init__(self, project):
+        super().__init__()
+        self.tags, self._words, self._section = [], {"header": []}, "header"
+        self.source = (project.workdir / "report.html").read_text()
+        self.feed(self.source)
+        self.text = {section: " ".join(words) for section, words in self._words.items()}
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+        if tag == "section":
+            self._section = dict(attributes)["id"]
+
+    def handle_data(self, data):
+        self._words.setdefault(self._section, []).extend(data.split())
+
+    def pictures(self):
+        return {attributes["alt"] for tag, attributes in self.tags if tag == "img"}
+
+
+def stage_file(project, stage, name):
+    (path,) = project.workdir.glob(f"stages/{stage}/*/{name}")
+    return orjson.loads(path.read_bytes())
+
+
+def test_a_run_leaves_one_self_contained_page_with_every_section(finished_once):
+    report = Report(finished_once)
+    assert list(report.text) == ["header", *SECTIONS]
+    links = [value for _, found in report.tags for name, value in found.items() if name in ("src", "href")]
+    assert all(link.startswith(("data:image/jpeg", "#")) for link in links)
+    assert "url(" not in report.source
+    assert {path.name for path in (finished_once.folder / "target").iterdir()} <= report.pictures()
+    assert "Captions 48" in report.text["inputs"]
+
+
+def test_the_figures_are_those_of_the_stages(finished_once):
+    report, metrics = Report(finished_once), stage_file(finished_once, "evaluate", "metrics.json")
+    recalls = " ".join(f"{metrics['text_to_visual'][key]:.1f}" for key in ("r1", "r5", "r10"))
+    assert f"Text to visual {recalls}" in report.text["evaluation"]
+    ranks = stage_file(finished_once, "evaluate", "queries.json")["rank"]
+    best, worst = report.text["evaluation"].split("Worst queries")
+    assert re.search(r"rank ([\d.]+)", best)[1] == f"{min(ranks):g}"
+    assert re.search(r"rank ([\d.]+)", worst)[1] == f"{max(ranks):g}"
+    losses = stage_file(finished_once, "train", "history.json")
+    assert losses
+    assert all(f"{name} ends at" in report.text["training"] for name in losses)
+
+
+def test_a_rerun_reuses_the_stage_but_rewrites_the_page(finished):
+    (finished.workdir / "report.html").unlink()
+    assert finished.run()["report"].computed == 0
+    report = Report(finished)
+    assert "train cached" in report.text["stages"]
+    assert report.pictures()
+
+
+def test_what_the_source_lacks_is_the_first_thing_to_caption(finished):
+    for seed in range(4):
+        noise = np.random.default_rng(seed).integers(0, 255, (64, 64, 3), np.uint8)
+        Image.fromarray(noise).save(finished.folder / "target" / f"noise-{seed}.png")
+    finished.run()
+    coverage = Report(finished).source.partition('id="coverage"')[2]
+    assert re.search(r'alt="([^"]+)"', coverage)[1].startswith("noise-")
+
+
+def test_failures_are_listed_and_the_user_s_text_stays_text(finished):
+    (finished.folder / "target" / "<b onclick=x>broken.png").write_text("not a picture")
+    shape("pink", "circle").save(finished.folder / "target" / '"><b onclick=x>.png')
+    for name in ("source.csv", "target.csv"):
+        header, *rows = csv.reader((finished.folder / name).read_text().splitlines())
+        with (finished.folder / name).open("w") as file:
+            csv.writer(file).writerows([header, *([image, text + MARKUP] for image, text in rows)])
+    finished.run()
+    report = Report(finished)
+    assert "<b onclick=x>broken.png not an image" in report.text["inputs"]
+    assert '"><b onclick=x>.png' in report.pictures()
+    assert all(MARKUP in report.text[section] for section in ("evaluation", "coverage", "text-keels"))
+    assert not [tag for tag, attributes in report.tags if tag == "script" or "onclick" in attributes]
+
+
+def test_a_thumbnail_that_fails_leaves_its_name(finished, monkeypatch):
+    def thumbnail(piece, size):
+        raise MediaError("the decoder crashed")
+
+    monkeypatch.setattr(album, "thumbnail", thumbnail)
+    finished.run(force=["report"])
+    report = Report(finished)
+    assert not report.pictures()
+    assert "red-circle.png" in report.text["visual-keels"]
+
+
+def test_a_zero_shot_run_of_one_picture_has_a_report(project):
+    for path in sorted((project.folder / "target").iterdir())[1:]:
+        path.unlink()
+    project.path.write_text("preset: siglip\nworkdir: run\ntarget: {media: target}\n")
+    project.run()
+    report = Report(project)
+    assert list(report.text) == ["header", "inputs", "stages", "domains", "visual-keels"]
+    assert "zero-shot search" in report.text["header"]
+    assert report.pictures() == {"blue-circle.png"}
