@@ -77,10 +77,10 @@ def gallery_notes(gallery: Gallery, items: Sequence[Item], trained_on: set[str])
     notes = []
     shared = [items[rows[0]].whole for rows in gallery.entries if items[rows[0]].content in trained_on]
     if shared:
-        same = "content" if items[0].file else "id"
+        same, verdict = ("content", "so") if items[0].file else ("id", "and if they are the same items")
         notes.append(
             f"Warning: {len(shared):,} of the {len(gallery.entries):,} gallery items are also in the "
-            f"source, with the same {same} ({listed(shared)}), so recall is inflated. "
+            f"source, with the same {same} ({listed(shared)}), {verdict} recall is inflated. "
             "Keep them apart with `source.split` or `evaluation.split`."
         )
     if gallery.orphans:

@@ -207,6 +207,8 @@ class Config(Section):
         for name in features:
             if not re.fullmatch(r"\w[\w.-]*", name):
                 raise ValueError(f"name features with letters, digits, `_`, `-` and `.`, not `{name}`.")
+            if re.fullmatch(r"(caption_)?(ids|embeddings)|captions|caption_features|bias", name):
+                raise ValueError(f"`acp export` uses the name `{name}`. Choose another, such as the model's.")
         return features
 
     @model_validator(mode="after")

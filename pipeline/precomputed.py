@@ -92,6 +92,7 @@ def supply(held: Holdings, items: Sequence[Item], fingerprints: Fingerprints) ->
         return [width, digest(values.hexdigest(), np.argsort(used).tolist())]
 
     width, values = fingerprints.recall(digest(ascii(held.file.origin), used), held.file.stamps, verified)
+    fingerprints.notice(values)
     return Supplied(held.file, rows, width, values)
 
 

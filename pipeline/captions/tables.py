@@ -18,11 +18,13 @@ def with_header(text: Text) -> Iterator[Entry] | None:
     """CSV, TSV, semicolons or pipes under column names, perhaps below a title."""
     candidates = []
     for delimiter in DELIMITERS:
-        widest = 1
+        widest, roles = 1, 0
         for number, cells in islice(split_rows(text.head, delimiter), _MAX_TITLE_ROWS):
             if any(map(is_file_name, cells)):
                 break
-            roles = roles_named(cells, text.request)
+            roles, above = roles_named(cells, text.request), roles
+            if roles == above == 2:  # the row above was a title such as "Photos, captions"
+                candidates.pop()
             if roles == 2 or (roles == 1 and len(cells) > widest and _could_be_header(cells)):
                 candidates.append((roles, len(cells), -number, delimiter, cells))
             widest = max(widest, len(cells))

@@ -29,7 +29,14 @@ def assemble(config: Config, fingerprints: Fingerprints) -> Catalogue:
     if source:
         _check_widths(source, target)
         _check_keel_counts(config, source, target)
-    return Catalogue(source, target, fingerprints.hashed)
+    hashed = sum(_count_new(domain, fingerprints.new) for domain in (source, target) if domain)
+    return Catalogue(source, target, hashed)
+
+
+def _count_new(domain: Domain, new: set[str]) -> int:
+    if any(supplied.digest in new for supplied in domain.features.values()):
+        return len(domain.items)
+    return sum(item.content in new for item in domain.items)
 
 
 def _domain(config: Config, plan: Plan, fingerprints: Fingerprints) -> Domain:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import h5py
@@ -82,17 +82,22 @@ def _hdf5(path: Path, inner: str, origin: str, name: str, domain: str) -> Featur
 
 
 def _only_matrix(group: h5py.Group, origin: str) -> h5py.Dataset:
-    matrices = [node for node in group.values() if isinstance(node, h5py.Dataset) and node.ndim > 1]
+    nodes: list[Any] = []
+    group.visititems(lambda _, node: nodes.append(node))
+    matrices = [node for node in nodes if isinstance(node, h5py.Dataset) and node.ndim > 1]
     if len(matrices) != 1:
         raise UserError(
             f"{origin}: cannot tell which dataset holds the features. Go on with the path inside the file: "
-            f"{listed((node.name for node in matrices or group.values()), 10)}."
+            f"{listed((node.name for node in matrices or nodes), 10)}."
         )
     return matrices[0]
 
 
 def _matrix(path: Path, dataset: h5py.Dataset, origin: str, stamps: list[Stamp]) -> FeatureFile:
-    inner, labels = dataset.name, dataset.parent.get("ids")
+    inner = dataset.name
+    # An expert's name can hold a slash, which puts its rows in a group below their ids.
+    beside = (dataset.file.get(str(group / "ids")) for group in PurePosixPath(inner).parents)
+    labels = next((found for found in beside if found is not None), None)
     if not isinstance(labels, h5py.Dataset) or labels.ndim != 1 or labels.dtype.kind not in "OSiu":
         raise UserError(f"{origin}: `{inner}` needs a dataset `ids` beside it, with the id of each row.")
     if dataset.ndim < 2 or len(labels) != len(dataset):

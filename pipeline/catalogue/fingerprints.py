@@ -29,7 +29,7 @@ class Fingerprints:
 
     def __init__(self, store: Path, remember: bool, tick: Tick | None = None, skim: bool = False) -> None:
         self.memory = Memory(store / "fingerprints", writable=remember and not skim)
-        self.hashed = 0  # files whose content the store had not seen
+        self.new: set[str] = set()  # hashes that the store had not seen
         self._tick = tick or (lambda done, total: None)
         self._skim = skim
         self._unskimmed: dict[str, str] = {}  # by skimmed hash, the full one where it is known
@@ -56,12 +56,15 @@ class Fingerprints:
             if name in trusted:
                 self._unskimmed[content] = trusted[name]
                 continue
-            if content not in self.memory.table("seen"):
-                self.hashed += 1
-                self.memory.learn("seen", content, 1)
+            self.notice(content)
             if _settled(files[name], began):
                 self.memory.learn(table, ascii(name), [content, *files[name]])
         return contents
+
+    def notice(self, content: str) -> None:
+        if content not in self.memory.table("seen"):
+            self.new.add(content)
+            self.memory.learn("seen", content, 1)
 
     def probes(self, root: Path, contents: Mapping[str, str]) -> dict[str, Probe | Failure]:
         """What each file is, given its hash. A moved or renamed file is not opened again."""

@@ -50,7 +50,7 @@ class Catalogue:
 
     source: Domain | None
     target: Domain
-    hashed: int = 0  # files whose content is new to the store; none after a move or a rename
+    hashed: int = 0  # items whose content is new to the store; none after a move or a rename
 
 
 def readable(name: str) -> str:

@@ -33,7 +33,7 @@ def exported(path, rows):
         for domain in ("source", "target"):
             file[f"{domain}/ids"] = list(rows)
             file[f"{domain}/mine"] = list(rows.values())
-            file[f"{domain}/other"] = np.zeros((len(rows), 5))
+            file[f"{domain}/timm/other"] = np.zeros((len(rows), 5))
 
 
 FORMS = [npy_folder, dataset_per_id, matrix, exported]
@@ -59,7 +59,7 @@ def test_features_stand_in_for_media(tmp_path, write, monkeypatch):
     assert (ids(found.target), vectors(found.target)) == (sorted(ROWS), IN_ORDER)
     assert (ids(found.source), vectors(found.source)) == (["b", "sub/c"], IN_ORDER[1:])
     assert vectors(found.target, found.target.items[::-2]) == IN_ORDER[::-2]
-    assert found.target.root is None
+    assert (found.target.root, found.hashed) == (None, 5)
 
 
 @pytest.mark.parametrize("write", FORMS)
@@ -90,7 +90,12 @@ def test_videos_are_cut_only_where_the_features_are(tmp_path, media):
 
 def test_a_path_may_go_on_inside_the_file(tmp_path):
     exported(tmp_path / "all.h5", ROWS)
-    assert catalogue(tmp_path, features="all.h5/target/other").target.features["mine"].width == 5
+    assert catalogue(tmp_path, features="all.h5/target/timm/other").target.features["mine"].width == 5
+    with pytest.raises(UserError, match=r"cannot tell.*/source/mine, /source/timm/other"):
+        build_catalogue(
+            configure(tmp_path, source={"captions": "captions.csv"}, features={"x": "all.h5"}, target={}),
+            False,
+        )
     with pytest.raises(UserError, match=r"no `target/mien`"):
         catalogue(tmp_path, features="all.h5/target/mien")
 

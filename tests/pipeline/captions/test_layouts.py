@@ -83,6 +83,7 @@ SAVED = {
     "case and spaces": CLEAN.replace("image,caption", " File Name , CAPTION "),
     "empty rows": CLEAN.replace("\n", "\n,\n  \n\n"),
     "title": f"My captions, spring\nName,Export 3\n,\n{CLEAN}",
+    "title like a header": f"Captions, photos\n\n{CLEAN}",
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "spaces around quotes": CLEAN.replace(f'"{A}"', f' "{A}" '),
     "unquoted commas": CLEAN.replace('"', ""),

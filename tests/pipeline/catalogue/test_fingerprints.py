@@ -48,7 +48,7 @@ def rebuilt(config, opened):
 def test_a_rerun_opens_no_file_not_even_one_that_failed(config, opened):
     first, second = rebuilt(config, opened), rebuilt(config, opened)
     assert opened == {"hashed": [], "probed": []}
-    assert (first.hashed, second.hashed) == (4, 0)
+    assert (first.hashed, second.hashed) == (3, 0)
     assert second.target == first.target
     assert [name for name, _ in second.target.failures] == ["bad.mp4"]
 
