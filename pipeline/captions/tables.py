@@ -16,7 +16,7 @@ _TIMED_LINE = re.compile(r"(\S+) (\S+) (\S+)##(.*)")
 
 def with_header(text: Text) -> Iterator[Entry] | None:
     """CSV, TSV, semicolons or pipes under column names, perhaps below a title."""
-    candidates = []
+    candidates: list[tuple[int, int, int, str, list[str]]] = []  # the greatest is the likeliest header
     for delimiter in DELIMITERS:
         widest, roles = 1, 0
         for number, cells in islice(split_rows(text.head, delimiter), _MAX_TITLE_ROWS):
