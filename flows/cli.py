@@ -80,7 +80,7 @@ class _Interruption:
     def _handle(self, number: int, frame: FrameType | None) -> None:
         self.exit_if_received()
         self._received = number
-        sys.unraisablehook = threading.excepthook = lambda _: None
+        sys.unraisablehook, threading.excepthook = lambda _: None, lambda _: None
         # A library may swallow the exception, or hang while it cleans up.
         watchdog = threading.Timer(SECONDS_TO_WIND_DOWN, self.exit_if_received)
         watchdog.daemon = True

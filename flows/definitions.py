@@ -1,11 +1,13 @@
 """The two Prefect flows. A worker calls them with a config's path, and `acp` with the run already open."""
 
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass
 
 from prefect import flow
+from prefect.exceptions import FailedRun, TerminationSignal
 from prefect.states import Completed, Failed, State
 
 from acp_retrieval import DEFAULT_CONFIG, own_packages
@@ -88,6 +90,8 @@ def _perform(
             caller.session.tracker = Tracker()
             steps(caller.run)
         else:
+            for logger in ("prefect.flow_runs", "prefect.engine"):
+                logging.getLogger(logger).addFilter(_is_news)
             with own_packages(), ExitStack() as resources:
                 config = load_config(path, as_list(overrides))
                 host = Session(None, resources, Tracker()).host(config)
@@ -100,3 +104,8 @@ def _perform(
             raise
         return Failed(message=plain(message))
     return Completed()
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Under a worker, Prefect follows a run that failed with a message, or was stopped, with a traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], FailedRun | TerminationSignal))

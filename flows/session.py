@@ -31,11 +31,11 @@ class Session:
         )
 
     def say(self, message: str) -> None:
-        for listener in filter(None, (self.terminal, self.tracker)):
+        for listener in self._listeners():
             listener.say(message)
 
     def progress(self, stage: str, done: float, total: float) -> None:
-        for listener in filter(None, (self.terminal, self.tracker)):
+        for listener in self._listeners():
             listener.progress(stage, done, total)
 
     def run_stage(self, name: str, work: Callable[[], StageResult]) -> StageResult:
@@ -43,6 +43,9 @@ class Session:
         if self.terminal:
             self.terminal.finish(result)
         return result
+
+    def _listeners(self) -> "list[Terminal | Tracker]":
+        return [listener for listener in (self.terminal, self.tracker) if listener]
 
 
 @contextmanager

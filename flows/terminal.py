@@ -53,7 +53,8 @@ class Terminal:
         self._interactive = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._bar: Progress | None = None
         self._stage: str | None = None
-        self._started = self._shown = self._done_at_start = 0.0
+        self._shown = self._done = 0.0
+        self._first_step: tuple[float, float] | None = None
 
     def say(self, message: str) -> None:
         if self._bar:
@@ -63,19 +64,21 @@ class Terminal:
 
     def progress(self, stage: str, done: float, total: float) -> None:
         now = time.monotonic()
-        if stage != self._stage or done < self._done_at_start:
+        if stage != self._stage or done < self._done:
             self.clear()
-            self._stage, self._started, self._shown, self._done_at_start = stage, now, now, done
-        remaining = ""
-        if done > self._done_at_start:  # work that a resumed stage already had says nothing of its speed
-            seconds = (now - self._started) * max(total - done, 0) / (done - self._done_at_start)
-            remaining = f"{timedelta(seconds=round(seconds))} left"
+            self._stage, self._shown, self._first_step = stage, now, None
+        elif done > self._done and self._first_step is None:
+            self._first_step = now, done  # loading a model, or resuming, says nothing of the stage's speed
+        self._done, remaining = done, ""
+        if self._first_step and now - self._first_step[0] >= 1 and done > self._first_step[1]:
+            pace = (now - self._first_step[0]) / (done - self._first_step[1])
+            remaining = f"{timedelta(seconds=round(pace * max(total - done, 0)))} left"
         if self._interactive:
             self._bar = self._bar or _start_bar(stage)
             self._bar.update(self._bar.task_ids[0], completed=done, total=total, remaining=remaining)
         elif now - self._shown >= SECONDS_BETWEEN_LINES and done < total:
             self._shown = now
-            note(f"{stage:<{NAME_WIDTH}} {done / total:.0%} {remaining}")
+            note(f"{stage:<{NAME_WIDTH}} {done / total:.0%} {remaining}".rstrip())
 
     def finish(self, result: StageResult) -> None:
         self.clear()

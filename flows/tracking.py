@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 import httpx
@@ -15,6 +15,7 @@ from prefect.states import Completed, Failed, State
 from flows.errors import explain
 from flows.terminal import outcome, plain
 from pipeline.errors import DownloadError
+from pipeline.evaluation import DIRECTIONS, MEASURES
 from pipeline.host import StageResult
 
 DOWNLOAD_RETRY_SECONDS = (2.0, 8.0)
@@ -61,8 +62,7 @@ class Tracker:
             return again
 
         self._bar, self._updated = None, time.monotonic()
-        state = task(
-            attempt,
+        as_task = task(
             name=name,
             task_run_name=name,
             cache_policy=NO_CACHE,
@@ -70,7 +70,8 @@ class Tracker:
             retries=len(DOWNLOAD_RETRY_SECONDS),
             retry_delay_seconds=list(DOWNLOAD_RETRY_SECONDS),
             retry_condition_fn=worth_retrying,
-        )(return_state=True)
+        )
+        state = as_task(attempt)(return_state=True)
         if not attempts:
             raise RuntimeError(f"Prefect did not start the stage {name}: {state.message}")
         if isinstance(attempts[-1], Exception):
@@ -80,7 +81,7 @@ class Tracker:
     def _show(self, stage: str, percent: float) -> None:
         with suppress(httpx.HTTPError):  # hours of extraction must not end over a progress bar
             if self._bar is None:
-                self._bar = create_progress_artifact(percent, f"{stage}-progress", description=stage)
+                self._bar = cast(UUID, create_progress_artifact(percent, f"{stage}-progress"))
             else:
                 update_progress_artifact(self._bar, percent)
         self._updated = time.monotonic()
@@ -94,13 +95,13 @@ class Tracker:
                 rows = [
                     {"id": plain(id_), "reason": plain(why)} for id_, why in result.failures[:MAX_TABLE_ROWS]
                 ]
-                title = f"{len(result.failures):,} could not be read. `acp status` lists them."
+                title = f"{len(result.failures):,} could not be read"
                 create_table_artifact(rows, f"{result.name}-failed-files", description=title)
             if metrics := result.metrics:
-                rows = [
-                    {"direction": name} | {key: round(value, 2) for key, value in figures.items()}
-                    for name in ("text_to_visual", "visual_to_text")
-                    for figures in [metrics[name]]
+                table = [
+                    {"direction": label}
+                    | {name: round(metrics[way][key], 2) for key, name in MEASURES.items()}
+                    for way, label in DIRECTIONS.items()
                 ]
                 title = f"{metrics['queries']:,} queries, gallery of {metrics['gallery']:,}"
-                create_table_artifact(rows, "metrics", description=title)
+                create_table_artifact(table, "metrics", description=title)
