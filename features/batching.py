@@ -80,7 +80,7 @@ class _Batcher:
 
 
 def infer(network: VisualNetwork, inputs: Sequence[np.ndarray]) -> np.ndarray:
-    """Vectors, float32 (len(inputs), D). A network whose batch does not fit the device keeps a smaller one."""
+    """Float32 (len(inputs), D). After running out of memory, the network keeps a smaller batch."""
     vectors = []
     while inputs:
         size = network.batch_size

@@ -62,8 +62,11 @@ def provenance(expert: Expert) -> dict[str, str]:
 
 def load(expert: Expert, precision: str) -> Any:
     """The expert's `VisualNetwork` or `TextNetwork`. It stays loaded for later calls."""
+    import torch
+
     from features.backbones.checkpoints import blaming_the_checkpoint
     from features.hardware import Runtime, best_device
+    from features.lanes import lanes
 
     runtime = Runtime(best_device(), resolve_precision(expert, precision))
     key = (expert, runtime.precision, expert.spec()["weights"])  # a local checkpoint may have been replaced
@@ -74,7 +77,10 @@ def load(expert: Expert, precision: str) -> Any:
             with quiet_libraries():
                 loader = getattr(importlib.import_module(f"features.backbones.{module}"), function)
                 with blaming_the_checkpoint(expert, path):
-                    _networks[key] = loader(expert, path, runtime)
+                    # On a lane, weights are packed and rounded alike whatever the process's thread count.
+                    _networks[key] = lanes().executor.submit(loader, expert, path, runtime).result()
+            if runtime.device.type == "cuda":
+                torch.cuda.synchronize()  # the other lane's stream must find the weights complete
         return _networks[key]
 
 

@@ -16,6 +16,8 @@ PRECISIONS = ("auto", "float32", "bfloat16", "float16", "int8")
 VERSION = 1
 
 _FLOATS = ("float32", "float16", "bfloat16")
+# For experts whose every int8 vector was within cosine 0.99 of float32 with the published weights.
+_FLOATS_AND_INT8 = (*_FLOATS, "int8")
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Expert:
     licence: str
     gflops: float  # per frame, clip or caption
     video_only: bool = False
+    quantisable: bool = False  # whether it has an int8 form
     faithful: tuple[str, ...] = _FLOATS  # precisions that `auto` may use, most exact first
     weights: Path | None = None  # a local checkpoint that replaces `source`
 
@@ -47,7 +50,8 @@ class Expert:
 
     def accepted_precisions(self, requested: str) -> tuple[str, ...]:
         """The precisions of stored rows that satisfy a request, best first."""
-        return self.faithful if requested == "auto" else (requested,)
+        automatic = requested == "auto" or (requested == "int8" and not self.quantisable)
+        return self.faithful if automatic else (requested,)
 
 
 def _timm(name: str, model: str, licence: str = "see its model card", gflops: float = 20) -> Expert:
@@ -62,7 +66,7 @@ def _sentence(name: str, repository: str, licence: str = "see its model card", g
 _SIGLIP = "google/siglip-base-patch16-224"
 
 _VISUAL = (
-    _timm("resnext101", "resnext101_32x8d.tv2_in1k", "BSD-3-Clause", gflops=33),
+    replace(_timm("resnext101", "resnext101_32x8d.tv2_in1k", "BSD-3-Clause", gflops=33), quantisable=True),
     Expert(
         "places365",
         "places365:load",
@@ -70,6 +74,7 @@ _VISUAL = (
         "short side 256, bilinear, centre 224, ImageNet statistics",
         "CC BY",
         gflops=16,
+        quantisable=True,
     ),
     Expert(
         "r2plus1d",
@@ -78,12 +83,17 @@ _VISUAL = (
             "https://github.com/moabitcoin/ig65m-pytorch/releases/download/v1.0.0/"
             "r2plus1d_34_clip8_ig65m_from_scratch-9bae36ae.pth"
         ),
-        "8 consecutive frames, 128x171, bilinear, centre 112, Kinetics statistics",
+        "up to 3 clips of consecutive frames, 128x171, bilinear, centre 112, Kinetics statistics",
         "MIT (the code; no separate terms for the weights were found)",
         gflops=77,
+        quantisable=True,
         video_only=True,
     ),
-    _timm("resnet50", "resnet50.a1_in1k", "Apache-2.0", gflops=8.2),
+    replace(
+        _timm("resnet50", "resnet50.a1_in1k", "Apache-2.0", gflops=8.2),
+        quantisable=True,
+        faithful=_FLOATS_AND_INT8,
+    ),
     Expert(
         "dinov2",
         "dinov2:load",
@@ -91,6 +101,8 @@ _VISUAL = (
         "short side 256, bicubic, centre 224, ImageNet statistics, class token",
         "Apache-2.0",
         gflops=12,
+        quantisable=True,
+        faithful=_FLOATS_AND_INT8,
     ),
     Expert(
         "siglip",
@@ -99,6 +111,8 @@ _VISUAL = (
         "squashed to 224, bicubic, scaled to [-1, 1]",
         "Apache-2.0",
         gflops=35,
+        quantisable=True,
+        faithful=_FLOATS_AND_INT8,
     ),
 )
 
@@ -165,4 +179,5 @@ def _with_weights(expert: Expert, weights: Path | None) -> Expert:
             f"weights.{expert.name}: {weights} does not exist. "
             f"Correct the path, or remove the key to download {expert.source.url}."
         )
-    return replace(expert, weights=weights.absolute())
+    # Nobody has measured int8 with these weights, so `auto` does not choose it.
+    return replace(expert, weights=weights.absolute(), faithful=_FLOATS)

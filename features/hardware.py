@@ -22,12 +22,16 @@ class Runtime:
     device: torch.device
     precision: str
 
+    def unquantised(self) -> "Runtime":
+        """For the layers that stay in floating point under int8."""
+        if self.precision != "int8":
+            return self
+        return Runtime(self.device, "bfloat16" if "bfloat16" in fast_precisions() else "float32")
+
     @property
     def dtype(self) -> torch.dtype:
-        """The type of the activations. Under int8, of those between the quantised layers."""
-        if self.precision == "int8":
-            return torch.bfloat16 if "bfloat16" in fast_precisions() else torch.float32
-        return getattr(torch, self.precision)
+        """The type of the activations between layers."""
+        return getattr(torch, self.unquantised().precision)
 
     @property
     def onednn(self) -> bool:
@@ -67,11 +71,10 @@ def _has_onednn() -> bool:
 
 
 def choose_precision(expert: Expert, requested: str) -> str:
-    if requested == "auto":
-        return next(precision for precision in fast_precisions() if precision in expert.faithful)
     if requested == "int8" and requested not in fast_precisions():
         raise UserError(
             "precision: int8 runs only on x86 processors with AVX-512 VNNI, and not on a GPU. "
             "Use `precision: auto` on this machine."
         )
-    return requested
+    accepted = expert.accepted_precisions(requested)
+    return next((precision for precision in fast_precisions() if precision in accepted), requested)

@@ -32,13 +32,14 @@ def lanes() -> Lanes:
     """This process's lanes, started on first use."""
     _keep_freed_memory()
     threads = torch.get_num_threads()
-    count = {"cuda": 2, "mps": 1}.get(best_device().type) or min(threads, _MAX_CPU_LANES)
+    each = -(-threads // _MAX_CPU_LANES)  # equal, so that it cannot matter which lane gets a batch
+    count = {"cuda": 2, "mps": 1, "cpu": threads // each}[best_device().type]
     executor = ThreadPoolExecutor(count, thread_name_prefix="lane")
     together = threading.Barrier(count)
 
-    def prepare(lane: int) -> None:
+    def prepare(_lane: int) -> None:
         torch.get_num_threads()  # or else torch would overwrite the count at this thread's first operator
-        torch.set_num_threads(max(1, (threads + lane) // count))
+        torch.set_num_threads(each)
         if best_device().type == "cuda":
             torch.cuda.set_stream(torch.cuda.Stream())
         together.wait()  # so that each call has its own thread

@@ -51,3 +51,14 @@ class View:
     interpolation: str
     clip_frames: int = 0  # consecutive frames per input; 0 for single pictures
     round_down: bool = False  # an odd margin, as transformers does; torchvision rounds to even
+    on_device: bool = False  # the network takes mid-sized pictures whole, and resizes them itself
+
+    def geometry(self, height: int, width: int) -> tuple[int, int, int, int]:
+        """For a picture of this size: its height and width once resized, and the crop's top and left."""
+        if isinstance(self.resize, int):
+            short = min(height, width)
+            height, width = self.resize * height // short, self.resize * width // short
+        else:
+            height, width = self.resize
+        whole = int if self.round_down else round
+        return height, width, whole((height - self.crop[0]) / 2), whole((width - self.crop[1]) / 2)

@@ -5,82 +5,58 @@ convolution, on weights packed once, which spares several passes over the activa
 """
 
 import operator
+from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, fx, nn
+from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from features.backbones.fused import Convolution, Fused
 from features.backbones.network import Forward
 from features.hardware import Runtime
 from features.pieces import View
 
-Convolution = nn.Conv2d | nn.Conv3d
-
 _SUMS = (operator.add, operator.iadd, torch.add)
 
 
-class Fused(nn.Module):
-    """A convolution, plus a residual if one is passed, then a ReLU if `relu`."""
+def optimise(model: nn.Module, view: View, runtime: Runtime, delicate: tuple[str, ...] = ()) -> Forward:
+    """The same function as a float32 model in evaluation mode, as fast as the runtime allows.
 
-    def __init__(self, convolution: Convolution, relu: bool) -> None:
-        super().__init__()
-        self.convolution = convolution
-        self.relu = relu
-        self.geometry = (convolution.padding, convolution.stride, convolution.dilation, convolution.groups)
-        self.packed: Tensor | None = None
-
-    def pack(self, x: Tensor) -> None:
-        """Lay the weights out as oneDNN wants them for inputs of this shape."""
-        weight = self.convolution.weight.detach()
-        self.packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *self.geometry, x.shape)
-        del self.convolution.weight
-
-    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        if self.packed is None:
-            y = self.convolution(x)
-            y = y if residual is None else y.add_(residual)
-            return y.relu_() if self.relu else y
-        fused, bias = torch.ops.mkldnn._convolution_pointwise, self.convolution.bias
-        activation = "relu" if self.relu else "none"
-        if residual is None:
-            return fused.default(x, self.packed, bias, *self.geometry, activation, [], "")
-        return fused.binary(x, residual, self.packed, bias, *self.geometry, "add", 1.0, activation, [], "")
-
-
-def optimise(model: nn.Module, view: View, runtime: Runtime) -> Forward:
-    """The same function of a float32 model in evaluation mode, as fast as the runtime allows."""
-    graph = fuse(model)
-    layout = torch.channels_last_3d if view.clip_frames else torch.channels_last
-    graph.to(runtime.device, runtime.dtype, memory_format=layout)  # type: ignore[call-overload]
+    On a CPU, the convolutions whose names start with one of `delicate` stay in float32.
+    """
+    graph = _fuse(model)
     if runtime.onednn:
-        _pack(graph, view, runtime)
-    return graph
+        with torch.no_grad():
+            _Packer(graph, runtime, delicate).run(_clouds(view))
+    layout = torch.channels_last_3d if view.clip_frames else torch.channels_last
+    return graph.to(runtime.device, runtime.dtype, memory_format=layout)  # type: ignore[call-overload]
 
 
-def fuse(model: nn.Module) -> fx.GraphModule:
+def _fuse(model: nn.Module) -> fx.GraphModule:
     graph = fx.symbolic_trace(model)
     for node in list(graph.graph.nodes):
-        if type(module_at(node)) is nn.Identity:
+        if type(_module_at(node)) is nn.Identity:
             _bypass(node, node.args[0])
     for node in list(graph.graph.nodes):
-        if type(module_at(node)) in (nn.Conv2d, nn.Conv3d):
+        if type(_module_at(node)) in (nn.Conv2d, nn.Conv3d):
             _absorb_followers(graph, node)
-    graph.delete_all_unused_submodules()
-    graph.recompile()
-    return graph
+    return fx.GraphModule(graph, graph.graph)  # without the modules that were absorbed
 
 
-def module_at(node: fx.Node | None) -> nn.Module | None:
+def _module_at(node: fx.Node | None) -> nn.Module | None:
     if node is None or node.op != "call_module" or node.graph.owning_module is None:
         return None
     return node.graph.owning_module.get_submodule(str(node.target))
 
 
 def _absorb_followers(graph: fx.GraphModule, node: fx.Node) -> None:
-    convolution = module_at(node)
+    convolution = _module_at(node)
     assert isinstance(convolution, Convolution)
     follower = _only_user(node)
-    if follower and type(norm := module_at(follower)) in (nn.BatchNorm2d, nn.BatchNorm3d):
+    if follower and type(norm := _module_at(follower)) in (nn.BatchNorm2d, nn.BatchNorm3d):
         convolution = fuse_conv_bn_eval(convolution, norm)  # type: ignore[arg-type]
         follower = _bypass(follower, node)
     if follower and follower.target in _SUMS:
@@ -88,11 +64,12 @@ def _absorb_followers(graph: fx.GraphModule, node: fx.Node) -> None:
         follower.prepend(node)  # the residual may be computed after the convolution
         node.args = (*node.args, residual)
         follower = _bypass(follower, node)
-    relu = type(module_at(follower)) is nn.ReLU
+    relu = type(_module_at(follower)) is nn.ReLU
     if follower and relu:
         _bypass(follower, node)
-    graph.add_submodule(f"fused_{node.name}", Fused(convolution, relu))
-    node.target = f"fused_{node.name}"
+    source = _module_at(node.all_input_nodes[0])
+    rectified = type(source) is nn.ReLU or (isinstance(source, Fused) and source.relu)
+    graph.add_submodule(str(node.target), Fused(convolution, relu, rectified))
 
 
 def _only_user(node: fx.Node) -> fx.Node | None:
@@ -105,14 +82,32 @@ def _bypass(node: fx.Node, replacement: fx.Node) -> fx.Node | None:
     return _only_user(replacement)
 
 
-@torch.no_grad()
-def _pack(graph: fx.GraphModule, view: View, runtime: Runtime) -> None:
-    """Runs one blank input, to tell each convolution the shape that it will get."""
-    fused = [module for module in graph.modules() if isinstance(module, Fused)]
-    hooks = [
-        module.register_forward_pre_hook(lambda module, inputs: module.pack(inputs[0])) for module in fused
-    ]
-    frames = (view.clip_frames,) if view.clip_frames else ()
-    graph(torch.zeros(1, *frames, *view.crop, 3, dtype=runtime.dtype).movedim(-1, 1))
-    for hook in hooks:
-        hook.remove()
+class _Packer(fx.Interpreter):
+    """Runs a sample in float32, and swaps each fused layer for oneDNN's once it has seen its input."""
+
+    def __init__(self, graph: fx.GraphModule, runtime: Runtime, delicate: tuple[str, ...]) -> None:
+        super().__init__(graph)
+        self._graph_module = graph
+        self._runtime = runtime
+        self._delicate = delicate
+
+    def call_module(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        layer = self.fetch_attr(target)
+        if isinstance(layer, Fused):
+            exact = target.startswith(self._delicate)
+            runtime = replace(self._runtime, precision="float32") if exact else self._runtime
+            self._graph_module.add_submodule(target, layer.for_onednn(args[0], runtime))
+        return layer(*args, **kwargs)
+
+
+def _clouds(view: View) -> Tensor:
+    """A fixed synthetic input, normalised, with edges at every scale as photographs have."""
+    random = np.random.RandomState(0)  # its stream, unlike torch's, is the same in every release
+    count = view.clip_frames or 2
+    pixels = torch.zeros(count, 3, *view.crop)
+    for side in (2, 4, 8, 16, 32, 64, 128):
+        noise = random.randn(count, 1, side, side) + 0.4 * random.randn(count, 3, side, side)
+        smooth = functional.interpolate(torch.from_numpy(noise).float(), view.crop, mode="bicubic")
+        pixels += 0.8 * side**-0.25 * torch.tanh(3 * smooth)
+    pixels = pixels.clamp(-2, 2.4).contiguous(memory_format=torch.channels_last)
+    return pixels.transpose(0, 1)[None] if view.clip_frames else pixels

@@ -29,7 +29,9 @@ def load(_expert: Expert, path: Path, runtime: Runtime) -> VisualNetwork:
     class_token = runtime.place(weights.take("embeddings.cls_token", 1, 1, width) + positions[:, :1])
     projection = weights.layer("embeddings.patch_embeddings.projection", width, 3, _PATCH, _PATCH)
     patches = Patches(projection, _resampled(positions[:, 1:]), runtime)
-    blocks = [Block(_read_block(weights, index), _SHAPE, runtime) for index in range(_SHAPE.depth)]
+    # On line drawings, int8 in the first block causes four times the error of all the others together.
+    runtimes = [runtime.unquantised()] + [runtime] * (_SHAPE.depth - 1)
+    blocks = [Block(_read_block(weights, index), _SHAPE, chosen) for index, chosen in enumerate(runtimes)]
     norm = Norm(weights.layer("layernorm", width), _SHAPE, runtime)
     weights.finish(unused=("embeddings.mask_token",))
 

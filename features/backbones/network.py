@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from torch.nn import functional
 
+from features.decoding.pool import usable_cores
 from features.hardware import Runtime
 from features.lanes import lanes
 from features.pieces import View
@@ -18,16 +20,20 @@ Forward = Callable[[torch.Tensor], torch.Tensor]
 TextNetwork = Callable[[list[str]], np.ndarray]  # float32 (n, D)
 
 _GPU_PICTURES = 64
+_FEW_CORES = 8
 _TOKENS_PER_BATCH = {"cpu": 512, "mps": 8192, "cuda": 32768}
 
 
 class VisualNetwork:
-    """`forward` maps normalised (n, 3, height, width), or (n, 3, frames, height, width), to (n, D)."""
+    """`forward` maps normalised float32 (n, 3, height, width), or (n, 3, frames, height, width), to (n, D)."""
 
     def __init__(
         self, forward: Forward, view: View, mean: Sequence[float], std: Sequence[float], runtime: Runtime
     ) -> None:
-        self.view = view
+        # Resizing on the card relieves a few decoders. Many resize faster than one process can upload.
+        short_of_cores = runtime.device.type == "cuda" and usable_cores() <= _FEW_CORES
+        resizable = not view.clip_frames and view.interpolation in ("bilinear", "bicubic")
+        self.view = replace(view, on_device=short_of_cores and resizable)
         # One picture fills a core's cache, and alone it cannot be affected by a neighbour.
         self.batch_size = 1 if runtime.device.type == "cpu" else _GPU_PICTURES // (view.clip_frames or 1)
         self._forward = forward
@@ -39,12 +45,29 @@ class VisualNetwork:
     @torch.inference_mode()
     def __call__(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         """Float32 (n, D) from n uint8 arrays that end in (height, width, 3)."""
-        pixels = torch.from_numpy(np.stack(inputs))
-        if self._runtime.device.type == "cuda":
-            pixels = pixels.pin_memory()
-        pixels = pixels.to(self._runtime.device, non_blocking=pixels.is_pinned())
-        normalised = torch.addcmul(self._shift, pixels.float(), self._scale).to(self._runtime.dtype)
+        if self.view.on_device:
+            pixels = torch.stack([self._resized(self._upload([picture])[0]) for picture in inputs])
+        else:
+            pixels = self._upload(inputs)
+        normalised = torch.addcmul(self._shift, pixels.float(), self._scale)
         return self._forward(normalised.movedim(-1, 1)).float().cpu().numpy()  # channels stay last in memory
+
+    def _upload(self, arrays: Sequence[np.ndarray]) -> torch.Tensor:
+        """From pinned memory, a copy to the card does not wait for the work that is queued there."""
+        pinned = self._runtime.device.type == "cuda"
+        staging = torch.empty((len(arrays), *arrays[0].shape), dtype=torch.uint8, pin_memory=pinned)
+        np.stack(arrays, out=staging.numpy())
+        return staging.to(self._runtime.device, non_blocking=pinned)
+
+    def _resized(self, picture: torch.Tensor) -> torch.Tensor:
+        """What the decoder's `render` would have made of a whole picture, (height, width, 3)."""
+        if picture.shape[:2] == self.view.crop:
+            return picture
+        height, width, top, left = self.view.geometry(*picture.shape[:2])
+        planes = picture.movedim(-1, 0)[None].float()
+        planes = functional.interpolate(planes, (height, width), mode=self.view.interpolation, antialias=True)
+        cropped = planes[0, :, top : top + self.view.crop[0], left : left + self.view.crop[1]]
+        return cropped.movedim(0, -1).round().clamp(0, 255).to(torch.uint8)
 
 
 @dataclass(frozen=True)

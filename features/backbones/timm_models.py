@@ -16,6 +16,9 @@ from features.experts import Expert
 from features.hardware import Runtime
 from features.pieces import View
 
+# These layers find small differences between large numbers, so their rounding costs more than all the rest.
+_RESNET_ENTRANCE = ("conv1", "layer1.0.")
+
 
 def load(expert: Expert, path: Path, runtime: Runtime) -> VisualNetwork:
     name = expert.source.url.rpartition("/")[2]
@@ -38,7 +41,7 @@ def _view(config: dict[str, Any]) -> View:
 
 def _prepare(model: torch.nn.Module, view: View, runtime: Runtime) -> Forward:
     if type(model) is timm.models.ResNet:
-        return optimise(model, view, runtime)
+        return optimise(model, view, runtime, _RESNET_ENTRANCE)
     # Other families may not be traceable, and some need parts kept in float32, which autocast sees to.
     model.to(runtime.device)
 

@@ -7,11 +7,12 @@ takes, and lets each layer be fused and quantised. The tests hold it to that lib
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
 from features.backbones.checkpoints import Weights
-from features.backbones.linear import Layer, Linear, stacked
+from features.backbones.linear import Layer, Linear, balanced, fastest_linear, stacked
 from features.hardware import Runtime
 
 
@@ -66,27 +67,38 @@ class Patches:
 
     def __call__(self, pixels: Tensor) -> Tensor:
         count, _, height, width = pixels.shape
-        grid = pixels.movedim(1, -1).reshape(count, height // self._side, self._side, width // self._side, -1)
+        rows = pixels.movedim(1, -1).to(self._positions.dtype)
+        grid = rows.reshape(count, height // self._side, self._side, width // self._side, -1)
         return self._embed(grid.transpose(2, 3).flatten(3).flatten(1, 2)) + self._positions
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:
     """Multi-head attention of (n, q, width) over (n, tokens, width), giving (n, q, width)."""
-    split = (part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in (queries, keys, values))
-    return functional.scaled_dot_product_attention(*split).transpose(1, 2).flatten(2)
+    queries, keys, values = (
+        part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in (queries, keys, values)
+    )
+    if queries.is_cpu and queries.dtype == torch.bfloat16:  # there the fused kernel takes twice as long
+        mixed = ((queries * queries.shape[-1] ** -0.5) @ keys.mT).softmax(dim=-1) @ values
+    else:
+        mixed = functional.scaled_dot_product_attention(queries, keys, values)
+    return mixed.transpose(1, 2).flatten(2)
 
 
 class Block:
     """Self-attention and an MLP over (n, tokens, width)."""
 
     def __init__(self, weights: BlockWeights, shape: Shape, runtime: Runtime) -> None:
+        if runtime.precision == "int8":  # only norm-first networks are quantised
+            attention_norm, qkv = balanced(weights.attention_norm, weights.qkv)
+            mlp_norm, up = balanced(weights.mlp_norm, weights.up)
+            weights = weights._replace(attention_norm=attention_norm, qkv=qkv, mlp_norm=mlp_norm, up=up)
         self._heads = shape.heads
         self._attention_norm = Norm(weights.attention_norm, shape, runtime)
-        self._qkv = Linear(weights.qkv, runtime)
-        self._out = Linear(weights.out, runtime)
+        self._qkv = fastest_linear(weights.qkv, runtime)
+        self._out = fastest_linear(weights.out, runtime)
         self._mlp_norm = Norm(weights.mlp_norm, shape, runtime)
-        self._up = Linear(weights.up, runtime, shape.gelu)
-        self._down = Linear(weights.down, runtime)
+        self._up = fastest_linear(weights.up, runtime, shape.gelu)
+        self._down = fastest_linear(weights.down, runtime)
 
     def norm_first(self, x: Tensor, keep: slice = slice(None)) -> Tensor:
         """As in a vision transformer. Only the tokens in `keep` are computed and returned."""

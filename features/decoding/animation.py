@@ -11,7 +11,8 @@ from features.decoding.pictures import open_image, to_rgb
 
 def is_animated(path: str) -> bool:
     with open_image(path) as image:
-        return bool(getattr(image, "is_animated", False))
+        # The further pictures of a TIFF or an MPO are pages and other views, not frames.
+        return image.format in ("GIF", "WEBP") and getattr(image, "is_animated", False)
 
 
 class Animation:

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 
 Progress = Callable[[], None]  # called often, to show that the job is not hung
 
-_SPARSE_SECONDS = 15  # frames this far apart may each move to a keyframe within their own part
+# The last video's length, by path, size and time. Measuring it again for each of its windows could mean
+# reading the whole file each time.
+_last_duration: dict[tuple[str, int, int], float] = {}
 
 
 def probe(progress: Progress, path: str) -> Iterator[Probe]:
@@ -46,13 +48,12 @@ def inputs(
     with closing(_open_video(piece.path, progress)) as video:
         start, end = _span(piece, video.duration)
         times = frame_times(start, end, sampling)
-        spacing = (end - start) / len(times)
-        if spacing >= _SPARSE_SECONDS:
-            times = [video.cheapest_time(time, slack=spacing / 2) for time in times]
+        slack = (end - start) / len(times) / 2  # each frame stays within its own part of the span
+        times = [video.cheapest_time(time, slack) for time in times]
         wanted = [(time, view) for time in times for view in stills]
         for view in views:
             if view.clip_frames:
-                clips = clip_times(start, end, sampling, view.clip_frames, video.fps)
+                clips = clip_times(start, end, view.clip_frames, video.fps)
                 wanted += [(time, view) for clip in clips for time in clip]
         yield from _render_all(video, wanted)
 
@@ -104,7 +105,12 @@ def _open_video(path: str, progress: Progress) -> "Video | Animation":
         return Animation(path, progress)
     from features.decoding.video import Video  # a folder of photos need not load FFmpeg
 
-    return Video(path, progress)
+    status = Path(path).stat()
+    key = (path, status.st_size, status.st_mtime_ns)
+    video = Video(path, progress, _last_duration.get(key))
+    _last_duration.clear()
+    _last_duration[key] = video.duration
+    return video
 
 
 def _span(piece: Piece, duration: float) -> tuple[float, float]:

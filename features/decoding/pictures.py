@@ -9,6 +9,7 @@ from features.pieces import View
 # Large pictures and frames are reduced while decoding, but not below this short side. It is the same
 # for every expert, so that one expert's features do not depend on which others were asked for.
 WORKING_SIDE = 512
+_SENT_WHOLE_PIXELS = 2 * WORKING_SIDE**2  # sending more takes longer than resizing it here
 
 # Pillow knows more formats, and hands some of them to outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "PPM", "JPEG2000", "AVIF")
@@ -81,14 +82,12 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
 
 
 def render(picture: Image.Image, view: View) -> np.ndarray:
-    """The view's pixels, uint8 (height, width, 3)."""
-    if isinstance(view.resize, int):
-        width, height = (view.resize * side // min(picture.size) for side in picture.size)
-    else:
-        height, width = view.resize
+    """The view's pixels, uint8 (height, width, 3), or the whole picture where the device will resize it."""
+    larger = min(picture.size) > max(view.crop)
+    if view.on_device and larger and picture.width * picture.height <= _SENT_WHOLE_PIXELS:
+        return np.asarray(picture)
+    height, width, top, left = view.geometry(picture.height, picture.width)
     crop_height, crop_width = view.crop
-    whole = int if view.round_down else round
-    left, top = whole((width - crop_width) / 2), whole((height - crop_height) / 2)
     # Resizing only the cropped box gives the same pixels, and a panorama costs no more than a square.
     box = (
         left * picture.width / width,

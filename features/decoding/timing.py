@@ -2,7 +2,8 @@
 
 from features.pieces import Sampling
 
-_FRAMES_PER_CLIP = 3  # a clip is taken for every three frames that the image experts get
+_SECONDS_PER_CLIP = 3
+_MAX_CLIPS = 3
 _CLIP_FPS = 30
 
 
@@ -12,7 +13,7 @@ def frame_times(start: float, end: float, sampling: Sampling) -> list[float]:
     return _middles(start, end, count)
 
 
-def clip_times(start: float, end: float, sampling: Sampling, frames: int, fps: float) -> list[list[float]]:
+def clip_times(start: float, end: float, frames: int, fps: float) -> list[list[float]]:
     """Clips of consecutive frames, spread over the span and not overlapping.
 
     Fast footage is thinned to about 30 frames a second. A span shorter than a clip repeats its last frame.
@@ -21,7 +22,7 @@ def clip_times(start: float, end: float, sampling: Sampling, frames: int, fps: f
     first = round(start * fps)
     last = max(first, round(end * fps) - 1)
     length = frames * step
-    wanted = -(-len(frame_times(start, end, sampling)) // _FRAMES_PER_CLIP)
+    wanted = min(_MAX_CLIPS, round((end - start) / _SECONDS_PER_CLIP))
     count = max(1, min(wanted, (last + 1 - first) // length))
     openings = [max(first, int(middle - length / 2)) for middle in _middles(first, last + 1, count)]
     return [[(min(opening + i * step, last) + 0.5) / fps for i in range(frames)] for opening in openings]

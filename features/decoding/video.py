@@ -24,7 +24,10 @@ _OPEN_OPTIONS = {
     "format_whitelist": "mov,matroska,avi,flv,mpeg,mpegts,mpegvideo,m4v,h264,hevc,asf,ogg,mxf,gif,apng",
     "max_pixels": str(MAX_FRAME_PIXELS),
 }
-_SEEK_FRAMES = 60  # over a shorter gap, decoding on is as cheap as looking for a keyframe
+# Decoding costs are counted in pixels.
+_WORTH_SEEKING = 5e6  # over a shorter gap, decoding on is as cheap as looking for a keyframe
+_WORTH_MOVING = 30e6  # about where decoding up to a frame takes longer than the networks do
+_SHORT_FRAMES = 600  # so few that reading every packet is the quickest way to find the end
 _BACK_OFF_SECONDS = (0, 2, 15, 120)  # some containers seek to just after the keyframe that is needed
 _TOLERANCE = 1e-6
 
@@ -36,10 +39,14 @@ class _Keyframe:
 
 
 class Video:
-    """A file's best video stream. Times are seconds from its first frame."""
+    """A file's best video stream. Times are seconds from its first frame.
 
-    def __init__(self, path: str, progress: Callable[[], None]) -> None:
-        check_complete(path)
+    `duration` is what an earlier opening of the same file found, and spares checking and measuring it.
+    """
+
+    def __init__(self, path: str, progress: Callable[[], None], duration: float | None = None) -> None:
+        if duration is None:
+            check_complete(path)
         self._path = path
         self._progress = progress
         # One handle only reads packets, to find the end and the keyframes; another decodes.
@@ -48,16 +55,21 @@ class Video:
         self._tick = float(self._stream.time_base or 0)
         self._origin = (self._stream.start_time or 0) * self._tick
         self.fps = float(self._stream.average_rate or self._stream.guessed_rate or 25)
-        self.duration = self._measure()
+        self._pixel_rate = self._stream.width * self._stream.height * self.fps
+        self.duration = duration or self._measure()
         self._reformatter = VideoReformatter()
 
     def close(self) -> None:
         self._scout.close()
 
     def cheapest_time(self, time: float, slack: float) -> float:
-        """The time of a keyframe up to `slack` seconds earlier, which decodes alone; else `time`."""
-        keyframe = self._keyframe_before(time)
-        return keyframe.time if keyframe and time - keyframe.time <= slack else time
+        """A keyframe's time within `slack` seconds, where decoding up to `time` is costly; else `time`."""
+        if 2 * slack * self._pixel_rate >= _WORTH_MOVING:
+            for latest in (time, time + slack - 1 / self.fps):
+                keyframe = self._keyframe_before(latest)
+                if keyframe and keyframe.time >= time - slack:
+                    return keyframe.time
+        return time
 
     def pictures(self, times: Sequence[float]) -> Iterator[Image.Image]:
         """The upright RGB picture on screen at each of the ascending times."""
@@ -67,22 +79,22 @@ class Video:
             stream.codec_context.thread_count = 1  # there is a decoder process for each core
             stream.codec_context.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
             frames = self._decode(container, stream, times, None)
-            shown: av.VideoFrame | None = None
+            shown: tuple[float, av.VideoFrame] | None = None
             ahead: tuple[float, av.VideoFrame] | None = None
             position = 0.0
             for time in times:
-                keyframe = (
-                    self._keyframe_before(time) if (time - position) * self.fps > _SEEK_FRAMES else None
-                )
-                if keyframe and keyframe.time > position:
+                far = (time - position) * self._pixel_rate > _WORTH_SEEKING
+                if far and (keyframe := self._keyframe_before(time)) and keyframe.time > position:
                     frames, ahead = self._decode(container, stream, times, keyframe), None
-                ahead = ahead or next(frames, None)
-                while ahead and (shown is None or ahead[0] <= time + _TOLERANCE):
-                    shown, ahead = ahead[1], next(frames, None)
+                while shown is None or shown[0] < time - _TOLERANCE:
+                    ahead = ahead or next(frames, None)
+                    if ahead is None or (shown and ahead[0] > time + _TOLERANCE):
+                        break
+                    shown, ahead = ahead, None
                 if shown is None:
                     raise MediaError("no frame can be decoded")
                 position = time
-                yield self._upright(shown)
+                yield self._upright(shown[1])
 
     def _open(self) -> InputContainer:
         return av.open(str(Path(self._path).absolute()), options=_OPEN_OPTIONS, metadata_errors="ignore")
@@ -105,7 +117,7 @@ class Video:
         """Where the last frame ends. The header's duration only suggests where to look."""
         hint = (self._stream.duration or 0) * self._tick or (self._scout.duration or 0) / av.time_base
         end = 0.0
-        if hint * self.fps > 10 * _SEEK_FRAMES:
+        if hint * self.fps > _SHORT_FRAMES:
             with suppress(av.FFmpegError):
                 self._seek(self._scout, hint - 2)
                 end = self._last_end(self._scout)
@@ -221,6 +233,7 @@ def _best_stream(container: InputContainer) -> av.VideoStream:
         raise MediaError("the video's codec is not supported")
     if stream.width * stream.height > MAX_FRAME_PIXELS:
         raise MediaError(
-            f"{stream.width}×{stream.height} frames are over the limit of {MAX_FRAME_PIXELS // 10**6} megapixels"
+            f"{stream.width}×{stream.height} frames are over the limit "
+            f"of {MAX_FRAME_PIXELS // 10**6} megapixels"
         )
     return stream

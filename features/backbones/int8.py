@@ -1,0 +1,73 @@
+"""Eight-bit arithmetic that needs no calibration set.
+
+Weights get one scale for each output channel. Activations get one for each picture or token, from its own
+range as it passes, so a vector depends neither on its neighbours nor on any sample of files.
+"""
+
+from functools import cache
+
+import torch
+from torch import Tensor
+
+# At this size float32 has no fraction, so adding it rounds, and the lowest byte is the integer itself.
+# That takes half the time of round() and a cast to uint8.
+_ROUNDER = 1.5 * 2**23
+_SMALLEST_SCALE = 1e-12  # for a tensor of zeros
+
+ROTATION_WIDTH = 64
+
+
+class Int8Weights:
+    """`integers` times `scales`, which has one entry for each output channel."""
+
+    def __init__(self, weight: Tensor) -> None:
+        rows = weight.flatten(1)
+        self.scales = (rows.abs().amax(dim=1) / 127).clamp_(min=_SMALLEST_SCALE)
+        self.integers = (rows / self.scales[:, None]).round_().to(torch.int8).view(weight.shape)
+        self.zero_points = torch.zeros(len(weight), dtype=torch.long)
+
+    def values(self) -> Tensor:
+        return (self.integers.flatten(1) * self.scales[:, None]).view(self.integers.shape)
+
+
+def quantise(x: Tensor, signed: bool) -> tuple[Tensor, float, int]:
+    """Bytes q, a scale and a zero point, with x ≈ scale × (q − zero point)."""
+    x = x.float()
+    if signed:
+        low, high = torch.aminmax(x)
+        scale, zero_point = max(-low.item(), high.item()) / 127, 128
+    else:
+        scale, zero_point = x.amax().item() / 255, 0
+    scale = max(scale, _SMALLEST_SCALE)
+    return _low_bytes(torch.add(_offset(zero_point), x, alpha=1 / scale)), scale, zero_point
+
+
+def quantise_rows(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Bytes q (..., width) and scales (..., 1), with x ≈ scale × (q − 128)."""
+    x = x.float()
+    scales = torch.maximum(x.amax(-1, keepdim=True), -x.amin(-1, keepdim=True)) / 127 + _SMALLEST_SCALE
+    return _low_bytes((x * scales.reciprocal()).add_(_offset(128))), scales
+
+
+def _low_bytes(shifted: Tensor) -> Tensor:
+    return shifted.view(torch.int32).to(torch.int8).view(torch.uint8)
+
+
+@cache
+def _offset(zero_point: int) -> Tensor:
+    return torch.tensor(_ROUNDER + zero_point)
+
+
+@cache
+def rotation() -> Tensor:
+    """An orthogonal matrix whose entries all have one size: a Hadamard matrix with scrambled signs.
+
+    A few of a transformer's channels are far larger than the rest, and would use up all eight bits.
+    Rotating activations and weights alike spreads them out and leaves the product unchanged, as in
+    QuaRot (Ashkboos et al., 2024). Its entries, ±1/8, are exact in every precision.
+    """
+    matrix = torch.ones(1, 1)
+    while len(matrix) < ROTATION_WIDTH:
+        matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), matrix)
+    signs = torch.tensor([1.0 if pow(i + 1, 33, 67) == 1 else -1.0 for i in range(ROTATION_WIDTH)])
+    return matrix * signs / ROTATION_WIDTH**0.5
