@@ -2,11 +2,13 @@
 
 import json
 from collections import defaultdict
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
 from safetensors import torch as safetensors
 from torch import Tensor
+from torch.optim.adam import adam
 
 from models.batches import Batches
 from models.errors import DataError
@@ -16,7 +18,16 @@ from models.start import Start
 
 CHECKPOINT_VERSION = 1
 FIRST_BATCH = 2048
-REVIEWS = 20  # how often in a run the held-out pairs are scored and the losses noted
+REVIEWS = 10  # how often in a run the held-out pairs are scored and the losses noted
+_ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "weight_decay": 0,
+    "amsgrad": False,
+    "maximize": False,
+    "fused": True,
+}
 
 History = dict[str, list[tuple[int, float]]]
 
@@ -29,28 +40,32 @@ class Descent:
             torch.default_generator.manual_seed(seed)
             self._network = Network(start, recipe, batches.draw(0, FIRST_BATCH))
         self._batches, self._held_out, self._recipe = batches, batches.held_out(), recipe
-        self._optimiser = torch.optim.Adam(self._network.parameters(), fused=True)
-        self._identity = repr((CHECKPOINT_VERSION, recipe, seed, self._network, start.source.shape))
-        self._best, self._best_loss = self._weights(), self._held_out_loss()
+        self._identity = repr((CHECKPOINT_VERSION, recipe, seed, start.source.shape, start.target.shape))
+        weights = self._network.state_dict()
+        self._state = {
+            "weights": weights,
+            "best": {name: tensor.clone() for name, tensor in weights.items()},
+            "mean": {name: torch.zeros_like(tensor) for name, tensor in weights.items()},
+            "variance": {name: torch.zeros_like(tensor) for name, tensor in weights.items()},
+        }
+        self._best_loss = self._held_out_loss()
         self.step = 0
         self.history: History = defaultdict(list)
 
     def advance(self) -> None:
         """Take one step."""
-        recipe = self._recipe
-        self._optimiser.param_groups[0]["lr"] = recipe.learning_rate * (1 - self.step / recipe.steps)
-        self.step += 1
-        terms = self._network.losses(self._batches.draw(self.step, recipe.batch_size))
+        terms = self._network.losses(self._batches.draw(self.step + 1, self._recipe.batch_size))
         total = _total(terms)
         if not total.isfinite():
             raise DataError(
-                f"Training diverged at step {self.step}. Lower `train.learning_rate` or the `train.lambda_*` "
-                "weights, or raise `train.temperature`."
+                f"Training diverged at step {self.step + 1}. Lower `train.learning_rate` or the "
+                "`train.lambda_*` weights, or raise `train.temperature`."
             )
-        self._optimiser.zero_grad()
+        self._network.zero_grad()
         total.backward()
-        self._optimiser.step()
-        if self.step in (1, recipe.steps) or self.step % max(1, recipe.steps // REVIEWS) == 0:
+        self._update()
+        self.step += 1
+        if self.step in (1, self._recipe.steps) or self.step % max(1, self._recipe.steps // REVIEWS) == 0:
             for name, (_, value) in terms.items():
                 self.history[name].append((self.step, value.item()))
             self._review()
@@ -58,50 +73,53 @@ class Descent:
     def finish(self) -> Network:
         """The network at the step with the lowest held-out loss, or at the last if no pairs are held out."""
         if self._held_out:
-            self._network.load_state_dict(self._best)
+            self._network.load_state_dict(self._state["best"])
         return self._network
 
     def checkpoint(self) -> bytes:
         """Everything that later steps depend on, as safetensors."""
-        record = json.dumps([self._identity, self.step, self._best_loss, self.history]).encode()
-        groups = {"weights": self._weights(), "best": self._best, **self._optimiser.state_dict()["state"]}
-        tensors = {f"{group}/{k}": v for group, values in groups.items() for k, v in values.items()}
-        return safetensors.save(
-            tensors | {"run/record": torch.frombuffer(bytearray(record), dtype=torch.uint8)}
-        )
+        record = bytearray(json.dumps([self._identity, self.step, self._best_loss, self.history]).encode())
+        return safetensors.save(self._tensors() | {"record": torch.frombuffer(record, dtype=torch.uint8)})
 
     def restore(self, checkpoint: bytes) -> None:
-        """Continue from `checkpoint`. One that is damaged or from another run is ignored: the result is the same."""
-        groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        """Continue from `checkpoint`. A damaged or foreign one is ignored, which only costs time."""
         try:
-            for key, tensor in safetensors.load(checkpoint).items():
-                group, name = key.split("/")
-                groups[group][name] = tensor.clone()
-            identity, *progress = json.loads(groups.pop("run")["record"].numpy().tobytes())
+            saved = safetensors.load(checkpoint)
+            identity, *progress = json.loads(saved["record"].numpy().tobytes())
         except (SafetensorError, KeyError, ValueError):
             return
-        if identity != self._identity:
-            return
-        self.step, self._best_loss, curves = progress
-        self.history.update({name: [tuple(point) for point in curve] for name, curve in curves.items()})
-        self._best = groups.pop("best")
-        self._network.load_state_dict(groups.pop("weights"))
-        moments = {int(parameter): state for parameter, state in groups.items()}
-        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
+        if identity == self._identity:
+            self.step, self._best_loss, curves = progress
+            self.history.update({name: [tuple(point) for point in curve] for name, curve in curves.items()})
+            for name, tensor in self._tensors().items():
+                tensor.copy_(saved[name])
+
+    def _update(self) -> None:
+        # The functional form, because building a torch optimiser imports the compiler, which takes seconds.
+        gradients = {name: p.grad for name, p in self._network.named_parameters() if p.grad is not None}
+        weights, means, variances = (
+            [self._state[part][name] for name in gradients] for part in ("weights", "mean", "variance")
+        )
+        steps = [torch.tensor(float(self.step), device=self._batches.device) for _ in gradients]
+        rate = self._recipe.learning_rate * (1 - self.step / self._recipe.steps)
+        adam(weights, [*gradients.values()], means, variances, [], steps, lr=rate, **_ADAM)
 
     def _review(self) -> None:
         if self._held_out:
             loss = self._held_out_loss()
             self.history["held-out total"].append((self.step, loss))
             if loss < self._best_loss:
-                self._best, self._best_loss = self._weights(), loss
+                self._best_loss = loss
+                self._state["best"] = {
+                    name: tensor.clone() for name, tensor in self._state["weights"].items()
+                }
 
     @torch.no_grad()
     def _held_out_loss(self) -> float:
         return _total(self._network.losses(self._held_out)).item() if self._held_out else 0
 
-    def _weights(self) -> dict[str, Tensor]:
-        return {name: tensor.clone() for name, tensor in self._network.state_dict().items()}
+    def _tensors(self) -> dict[str, Tensor]:
+        return {f"{part}.{name}": t for part, tensors in self._state.items() for name, t in tensors.items()}
 
 
 def _total(terms: dict[str, tuple[float, Tensor]]) -> Tensor:

@@ -6,7 +6,7 @@ import numpy as np
 
 from models.arrays import map_rows
 
-NEIGHBOURS = 8
+NEIGHBOURS = 4
 TEMPERATURE = 0.1
 SINKHORN_ROUNDS = 5
 

@@ -20,7 +20,7 @@ from models.settings import Recipe
 from models.start import Start
 
 CRITIC_WIDTH = 64
-HEAD_NOISE = 0.01
+HEAD_NOISE = 0.03
 
 
 class Head(nn.Module):
@@ -58,7 +58,9 @@ class Prototypes(nn.Module):
         return (cosines / self._temperature).log_softmax(dim=1)
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        return self.assign(embeddings @ normalize(self.rows).T)
+        """Log-probabilities (B, K) of `embeddings` (B, M), centred as the keels' own features are."""
+        centred = normalize(embeddings - embeddings.mean(dim=0), eps=1e-3)
+        return self.assign(centred @ normalize(self.rows).T)
 
 
 class Network(nn.Module):

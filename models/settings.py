@@ -45,11 +45,11 @@ class Recipe:
 
     steps: int = 200
     batch_size: int = 256
-    learning_rate: float = 3e-3
+    learning_rate: float = 1e-2
     pair_loss: PairLoss = "ranking"
-    margin: float = 0.2
+    margin: float = 0.3
     pair_temperature: float = 0.07
-    temperature: float = 0.1
+    temperature: float = 0.2
     lambda_s: float = 0
     lambda_t: float = 0
     lambda_mi: float = 0
@@ -65,16 +65,16 @@ METHODS: dict[Method, Recipe] = {
     "coral": Recipe(domain_loss="coral", lambda_domain=1),
     "mmd": Recipe(domain_loss="mmd", lambda_domain=1),
     "dann": Recipe(domain_loss="dann", lambda_domain=1),
-    "acp": Recipe(lambda_s=1, lambda_t=1, lambda_mi=0.1),
+    "acp": Recipe(lambda_s=20, lambda_t=70, lambda_mi=10),
     "acp-plus": Recipe(
-        steps=50,
-        learning_rate=1e-4,
+        steps=30,
+        learning_rate=5e-4,
         lambda_s=1,
         lambda_t=1,
         lambda_mi=0.1,
         closed_form_start=True,
         hubness=0.5,
-        keel_hubness=0.3,
+        keel_hubness=0.2,
         pair_loss="infonce",
     ),
     "zero-shot": Recipe(steps=0, closed_form_start=True),

@@ -7,7 +7,7 @@ regressions, one from each modality to the other, and a head that compares each 
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
+from scipy import linalg
 from sklearn.utils.extmath import randomized_svd
 
 from models.arrays import blocks, group_means, map_rows, unit
@@ -122,9 +122,9 @@ def _regress(
     the source would look solved already, and the heads would learn nothing that holds for new rows.
     """
     encoder = replace(encoder, anchors=sharpness * anchors)
-    gram = torch.from_numpy(encoder.kernel(anchors))
-    gram.diagonal().add_(ridge * np.exp(sharpness))
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram)).T.numpy()
+    gram = encoder.kernel(anchors)
+    gram[np.diag_indices_from(gram)] += ridge * np.exp(sharpness)
+    inverse = linalg.inv(gram, overwrite_a=True, check_finite=False, assume_a="pos")
     coefficients = inverse @ answers.astype(np.float32)
 
     def left_out(rows: np.ndarray) -> np.ndarray:
