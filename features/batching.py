@@ -37,10 +37,6 @@ class _Tally:
     def result(self) -> Features | Failure:
         if self.failure:
             return self.failure
-        for name, total in self.sums.items():
-            if not np.isfinite(total).all():
-                reason = f"{name} gave NaN or infinite features: check its weights, or set precision: float32"
-                return Failure(reason, transient=True)
         return {name: (total / self.counts[name]).astype(np.float32) for name, total in self.sums.items()}
 
 

@@ -14,7 +14,7 @@ _INT8_CHANNELS = 128
 
 
 class Fused(nn.Module):
-    """Runs on any device. `rectified` says that the input is never negative. A residual may be overwritten."""
+    """Runs on any device. `rectified` means that no input is negative. A residual may be overwritten."""
 
     def __init__(self, convolution: Convolution, relu: bool, rectified: bool) -> None:
         super().__init__()
@@ -69,10 +69,10 @@ class _Int8(nn.Module):
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         operands = (*quantise(x, signed=False), *self._weights)
         convolve = torch.ops.onednn.qconv_pointwise.default
+        if x.ndim == 5:  # nothing can be fused in three dimensions
+            return _finish(convolve(*operands, *self._layer, x.dtype, "none", [], ""), residual, self._relu)
         if residual is None:
             return convolve(*operands, *self._layer, x.dtype, *self._activation)
-        if x.ndim == 5:  # there is no fused sum in three dimensions
-            return _finish(convolve(*operands, *self._layer, x.dtype, "none", [], ""), residual, self._relu)
         return torch.ops.onednn.qconv2d_pointwise.binary(
             *operands, residual, *self._layer, x.dtype, 1.0, 0, "sum", 1.0, *self._activation
         )

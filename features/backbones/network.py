@@ -25,7 +25,7 @@ _TOKENS_PER_BATCH = {"cpu": 512, "mps": 8192, "cuda": 32768}
 
 
 class VisualNetwork:
-    """`forward` maps normalised float32 (n, 3, height, width), or (n, 3, frames, height, width), to (n, D)."""
+    """`forward` maps normalised float32 (n, 3, [frames,] height, width) to (n, D)."""
 
     def __init__(
         self, forward: Forward, view: View, mean: Sequence[float], std: Sequence[float], runtime: Runtime

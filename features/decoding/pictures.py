@@ -9,6 +9,7 @@ from features.pieces import View
 # Large pictures and frames are reduced while decoding, but not below this short side. It is the same
 # for every expert, so that one expert's features do not depend on which others were asked for.
 WORKING_SIDE = 512
+_PANORAMA = 3  # long side over short side
 _SENT_WHOLE_PIXELS = 2 * WORKING_SIDE**2  # sending more takes longer than resizing it here
 
 # Pillow knows more formats, and hands some of them to outside programs.
@@ -87,13 +88,11 @@ def render(picture: Image.Image, view: View) -> np.ndarray:
     if view.on_device and larger and picture.width * picture.height <= _SENT_WHOLE_PIXELS:
         return np.asarray(picture)
     height, width, top, left = view.geometry(picture.height, picture.width)
-    crop_height, crop_width = view.crop
-    # Resizing only the cropped box gives the same pixels, and a panorama costs no more than a square.
-    box = (
-        left * picture.width / width,
-        top * picture.height / height,
-        (left + crop_width) * picture.width / width,
-        (top + crop_height) * picture.height / height,
-    )
+    bottom, right = top + view.crop[0], left + view.crop[1]
     method = Image.Resampling[view.interpolation.upper()]
-    return np.asarray(picture.resize((crop_width, crop_height), method, box))
+    if max(height, width) <= _PANORAMA * min(height, width):
+        return np.asarray(picture.resize((width, height), method).crop((left, top, right, bottom)))
+    # Resizing only the cropped box differs by rounding, but costs no more than a square picture does.
+    across, down = picture.width / width, picture.height / height
+    box = (left * across, top * down, min(right * across, picture.width), min(bottom * down, picture.height))
+    return np.asarray(picture.resize((right - left, bottom - top), method, box))

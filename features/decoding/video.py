@@ -231,9 +231,8 @@ def _best_stream(container: InputContainer) -> av.VideoStream:
     stream = next((stream for stream in moving if stream is best), moving[0])
     if stream.codec_context is None:
         raise MediaError("the video's codec is not supported")
-    if stream.width * stream.height > MAX_FRAME_PIXELS:
+    if not 0 < stream.width * stream.height <= MAX_FRAME_PIXELS:  # past its limit, FFmpeg reports no size
         raise MediaError(
-            f"{stream.width}×{stream.height} frames are over the limit "
-            f"of {MAX_FRAME_PIXELS // 10**6} megapixels"
+            f"the frames are damaged or over the limit of {MAX_FRAME_PIXELS // 10**6} megapixels"
         )
     return stream

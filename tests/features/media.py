@@ -1,0 +1,102 @@
+"""Small media files, and what the decoder makes of them."""
+
+import io
+import subprocess
+import sys
+import textwrap
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+from PIL import Image, ImageDraw, ImageFilter
+
+from features.decoding.pool import Signal, run_jobs
+from features.pieces import Failure, Piece, Sampling, View
+from features.thumbnails import thumbnail
+
+ROOT = Path(__file__).parents[2]
+SQUARE = View((32, 32), (32, 32), "bilinear")
+CLIP = View((32, 32), (32, 32), "bilinear", clip_frames=8)
+_BITS = 16
+
+
+def scene(seed=0, size=(320, 240)):
+    """Overlapping shapes with soft edges and grain, which no turn or mirror leaves alike."""
+    random = np.random.default_rng(seed)
+    picture = Image.new("RGB", size, tuple(random.integers(256, size=3)))
+    draw = ImageDraw.Draw(picture)
+    for shape in [draw.ellipse, draw.rectangle] * 20:
+        corner = random.random(2) * size - 20
+        shape([*corner, *(corner + random.random(2) * size / 2.5)], fill=tuple(random.integers(256, size=3)))
+    grain = random.normal(0, 3, (size[1], size[0], 1))
+    soft = np.asarray(picture.filter(ImageFilter.GaussianBlur(1)))
+    return Image.fromarray((soft + grain).clip(0, 255).astype(np.uint8))
+
+
+def numbered(number, size=(64, 48)):
+    """A frame that shows its number in black and white stripes, which survive any codec."""
+    bits = np.array([[255 * (number >> bit & 1) for bit in range(_BITS)]], np.uint8)
+    return Image.fromarray(bits).resize(size, Image.Resampling.NEAREST).convert("RGB")
+
+
+def number_on(pixels):
+    stripes = pixels.reshape(32, _BITS, -1).mean(axis=(0, 2)) > 127
+    return sum(int(lit) << bit for bit, lit in enumerate(stripes))
+
+
+def write_video(path, frames, fps=10, codec="libx264", times=None, options=None, prepare=None, muxer=None):
+    """`frames` is a count of numbered frames, or pictures. `prepare` may change the stream."""
+    pictures = map(numbered, range(frames)) if isinstance(frames, int) else frames
+    reformatter = av.video.reformatter.VideoReformatter()
+    with av.open(str(path), "w", options=muxer or {}) as container:
+        stream = container.add_stream(codec, rate=fps, options=options or {})
+        if times:
+            stream.codec_context.time_base = Fraction(1, 1000)
+        stream.codec_context.thread_count = 1
+        for index, picture in enumerate(pictures):
+            if index == 0:
+                stream.width, stream.height = picture.size
+                stream.pix_fmt = "yuv420p"
+                if prepare:
+                    prepare(stream)
+            frame = av.VideoFrame.from_ndarray(np.asarray(picture.convert("RGB")))
+            frame = reformatter.reformat(frame, format=stream.pix_fmt, threads=1)
+            frame.pts = round(times[index] * 1000) if times else index
+            frame.time_base = Fraction(1, 1000 if times else fps)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def decode(piece, view=SQUARE, sampling=Sampling()):  # noqa: B008 - frozen
+    """The network inputs of a piece, or its `Failure`."""
+    *results, ending = run_jobs([("inputs", (piece, (view,), sampling))], processes=1)
+    return [pixels for _, pixels in results] if ending is Signal.DONE else ending
+
+
+def frames_seen(path, start=None, end=None, **sampling):
+    frames = decode(Piece(str(path), True, start, end), sampling=Sampling(**sampling))
+    assert not isinstance(frames, Failure), frames
+    return [number_on(frame) for frame in frames]
+
+
+def shown(path, video=False):
+    """The upright picture, as the search page would get it."""
+    return Image.open(io.BytesIO(thumbnail(Piece(str(path), video), 2000)))
+
+
+def difference(first, second):
+    """The mean difference between two pictures, in levels of 255."""
+    return np.abs(np.asarray(first, float) - np.asarray(second, float)).mean()
+
+
+def python(code, *arguments):
+    """The command that runs `code` in a fresh interpreter."""
+    return [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+
+
+def run_python(code, *arguments, **options):
+    done = subprocess.run(python(code, *arguments), cwd=ROOT, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done
