@@ -40,6 +40,7 @@ STARTUP = "start-up"
 PHASES = (STARTUP, *STAGES)
 KILLS_PER_SERIES = 5
 PAUSE_SECONDS = 15  # the time between two training checkpoints
+PYTHON_SECONDS = 0.3  # until then Ctrl-C may meet Python itself starting, which prints a traceback
 MARK = "ACP_FAULTS_MARK"
 
 
@@ -173,7 +174,7 @@ class RandomMoment:
 
     def __init__(self, project: Project, stage: str, seconds: float, rng: random.Random) -> None:
         self.project, self.stage = project, stage
-        self.delay = rng.uniform(0, seconds)
+        self.delay = rng.uniform(PYTHON_SECONDS if stage == STARTUP else 0, seconds)
         self.on_write = stage not in (STARTUP, "catalogue") and rng.random() < 0.3
         self.entered: float | None = None
 

@@ -1,7 +1,7 @@
 """The two Prefect flows. A worker calls them with a config's path, and `acp` with the run already open."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ from flows.terminal import plain
 from flows.tracking import Tracker
 from pipeline import workflow
 from pipeline.config import load_config
+from pipeline.errors import UserError
 
 
 @flow(name=EXTRACT_FLOW, persist_result=False)
@@ -63,19 +64,20 @@ class _Caller:
 _caller: ContextVar[_Caller | None] = ContextVar("caller", default=None)
 
 
-def run_in_place(name: str, session: Session, run: workflow.CheckedRun, force: Sequence[str]) -> None:
+def run_in_place(name: str, session: Session, run: workflow.CheckedRun) -> None:
     """Run a flow on an open run, and raise the very exception that fails it."""
     chosen = {EXTRACT_FLOW: extract_features, TRAIN_FLOW: train_adapt}[name]
     caller = _Caller(session, run)
     token = _caller.set(caller)
     try:
-        state = chosen(str(run.config.path), list(run.config.overrides), list(force), return_state=True)
+        state = chosen(str(run.config.path), list(run.config.overrides), sorted(run.force), return_state=True)
     finally:
         _caller.reset(token)
         session.tracker = None
-    if caller.error:
-        raise caller.error
-    state.result()
+        if caller.error:
+            raise caller.error
+    if not state.is_completed():
+        raise UserError(f"Prefect ended the flow {name} as {state.name}: {state.message}")
 
 
 def _perform(

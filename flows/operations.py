@@ -36,17 +36,25 @@ def train(config: Config, force: Sequence[str]) -> list[StageResult]:
 
 def run_flows(names: Sequence[str], config: Config, force: Sequence[str]) -> list[StageResult]:
     """Run flows in this process, holding the workdir from the first to the last."""
-    from flows.server import prefect_server
     from flows.session import open_session
     from pipeline import workflow
 
     with open_session() as session, workflow.open_run(config, session.host(config), as_list(force)) as opened:
         # The inputs are checked by now, so a mistake never waits for Prefect.
-        with prefect_server(while_starting="flows.definitions"):
-            from flows.definitions import run_in_place
+        from flows.recording import recording
+        from flows.server import ServerError
 
-            for name in names:
-                run_in_place(name, session, opened, as_list(force))
+        try:
+            with recording():
+                from flows.definitions import run_in_place
+
+                for name in names:
+                    run_in_place(name, session, opened)
+        except ServerError as error:
+            session.say(f"{error} Going on without a record in Prefect.")
+            workflow.extract(opened)
+            if TRAIN_FLOW in names and opened.results[-1].name != "report":
+                workflow.train(opened)
         return opened.results
 
 

@@ -1,10 +1,9 @@
-"""A Prefect server to record runs in: the configured one, or else one of our own for as long as we need it.
+"""A Prefect server of our own, on the loopback address.
 
 Prefect can start a temporary server itself, but that one prints tracebacks at exit and outlives `kill -9`.
 """
 
 import importlib
-import logging
 import os
 import socket
 import subprocess
@@ -21,13 +20,10 @@ from pipeline.errors import UserError
 
 LOOPBACK = "127.0.0.1"
 STARTUP_SECONDS = 180
-FLUSH_SECONDS = 10
 
-_TEMPORARY = {
-    "PREFECT_UI_ENABLED": "0",
-    "PREFECT__SERVER_EPHEMERAL": "1",
-    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "0",
-}
+
+class ServerError(UserError):
+    """Prefect's server did not start, or stopped answering."""
 
 
 def keep_prefect_private() -> None:
@@ -64,34 +60,6 @@ def is_up(url: str) -> bool:
 
 
 @contextmanager
-def prefect_server(while_starting: str) -> Iterator[None]:
-    """Make flows runnable, and silent, within the block. `while_starting` is a module to import meanwhile."""
-    keep_prefect_private()
-    import httpx
-    from prefect.settings import PREFECT_API_URL, temporary_settings
-
-    url = PREFECT_API_URL.value()
-    with ExitStack() as stack:
-        if not url or (is_local(url) and not is_up(url)):
-            port = free_port()
-            url = api_url(port)
-            stack.enter_context(own_server(port, _TEMPORARY, [while_starting]))
-            stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
-        stack.enter_context(_console_muted())
-        stack.callback(_flush)
-        try:
-            yield
-        except (httpx.HTTPError, RuntimeError) as error:
-            cause = error if isinstance(error, httpx.HTTPError) else error.__cause__
-            if not isinstance(cause, httpx.HTTPError) or not str(cause.request.url).startswith(url):
-                raise
-            raise UserError(
-                f"The Prefect server at {url} failed to answer ({type(cause).__name__}). Check it and "
-                "its disk, or unset PREFECT_API_URL to do without it. Then run the command again."
-            ) from None
-
-
-@contextmanager
 def own_server(
     port: int, settings: dict[str, str], imports: Sequence[str] = ()
 ) -> Iterator[subprocess.Popen[bytes]]:
@@ -118,8 +86,8 @@ def own_server(
             while not is_up(api_url(port)):
                 if server.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)
-                    raise UserError(
-                        f"The local Prefect server did not start: {_cause(log.read())}\n"
+                    raise ServerError(
+                        f"The local Prefect server did not start: {_cause(log.read())}. "
                         f"Its database is in {home}. Set PREFECT_HOME to another folder to use a new one."
                     )
                 time.sleep(0.05)
@@ -128,32 +96,4 @@ def own_server(
 
 def _cause(log: str) -> str:
     errors = [line for line in log.splitlines() if "Error" in line and not line.startswith(" ")]
-    return errors[-1] if errors else "it gave no reason."
-
-
-def _flush() -> None:
-    """Send the logs and task states that Prefect still holds, while the server is there to take them."""
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
-
-    for worker in (EventsWorker, APILogWorker):
-        worker.drain_all(timeout=FLUSH_SECONDS, at_exit=False)
-
-
-@contextmanager
-def _console_muted() -> Iterator[None]:
-    """Prefect's log goes to its UI alone. A filter, since Prefect resets levels as it pleases."""
-    from prefect.logging.configuration import ensure_logging_setup
-
-    def not_prefects(record: logging.LogRecord) -> bool:
-        return not record.name.startswith(("prefect", "websockets", "asyncio"))
-
-    ensure_logging_setup()
-    handlers = [*logging.getLogger().handlers, *logging.getLogger("prefect._internal").handlers]
-    for handler in handlers:
-        handler.addFilter(not_prefects)
-    try:
-        yield
-    finally:
-        for handler in handlers:
-            handler.removeFilter(not_prefects)
+    return errors[-1] if errors else "it gave no reason"

@@ -1,9 +1,9 @@
 """Stages as Prefect tasks, with their progress, failed files and metrics as artifacts."""
 
+import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 from uuid import UUID
 
 import httpx
@@ -20,6 +20,7 @@ from pipeline.host import StageResult
 
 DOWNLOAD_RETRY_SECONDS = (2.0, 8.0)
 SECONDS_BETWEEN_UPDATES = 2.0
+SECONDS_AFTER_FAILURE = 1800
 MAX_TABLE_ROWS = 1000
 
 
@@ -29,7 +30,7 @@ class Tracker:
     def __init__(self) -> None:
         self._logger = get_run_logger()
         self._bar: UUID | None = None
-        self._updated = 0.0
+        self._updated = self._failed_at = -math.inf
 
     def say(self, message: str) -> None:
         self._logger.info("%s", plain(message))
@@ -79,29 +80,34 @@ class Tracker:
         return attempts[-1]
 
     def _show(self, stage: str, percent: float) -> None:
-        with suppress(httpx.HTTPError):  # hours of extraction must not end over a progress bar
-            if self._bar is None:
-                self._bar = cast(UUID, create_progress_artifact(percent, f"{stage}-progress"))
-            else:
-                update_progress_artifact(self._bar, percent)
+        if self._bar is None:
+            self._bar = self._send(create_progress_artifact, percent, f"{stage}-progress")
+        else:
+            self._send(update_progress_artifact, self._bar, percent)
         self._updated = time.monotonic()
 
     def _publish(self, result: StageResult) -> None:
         self.say(f"{result.name}: {outcome(result)}")
         if self._bar or not result.cached:
             self._show(result.name, 100)
-        with suppress(httpx.HTTPError):
-            if result.failures:
-                rows = [
-                    {"id": plain(id_), "reason": plain(why)} for id_, why in result.failures[:MAX_TABLE_ROWS]
-                ]
-                title = f"{len(result.failures):,} could not be read"
-                create_table_artifact(rows, f"{result.name}-failed-files", description=title)
-            if metrics := result.metrics:
-                table = [
-                    {"direction": label}
-                    | {name: round(metrics[way][key], 2) for key, name in MEASURES.items()}
-                    for way, label in DIRECTIONS.items()
-                ]
-                title = f"{metrics['queries']:,} queries, gallery of {metrics['gallery']:,}"
-                create_table_artifact(table, "metrics", description=title)
+        if result.failures:
+            listed = result.failures[:MAX_TABLE_ROWS]
+            rows = [{"id": plain(item), "reason": plain(reason)} for item, reason in listed]
+            title = f"{len(result.failures):,} could not be read"
+            self._send(create_table_artifact, rows, f"{result.name}-failed-files", title)
+        if metrics := result.metrics:
+            table = [
+                {"direction": label} | {name: round(metrics[way][key], 2) for key, name in MEASURES.items()}
+                for way, label in DIRECTIONS.items()
+            ]
+            title = f"{metrics['queries']:,} queries, gallery of {metrics['gallery']:,}"
+            self._send(create_table_artifact, table, "metrics", title)
+
+    def _send(self, artifact: Callable[..., Any], *arguments: object) -> Any:
+        """Extraction must not end, or crawl through Prefect's retries, because the server is away."""
+        if time.monotonic() - self._failed_at > SECONDS_AFTER_FAILURE:
+            try:
+                return artifact(*arguments)
+            except httpx.HTTPError:
+                self._failed_at = time.monotonic()
+        return None

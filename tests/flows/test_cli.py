@@ -36,10 +36,11 @@ def test_up_names_a_port_that_is_taken(tmp_path):
     assert "--port" in done.stderr
 
 
-def test_a_damaged_prefect_database_is_named(finished, tmp_path):
+def test_a_damaged_prefect_database_is_named_and_does_not_stop_the_run(finished, tmp_path):
     (tmp_path / "prefect.db").write_text("not a database" * 100)
     done = typed("acp run", finished.folder, {"PREFECT_HOME": str(tmp_path)})
-    assert done.returncode == 1
+    assert done.returncode == 0
+    assert "text to visual" in done.stdout
     assert "not a database" in done.stderr
     assert "PREFECT_HOME" in done.stderr
 

@@ -1,10 +1,14 @@
+import asyncio
 import json
+import socket
 
 import pytest
 
 import acp_retrieval
+from flows.server import LOOPBACK, api_url
 from pipeline import workflow
 from pipeline.errors import DownloadError, UserError
+from pipeline.journal import STAGES
 from tests.flows.programs import records, task_states
 
 
@@ -64,3 +68,24 @@ def test_run_is_both_flows_and_shows_unreadable_files(finished, station):
         artifact for artifact in records(station.url, "artifacts", extraction) if artifact["type"] == "table"
     ]
     assert [row["id"] for table in tables for row in json.loads(table["data"])] == ["broken.jpg"]
+
+
+def test_a_run_finishes_when_its_server_does_not_answer(finished, monkeypatch, capsys):
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    monkeypatch.setattr("flows.recording.is_local", lambda url: False)
+    with socket.socket() as deaf:
+        deaf.bind((LOOPBACK, 0))
+        with temporary_settings({PREFECT_API_URL: api_url(deaf.getsockname()[1])}):
+            results = acp_retrieval.run(finished.path)
+    assert tuple(result.name for result in results) == STAGES
+    assert "Going on without a record in Prefect" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning", "error::pytest.PytestUnraisableExceptionWarning")
+def test_flows_run_under_a_notebooks_event_loop(finished, station):
+    async def cell():
+        return acp_retrieval.extract(finished.path)
+
+    assert len(asyncio.run(cell())) == 4
+    assert set(task_states(station.url, records(station.url, "flow_runs")[-1], 4).values()) == {"Cached"}
