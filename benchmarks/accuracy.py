@@ -1,4 +1,4 @@
-"""Recall of every method on four domain shifts, and with little data. docs/benchmarks.md has the layout of DATA.
+"""Recall of every method on four domain shifts, and with little data. docs/benchmarks.md describes DATA.
 
 python benchmarks/accuracy.py DATA WORK [--presets compact siglip] [--shifts coco ucm] [--rows acp-plus]
 """

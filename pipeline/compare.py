@@ -51,13 +51,13 @@ def train_rows(
     from models.training import train
 
     config, data = run.config, training_data(run, sample)
+    memo: dict[Any, Any] = {}
     for turn in range(seeds):
         seed = config.train.seed + turn
         keels = [
             read_keels(run.obtain(step(run, sample, seed))[0])
             for step in (text_keels_step, visual_keels_step)
         ]
-        memo: dict[Any, Any] = {}
         for done, (name, settings) in enumerate(rows.items(), start=turn * len(rows)):
             run.host.progress("compare", done, seeds * len(rows))
             yield (
