@@ -60,24 +60,46 @@ class Recipe:
     keel_hubness: float = 0
 
 
+_SOURCE_ONLY = Recipe()
 METHODS: dict[Method, Recipe] = {
-    "source-only": Recipe(),
-    "coral": Recipe(domain_loss="coral", lambda_domain=1),
-    "mmd": Recipe(domain_loss="mmd", lambda_domain=1),
-    "dann": Recipe(domain_loss="dann", lambda_domain=1),
-    "acp": Recipe(lambda_s=20, lambda_t=70, lambda_mi=10),
+    "source-only": _SOURCE_ONLY,
+    "coral": replace(_SOURCE_ONLY, learning_rate=3e-3, margin=0.4, domain_loss="coral", lambda_domain=5),
+    "mmd": replace(_SOURCE_ONLY, learning_rate=3e-3, margin=0.4, domain_loss="mmd", lambda_domain=1),
+    "dann": replace(_SOURCE_ONLY, learning_rate=3e-3, margin=0.4, domain_loss="dann", lambda_domain=0.1),
+    "acp": replace(_SOURCE_ONLY, lambda_s=20, lambda_t=70, lambda_mi=10),
     "acp-plus": Recipe(
         steps=30,
         learning_rate=5e-4,
-        lambda_s=1,
+        pair_loss="infonce",
+        lambda_s=2,
         lambda_t=1,
         lambda_mi=0.1,
         closed_form_start=True,
         hubness=0.5,
-        keel_hubness=0.2,
-        pair_loss="infonce",
+        keel_hubness=0.15,
     ),
-    "zero-shot": Recipe(steps=0, closed_form_start=True),
+    "zero-shot": Recipe(steps=0),
+}
+# A pretrained joint space needs only a nudge, and its cosines span a much narrower range.
+_ALIGNED = Recipe(steps=40, learning_rate=1e-4, margin=0.05, pair_temperature=0.01)
+ALIGNED_METHODS: dict[Method, Recipe] = {
+    "source-only": _ALIGNED,
+    "coral": replace(_ALIGNED, domain_loss="coral", lambda_domain=1),
+    "mmd": replace(_ALIGNED, domain_loss="mmd", lambda_domain=0.1),
+    "dann": replace(_ALIGNED, domain_loss="dann", lambda_domain=0.1),
+    "acp": replace(_ALIGNED, lambda_s=1, lambda_t=3, lambda_mi=0.5),
+    "acp-plus": replace(
+        _ALIGNED,
+        steps=30,
+        learning_rate=2e-4,
+        pair_loss="infonce",
+        lambda_s=0.3,
+        lambda_t=1,
+        lambda_mi=0.3,
+        closed_form_start=True,
+        hubness=0.4,
+    ),
+    "zero-shot": Recipe(steps=0),
 }
 ABLATIONS: dict[str, dict[str, float | bool]] = {
     "L_s": {"lambda_s": 0},
@@ -92,7 +114,7 @@ ABLATIONS: dict[str, dict[str, float | bool]] = {
 def recipe(settings: TrainSettings, aligned: bool) -> Recipe:
     """The method's defaults, overridden by whatever `settings` sets."""
     chosen = settings.model_dump(include={field.name for field in fields(Recipe)}, exclude_none=True)
-    return replace(METHODS[settings.method], **chosen)
+    return replace((ALIGNED_METHODS if aligned else METHODS)[settings.method], **chosen)
 
 
 def comparison(settings: TrainSettings, aligned: bool) -> dict[str, TrainSettings]:

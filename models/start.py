@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg
 from sklearn.utils.extmath import randomized_svd
 
-from models.arrays import blocks, group_means, map_rows, unit
+from models.arrays import group_means, map_rows, unit
 from models.data import TrainingData
 from models.encoder import Encoder, linear_encoder
 
@@ -40,8 +40,8 @@ class Start:
 def plain_start(data: TrainingData) -> Start:
     """Heads of zeros, over the source's principal directions. With aligned features this is zero-shot."""
     kept = data.captions.shape[1] if data.aligned else 0
-    visual = _principal([data.source], VISUAL_DIRECTIONS, kept)
-    text = _principal([data.captions], TEXT_DIRECTIONS, kept)
+    visual = _principal(data.source, VISUAL_DIRECTIONS, kept)
+    text = _principal(data.captions, TEXT_DIRECTIONS, kept)
     return Start(
         visual, text, visual.features(data.source), text.features(data.captions), visual.features(data.target)
     )
@@ -51,8 +51,8 @@ def closed_form_start(data: TrainingData) -> Start:
     """A working model, before any gradient step."""
     if data.aligned:
         return plain_start(data)
-    visual = _principal([data.source, data.target], VISUAL_DIRECTIONS, 0)
-    text = _principal([data.captions], TEXT_DIRECTIONS, 0)
+    visual = _principal(data.source, VISUAL_DIRECTIONS, 0)
+    text = _principal(data.captions, TEXT_DIRECTIONS, 0)
     items, captions = visual.project(data.source), text.project(data.captions)
     described = group_means(captions, data.owners, len(items))
     variances = np.square(captions).mean(axis=0)
@@ -88,16 +88,11 @@ def closed_form_start(data: TrainingData) -> Start:
     return Start(visual, text, source, captions, visual.features(data.target))
 
 
-def _principal(domains: list[np.ndarray], directions: int, kept: int) -> Encoder:
-    """An encoder centred on the first of `domains` (n, D), along the directions in which all of them vary."""
-    mean = domains[0].mean(axis=0, dtype=np.float64).astype(np.float32)
-    scatter = np.zeros((len(mean), len(mean)), np.float32)
-    for rows in domains:
-        chosen = _spaced(len(rows), COVARIANCE_ROWS)
-        for block in blocks(len(chosen), len(mean)):
-            centred = rows[chosen[block]] - mean
-            scatter += centred.T @ centred
-    directions = min(directions, len(mean), sum(map(len, domains)))
+def _principal(rows: np.ndarray, directions: int, kept: int) -> Encoder:
+    """An encoder along the `directions` in which `rows` (n, D) vary most."""
+    mean = rows.mean(axis=0, dtype=np.float64).astype(np.float32)
+    centred = rows[_spaced(len(rows), COVARIANCE_ROWS)] - mean
+    scatter, directions = centred.T @ centred, min(directions, *centred.shape)
     basis = randomized_svd(scatter, directions, n_iter=1, random_state=0)[0]
     return linear_encoder(mean, np.ascontiguousarray(basis), kept or PLAIN_SIZE, kept)
 
