@@ -47,7 +47,18 @@ def topic_sides(data: Path) -> tuple[list[str], list[str]]:
     return sides
 
 
-def domains(data: Path, shift: str) -> dict[str, dict[str, Any]]:
+def first_captions(data: Path, work: Path) -> Path:
+    """A file of each MSR-VTT clip's first five captions, as many as a Flickr8k photo has."""
+    by_clip = defaultdict(list)
+    with (data / "msrvtt/captions.csv").open() as file:
+        for row in csv.DictReader(file):
+            by_clip[row["video"]].append(row["caption"])
+    path = work.resolve() / "msrvtt-captions.json"
+    path.write_text(json.dumps({clip: captions[:5] for clip, captions in by_clip.items()}))
+    return path
+
+
+def domains(data: Path, work: Path, shift: str) -> dict[str, dict[str, Any]]:
     name, _, small = shift.partition("-")
     source: dict[str, Any] = {"media": data / "flickr8k/images", "captions": data / "flickr8k/captions.csv"}
     target: dict[str, Any] = {"media": data / name / "images"}
@@ -55,7 +66,7 @@ def domains(data: Path, shift: str) -> dict[str, dict[str, Any]]:
     if name == "msrvtt":
         target["media"], queries = data / "msrvtt/videos", data / "msrvtt/MSRVTT_JSFUSION_test.csv"
     if name == "topics":
-        (even, odd), queries = topic_sides(data), data / "msrvtt/captions.csv"
+        (even, odd), queries = topic_sides(data), first_captions(data, work)
         source = {"media": data / "msrvtt/videos", "captions": queries, "split": even}
         target = {"media": data / "msrvtt/videos", "split": odd}
     if small:
@@ -70,7 +81,7 @@ def domains(data: Path, shift: str) -> dict[str, dict[str, Any]]:
 def write_config(data: Path, work: Path, preset: str, shift: str, precision: str) -> Config:
     path = work / f"{preset}-{shift}-{precision}.yaml"
     settings = {"preset": preset, "store": f"store-{precision}", "precision": precision}
-    path.write_text(json.dumps(settings | domains(data, shift), default=str, indent=1))
+    path.write_text(json.dumps(settings | domains(data, work, shift), default=str, indent=1))
     return load_config(path)
 
 

@@ -17,7 +17,7 @@ from pipeline.stages.extraction import Batch, holding_store, run_batches, shard_
 from pipeline.vectors import Side, piece_of, seen_by
 
 _SHOWN_FAILURES = 5
-_CLIPS = 4  # about how many inputs a video-only expert takes from a video
+_CLIPS = 3  # at most how many inputs a video-only expert takes from a video
 
 
 def extract_domain(run: Run, side: Side, domain: Domain) -> tuple[Domain, Outcome]:
