@@ -19,19 +19,15 @@ def locate(expert: Expert) -> Path:
     """The expert's checkpoint or model folder on this machine, downloaded first if need be."""
     if found := expert.weights or expert.source.cached():
         return found
+    from huggingface_hub.errors import EntryNotFoundError, HTTPError
+
     try:
         if isinstance(expert.source, Url):
             return _download_file(expert.source)
         return _download_repository(expert.source)
-    except (OSError, http.client.HTTPException, *_hub_errors()) as error:
+    except (OSError, http.client.HTTPException, HTTPError, EntryNotFoundError) as error:
         absent = getattr(getattr(error, "response", None), "status_code", None) in (401, 404)
         raise (UserError if absent else DownloadError)(_advice(expert, error)) from error
-
-
-def _hub_errors() -> tuple[type[Exception], ...]:
-    from huggingface_hub import errors
-
-    return (errors.HTTPError, errors.EntryNotFoundError)
 
 
 def _download_file(source: Url) -> Path:

@@ -4,7 +4,7 @@ It reads their published checkpoints directly. That spares the seconds that impo
 takes, and lets each layer be fused and quantised. The tests hold it to that library's outputs.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -62,14 +62,17 @@ class Patches:
     def __init__(self, convolution: Layer, positions: Tensor, runtime: Runtime) -> None:
         weight, bias = convolution
         self._side = weight.shape[-1]
-        self._embed = Linear((weight.permute(0, 2, 3, 1).flatten(1), bias), runtime)
-        self._positions = runtime.place(positions)
+        # In bfloat16, dark and bright pixels would be rounded to about a whole grey level.
+        exact = replace(runtime, precision="float32")
+        self._embed = Linear((weight.permute(0, 2, 3, 1).flatten(1), bias), exact)
+        self._positions = exact.place(positions)
+        self._dtype = runtime.dtype
 
     def __call__(self, pixels: Tensor) -> Tensor:
         count, _, height, width = pixels.shape
-        rows = pixels.movedim(1, -1).to(self._positions.dtype)
-        grid = rows.reshape(count, height // self._side, self._side, width // self._side, -1)
-        return self._embed(grid.transpose(2, 3).flatten(3).flatten(1, 2)) + self._positions
+        grid = pixels.movedim(1, -1).reshape(count, height // self._side, self._side, width // self._side, -1)
+        patches = grid.transpose(2, 3).flatten(3).flatten(1, 2)
+        return self._embed(patches).add_(self._positions).to(self._dtype)
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:

@@ -19,7 +19,7 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "PPM", "JPEG2000", "AVI
 def open_image(path: str) -> Image.Image:
     """The file with its header read and its size checked, but no pixel decoded."""
     try:
-        image = Image.open(path, formats=_FORMATS)
+        image: Image.Image = Image.open(path, formats=_FORMATS)
     except UnidentifiedImageError:
         image = _open_heif(path)
     if image.width * image.height > MAX_IMAGE_PIXELS:

@@ -1,0 +1,133 @@
+"""The stream of batches, around a stand-in network whose vector is its input's mean colour."""
+
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from features import encode
+from features.backbones.network import TokenNetwork, VisualNetwork
+from features.batching import stream_features
+from features.decoding.pictures import render
+from features.experts import find_expert, find_text_encoder
+from features.hardware import Runtime
+from features.lanes import lanes
+from features.pieces import Failure, Piece, Sampling, View
+from tests.features.media import CLIP, SQUARE, difference, scene, write_video
+
+CPU = Runtime(torch.device("cpu"), "float32")
+
+
+def mean_colour(view=SQUARE, batch_size=4, fits=99):
+    """The network, and the sizes of the batches that it ran."""
+    sizes = []
+
+    def forward(pixels):
+        if len(pixels) > fits:
+            raise torch.OutOfMemoryError
+        sizes.append(len(pixels))
+        return pixels.flatten(2).mean(dim=2)
+
+    network = VisualNetwork(forward, view, mean=(0, 0, 0), std=(1 / 255,) * 3, runtime=CPU)
+    network.batch_size = batch_size
+    return network, sizes
+
+
+def grey(level):
+    return Image.new("RGB", (32, 32), (level,) * 3)
+
+
+@pytest.fixture
+def pictures(tmp_path):
+    for level in range(10):
+        grey(level).save(tmp_path / f"{level}.png")
+    return [Piece(str(tmp_path / f"{level}.png"), False) for level in range(10)]
+
+
+def levels(results):
+    return [result if isinstance(result, Failure) else round(result["still"][0]) for result in results]
+
+
+def test_batches_are_filled_across_files_and_results_keep_their_order(pictures):
+    network, sizes = mean_colour()
+    assert levels(stream_features(pictures, {"still": network}, Sampling())) == list(range(10))
+    assert sorted(sizes) == [2, 4, 4]
+
+
+def test_a_failed_file_keeps_its_place_and_spoils_no_other(pictures, tmp_path):
+    (tmp_path / "1.png").write_bytes(b"")
+    results = stream_features(pictures[:3], {"still": mean_colour()[0]}, Sampling())
+    assert levels(results) == [0, Failure("the file is empty", transient=False), 2]
+
+
+def test_a_video_is_the_mean_of_its_frames_and_an_image_has_no_clip(pictures, tmp_path):
+    video = write_video(tmp_path / "fade.mp4", [grey(40)] * 10 + [grey(200)] * 10)
+    networks = {"still": mean_colour()[0], "twin": mean_colour()[0], "clip": mean_colour(CLIP)[0]}
+    image, film = stream_features([pictures[5], Piece(str(video), True)], networks, Sampling())
+    assert set(image) == {"still", "twin"}
+    assert set(film) == set(networks)
+    np.testing.assert_allclose([film[name] for name in networks], 120, atol=3)
+
+
+def test_results_come_before_the_last_file_is_decoded(pictures):
+    network, sizes = mean_colour(batch_size=1)
+    results = stream_features(pictures * 100, {"still": network}, Sampling())
+    next(results)
+    results.close()
+    assert len(sizes) < 50
+
+
+def test_running_out_of_device_memory_halves_the_batch(pictures):
+    network, _ = mean_colour(batch_size=8, fits=3)
+    assert levels(stream_features(pictures, {"still": network}, Sampling())) == list(range(10))
+    assert network.batch_size == 2
+    with pytest.raises(torch.OutOfMemoryError):
+        list(stream_features(pictures, {"still": mean_colour(fits=0)[0]}, Sampling()))
+
+
+@pytest.mark.parametrize("view", [View(73, (64, 64), "bicubic"), View((64, 64), (64, 64), "bilinear")])
+def test_resizing_on_the_device_gives_the_decoders_pixels(view):
+    network = VisualNetwork(lambda pixels: pixels.movedim(1, -1), view, (0, 0, 0), (1 / 255,) * 3, CPU)
+    network.view = replace(view, on_device=True)
+    sources = [scene(0, (301, 200)), scene(1, (50, 64)), scene(2, (64, 64))]
+    sent = [render(source, network.view) for source in sources]
+    assert [pixels.shape[:2] for pixels in sent] == [(200, 301), (64, 64), (64, 64)]
+    assert difference(network(sent), [render(source, view) for source in sources]) < 0.5
+
+
+def test_texts_are_batched_by_length_and_a_repeat_is_encoded_once(monkeypatch):
+    shapes = []
+
+    def forward(ids):
+        shapes.append(tuple(ids.shape))
+        return ids.sum(dim=1, keepdim=True)
+
+    network = TokenNetwork(lambda texts: [list(map(int, text)) for text in texts], forward, CPU)
+    monkeypatch.setattr(encode, "load", lambda encoder, precision: network)
+    vectors = encode.encode_texts(["12", "7", "12", "45"], find_text_encoder("siglip-text"), "auto")
+    assert vectors.tolist() == [[3], [7], [3], [9]]
+    assert sorted(shapes) == [(1, 1), (2, 2)]
+
+
+def test_a_video_only_expert_is_not_even_loaded_for_images(pictures, tmp_path):
+    (tmp_path / "unloadable.pth").touch()
+    expert = find_expert("r2plus1d", tmp_path / "unloadable.pth")
+    assert list(encode.encode_media(pictures[:1], [expert], Sampling(), "auto")) == [{}]
+
+
+def test_the_lanes_leave_later_threads_all_their_cores():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        fresh = lanes.__wrapped__()
+        seen = [fresh.executor.submit(torch.get_num_threads).result()]
+        later = threading.Thread(target=lambda: seen.append(torch.get_num_threads()))
+        later.start()
+        later.join()
+        fresh.executor.shutdown()
+    finally:
+        torch.set_num_threads(before)
+    assert seen == [1, 2]
