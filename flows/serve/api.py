@@ -1,10 +1,11 @@
 """The routes that give JSON, pictures and files."""
 
+import json
 import mimetypes
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -53,8 +54,10 @@ def search(
     wanted: Annotated[Wanted, Depends()],
     top: Annotated[int, Query(ge=1, le=MAX_TOP)] = 10,
     adapted: bool = True,
-) -> list[dict[str, Any]]:
-    return [hit.as_json() for hit in wanted.hits(collection, top, adapted)]
+) -> Response:
+    hits = [hit.as_json() for hit in wanted.hits(collection, top, adapted)]
+    # FastAPI's own encoder refuses a path that is not UTF-8, which `acp search` gives escaped.
+    return Response(json.dumps(hits), media_type="application/json")
 
 
 @router.post("/api/pictures")
@@ -86,11 +89,12 @@ def thumbnail(collection: Current, name: Id, large: bool = False, v: str = "") -
 @router.api_route("/api/file", methods=["GET", "HEAD"])
 def file(collection: Current, name: Id) -> Response:
     """The item's whole file, with the byte ranges that seeking needs."""
-    path = Path(indexed_piece(collection.index, collection.item(name)).path)
-    kind = mimetypes.guess_type(path.name)[0] or ""
+    item = collection.item(name)
+    path, filename = indexed_piece(collection.index, item).path, Path(item.whole).name
+    kind = mimetypes.guess_type(path)[0] or ""
     if not kind.startswith(("image/", "video/")):  # the system's table takes `.ts` for a text file
         kind = "application/octet-stream"
-    return FileResponse(path, media_type=kind, filename=path.name, content_disposition_type="inline")
+    return FileResponse(path, media_type=kind, filename=filename, content_disposition_type="inline")
 
 
 def _require_small(size: int) -> None:

@@ -14,7 +14,7 @@ from features.thumbnails import thumbnail
 from pipeline.catalogue.items import Item
 from pipeline.vectors import piece_of
 
-SIDE = 96
+SIDE = 112
 SECONDS = 8.0
 
 
@@ -32,7 +32,7 @@ class Album:
         return numbers
 
     def develop(self) -> list[dict[str, Any]]:
-        """Each number's `id`, `video` and `src`, which is None where no picture could be made in time."""
+        """Each number's `id` and `src`, which is None where no picture could be made in time."""
         entries = list(self._numbers)
         pool, jobs = ThreadPoolExecutor(usable_cores()), {}
         try:
@@ -45,10 +45,7 @@ class Album:
             pool.shutdown(wait=False, cancel_futures=True)
             stop_idle_decoders()
         made = {number: job.result() for number, job in jobs.items() if job.done() and not job.cancelled()}
-        return [
-            {"id": item.id, "video": item.video, "src": made.get(number)}
-            for number, (item, _) in enumerate(entries)
-        ]
+        return [{"id": item.id, "src": made.get(number)} for number, (item, _) in enumerate(entries)]
 
 
 def _data_url(piece: Piece) -> str | None:

@@ -1,7 +1,7 @@
 """The evaluation queries that went best and worst, with what a search for each returns."""
 
 from collections.abc import Callable, Iterable
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 import numpy as np
@@ -28,11 +28,19 @@ def extreme_queries(
     shown = []
     for query, scores in zip(best + worst, embedded @ ranking.embeddings.T - ranking.bias, strict=True):
         top = np.argpartition(-scores, range(min(_RESULTS, len(scores))))[:_RESULTS]
-        right, *found = album.strip(map(index.item, [queries["row"][query], *top]), index.root)
+        own = _best_window(index, queries["row"][query], scores)
+        right, *found = album.strip(map(index.item, [own, *top]), index.root)
         shown.append(
             {"text": queries["text"][query], "rank": float(ranks[query]), "right": right, "found": found}
         )
     return {"best": shown[: len(best)], "worst": shown[len(best) :]}
+
+
+def _best_window(index: Index, first: int, scores: np.ndarray) -> int:
+    """Evaluation scores a long video by its best window. Its windows follow row `first`."""
+    whole = index.item(first).whole
+    rows = takewhile(lambda row: index.item(row).whole == whole, range(first, len(index)))
+    return max(rows, key=scores.__getitem__)
 
 
 def _one_per_item(order: Iterable[int], rows: list[int]) -> list[int]:

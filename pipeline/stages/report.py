@@ -24,7 +24,7 @@ from pipeline.run import Run, Step
 from pipeline.sample import Sample
 from pipeline.stages.keels import read_keels
 
-VERSION = 1
+VERSION = 2
 
 # A sample is in order of content hash, so its first rows are a random draw.
 _SOURCE_ITEMS = 8000

@@ -1,5 +1,6 @@
+import os
 import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import httpx
 import pytest
@@ -33,7 +34,7 @@ def markup():
 
 @pytest.fixture(scope="session")
 def mixed(finished_once, tmp_path_factory, markup):
-    """A finished project with videos, formats that browsers cannot show, and an awkward name. Read only."""
+    """A finished project with videos, formats that browsers cannot show, and awkward names. Read only."""
     project = finished_once.copy(tmp_path_factory.mktemp("mixed") / "project")
     target = project.folder / "target"
     scenes = [shape("red", "circle"), shape("green", "square"), shape("blue", "triangle")]
@@ -41,6 +42,8 @@ def mixed(finished_once, tmp_path_factory, markup):
     write_video(target / "old.avi", scenes)
     shape("purple", "square").save(target / "scan.tiff")
     shape("black", "circle").save(target / markup)
+    with suppress(OSError):  # some file systems take only UTF-8
+        shape("brown", "triangle").save(target / os.fsdecode(b"caf\xe9.png"))
     project.path.write_text(CONFIG.replace("{media: target}", "{media: target, window_seconds: 3}"))
     project.run()
     return project

@@ -1,5 +1,7 @@
 import io
+from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -66,6 +68,11 @@ def test_a_bad_request_says_what_is_wrong(client, params, status, message):
     assert message in response.json()["error"]
 
 
+def test_every_hit_s_file_can_be_fetched(client):
+    for hit in client.get("/api/search", params={"q": "a shape", "top": 100}).json():
+        assert client.get("/api/file", params={"id": hit["id"]}).content == Path(hit["path"]).read_bytes()
+
+
 def test_a_video_is_served_in_ranges(client, mixed):
     whole = (mixed.folder / "target" / "scenes.webm").read_bytes()
     response = client.get("/api/file", params={"id": "scenes.webm#t=3,6"}, headers={"Range": "bytes=100-199"})
@@ -108,6 +115,23 @@ def test_a_file_that_has_gone_or_changed_is_not_served(finished, serve, monkeypa
         for name, why in (("red-circle", "gone"), ("red-square", "changed"), ("red-triangle", "changed")):
             assert f"The file has {why}" in client.get(route, params={"id": f"{name}.png"}).json()["error"]
         assert client.get(route, params={"id": "blue-circle.png"}).status_code == 200
+
+
+def test_features_without_files_are_searched_and_shown_by_name(project, serve):
+    random = np.random.default_rng(0)
+    for domain in ("source", "target"):
+        for path in list((project.folder / domain).iterdir()):
+            np.save(path.with_suffix(".npy"), random.normal(size=8))
+            path.unlink()
+    project.path.write_text(
+        "preset: compact\nworkdir: run\nsource: {captions: source.csv}\n"
+        "features: {mine: {source: source, target: target}}\n"
+    )
+    project.run()
+    client = serve(project)
+    assert '<span class="missing">red-circle</span>' in client.get("/?q=red").text
+    assert "no file" in client.get("/api/file?id=red-circle").json()["error"]
+    assert ">red-circle</span>" in (project.workdir / "report.html").read_text()
 
 
 def test_a_new_index_is_picked_up_with_the_config_that_made_it(finished, serve):

@@ -134,7 +134,7 @@ def test_the_keels_hold_every_item_once(page, client):
 
 
 def test_the_pages_of_a_search_join_up(page, client, monkeypatch):
-    monkeypatch.setattr(pages, "PAGE_SIZE", 10)
+    monkeypatch.setattr(pages, "PAGE_SIZE", 12)
     page.goto("/?q=green")
     first = shown(page)
     page.get_by_role("link", name="Next").click()

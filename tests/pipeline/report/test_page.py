@@ -8,7 +8,7 @@ from PIL import Image
 
 from features.formats import MediaError
 from pipeline.report import album
-from tests.projects import shape
+from tests.projects import shape, write_video
 
 MARKUP = '<script>alert("hi")</script>{{ 7*7 }}'
 SECTIONS = ["inputs", "stages", "evaluation", "coverage", "training", "domains", "visual-keels", "text-keels"]
@@ -94,6 +94,15 @@ def test_failures_are_listed_and_the_user_s_text_stays_text(finished):
     assert '"><b onclick=x>.png' in report.pictures()
     assert all(MARKUP in report.text[section] for section in ("evaluation", "coverage", "text-keels"))
     assert not [tag for tag, attributes in report.tags if tag == "script" or "onclick" in attributes]
+
+
+def test_a_long_video_is_shown_at_the_window_that_scored_best(finished):
+    scenes = [shape("red", "circle"), shape("green", "square"), shape("blue", "triangle")]
+    write_video(finished.folder / "target" / "long.mp4", [scene for scene in scenes for _ in range(4)])
+    (finished.folder / "target.csv").write_text("image,caption\nlong.mp4,a blue triangle\n")
+    finished.run("target.window_seconds=1")
+    outlined = {found["alt"] for _, found in Report(finished).tags if found.get("class") == "picture right"}
+    assert outlined == {"long.mp4#t=2,3"}
 
 
 def test_a_thumbnail_that_fails_leaves_its_name(finished, monkeypatch):
