@@ -1,7 +1,9 @@
 """Where published weights come from, and where they are kept."""
 
 import hashlib
+import json
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -26,11 +28,18 @@ class Hub:
             found = try_to_load_from_cache(self.repository, name)
             return Path(found) if isinstance(found, str) else None
 
-        if self.files:
-            paths = [find(name) for name in self.files]
-            return paths[0].parent if paths[0] and all(paths) else None
-        network = find("model.safetensors") or find("pytorch_model.bin")
-        return network.parent if network and find("config.json") else None
+        names = self.files or _sentence_transformer_files(find)
+        paths = [find(name) for name in names]
+        return paths[0].parent if paths[0] and all(paths) else None
+
+
+def _sentence_transformer_files(find: Callable[[str], Path | None]) -> list[str]:
+    """Those that show the download to have finished. The pooling module's comes after the tokeniser's."""
+    listing = find("modules.json")
+    modules = json.loads(listing.read_bytes()) if listing else []
+    folders = [module["path"] for module in modules if module["path"] and "Normalize" not in module["type"]]
+    network = "pytorch_model.bin" if find("pytorch_model.bin") else "model.safetensors"
+    return ["config.json", network, "tokenizer_config.json", *(f"{folder}/config.json" for folder in folders)]
 
 
 @dataclass(frozen=True)

@@ -99,6 +99,19 @@ def test_a_model_that_the_hub_lacks_is_a_mistake_and_not_worth_retrying(server, 
     assert done.stderr == ""
 
 
+def test_an_interrupted_sentence_transformer_download_does_not_count_as_done(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    snapshot = tmp_path / "models--some--model/snapshots/abc"
+    (snapshot / "1_Pooling").mkdir(parents=True)
+    (snapshot.parents[1] / "refs").mkdir()
+    (snapshot.parents[1] / "refs/main").write_text("abc")
+    (snapshot / "modules.json").write_text('[{"path": "1_Pooling", "type": "models.Pooling"}]')
+    for name in ("config.json", "model.safetensors", "tokenizer_config.json", "1_Pooling/config.json"):
+        assert find_text_encoder("some/model").pending_download()
+        (snapshot / name).touch()
+    assert find_text_encoder("some/model").pending_download() is None
+
+
 @pytest.mark.parametrize(
     ("name", "wrong"), [("places365", "r2plus1d"), ("r2plus1d", "places365"), ("resnet50", "resnext101")]
 )
