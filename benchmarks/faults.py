@@ -37,7 +37,7 @@ from tests.projects import COLOURS, SHAPES, Project, make_project, shape, write_
 ACP = str(Path(sys.executable).with_name("acp"))
 QUERIES = ("a red circle", "something green", "a triangle drawn in blue")
 STARTUP = "start-up"
-PHASES = (STARTUP, *STAGES)
+PHASES = (STARTUP, *(stage for stage in STAGES if stage != "catalogue"))  # that is built during start-up
 KILLS_PER_SERIES = 5
 PAUSE_SECONDS = 15  # the time between two training checkpoints
 PYTHON_SECONDS = 0.3  # until then Ctrl-C may meet Python itself starting, which prints a traceback
@@ -93,7 +93,9 @@ def running_stage(project: Project, since: float) -> str | None:
     with suppress(OSError):
         if (project.workdir / "journal.json").stat().st_mtime > since:
             entries = read_journal(project.workdir).items()
-            return next((name for name, entry in entries if entry.state == "running"), None)
+            return next(
+                (name for name, entry in entries if entry.state == "running" and name in PHASES), None
+            )
     return None
 
 
@@ -175,7 +177,7 @@ class RandomMoment:
     def __init__(self, project: Project, stage: str, seconds: float, rng: random.Random) -> None:
         self.project, self.stage = project, stage
         self.delay = rng.uniform(PYTHON_SECONDS if stage == STARTUP else 0, seconds)
-        self.on_write = stage not in (STARTUP, "catalogue") and rng.random() < 0.3
+        self.on_write = stage != STARTUP and rng.random() < 0.3
         self.entered: float | None = None
 
     def __call__(self, current: str) -> bool:

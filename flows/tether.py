@@ -53,7 +53,7 @@ def _supervise(grace_seconds: float, command: Sequence[str]) -> int:
     family = psutil.Process().children(recursive=True)
     _signal_all(family, signal.SIGTERM)
     deadline = time.monotonic() + grace_seconds
-    while any(map(_is_alive, family)) and time.monotonic() < deadline:
+    while any(is_alive(process.pid) for process in family) and time.monotonic() < deadline:
         time.sleep(0.02)
     _signal_all([*family, *psutil.Process().children(recursive=True)], signal.SIGKILL)
     return program.wait()
@@ -65,9 +65,9 @@ def _signal_all(processes: Sequence[psutil.Process], number: int) -> None:
             process.send_signal(number)
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def is_alive(pid: int) -> bool:
     with suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     return False
 
 

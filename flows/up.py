@@ -1,5 +1,7 @@
 """`acp up`: a local Prefect server and worker with this folder's deployments, until it is told to stop."""
 
+from __future__ import annotations
+
 import signal
 import socket
 import sys
@@ -7,13 +9,19 @@ import tempfile
 import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
+
+import httpx
 
 from flows.operations import EXTRACT_FLOW, TRAIN_FLOW
 from flows.server import LOOPBACK, api_url, is_local, is_up, keep_prefect_private, own_server
 from flows.terminal import note
-from flows.tether import tethered
+from flows.tether import is_alive, tethered
 from pipeline.errors import UserError
+
+if TYPE_CHECKING:
+    from prefect.client.orchestration import SyncPrefectClient
 
 DEFAULT_PORT = 4200
 POOL = "local"
@@ -26,7 +34,8 @@ def up(port: int | None) -> None:
     if not Path("prefect.yaml").is_file():
         raise UserError("There is no prefect.yaml in this folder. Run `acp init` to write one.")
     keep_prefect_private()
-    from prefect.settings import PREFECT_API_URL
+    from prefect.client.orchestration import get_client
+    from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
     configured = PREFECT_API_URL.value() or ""
     configured_port = urlsplit(configured).port if is_local(configured) else None
@@ -42,7 +51,12 @@ def up(port: int | None) -> None:
             _require_free(port)
             note("Starting a Prefect server and a worker.")
             programs["server"] = stack.enter_context(own_server(port, _SERVER, ["prefect.workers.process"]))
-        _create_pool(url)
+        stack.enter_context(temporary_settings({PREFECT_API_URL: url}, {PREFECT_CLIENT_MAX_RETRIES: 1}))
+        client = stack.enter_context(get_client(sync_client=True))
+        _create_pool(client)
+        if "server" in programs:  # another's server may have workers on other machines
+            close_dead_runs(client)
+            stack.callback(close_dead_runs, client)
         programs["worker"] = stack.enter_context(tethered("prefect", _WORKER, settings, sys.stderr, 4))
         _deploy(settings)
         for number in (signal.SIGINT, signal.SIGTERM):  # from here on, being stopped is the normal end
@@ -67,21 +81,29 @@ def _require_free(port: int) -> None:
         ) from None
 
 
-def _create_pool(url: str) -> None:
+def _create_pool(client: SyncPrefectClient) -> None:
     """From the installed worker's own template, because `prefect work-pool create` needs the internet."""
-    from prefect.client.orchestration import get_client
     from prefect.client.schemas.actions import WorkPoolCreate
     from prefect.exceptions import ObjectAlreadyExists
-    from prefect.settings import PREFECT_API_URL, temporary_settings
     from prefect.workers.process import ProcessWorker
 
     template = ProcessWorker.get_default_base_job_template()
-    with (
-        temporary_settings({PREFECT_API_URL: url}),
-        get_client(sync_client=True) as client,
-        suppress(ObjectAlreadyExists),
-    ):
+    with suppress(ObjectAlreadyExists):
         client.create_work_pool(WorkPoolCreate(name=POOL, type="process", base_job_template=template))
+
+
+def close_dead_runs(client: SyncPrefectClient) -> None:
+    """A run that dies with its worker stays Running, and `prefect flow-run retry` would refuse it."""
+    from prefect.client.schemas.filters import FlowRunFilter, WorkPoolFilter
+    from prefect.states import Crashed
+
+    unfinished = FlowRunFilter.model_validate({"state": {"type": {"any_": ["PENDING", "RUNNING"]}}})
+    pool = WorkPoolFilter.model_validate({"name": {"any_": [POOL]}})
+    with suppress(httpx.HTTPError):
+        for run in client.read_flow_runs(flow_run_filter=unfinished, work_pool_filter=pool):
+            process = (run.infrastructure_pid or "").rpartition(":")[2]
+            if process.isdigit() and not is_alive(int(process)):
+                client.set_flow_run_state(run.id, Crashed(message="Its worker was stopped."), force=True)
 
 
 def _deploy(settings: dict[str, str]) -> None:

@@ -5,7 +5,7 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import h5py
 import numpy as np
@@ -89,9 +89,8 @@ def test_features_equal_the_local_ones_when_a_worker_is_killed_mid_shard(
         running = pool.submit(extract_on, project, address)
 
         def decoding():
-            return any(
-                "decoding" in " ".join(child.cmdline()) for child in psutil.Process(doomed.pid).children()
-            )
+            with suppress(psutil.NoSuchProcess):  # importing torch starts short-lived children too
+                return "decoding" in str([child.cmdline() for child in psutil.Process(doomed.pid).children()])
 
         eventually(lambda: running.done() or decoding())
         assert not running.done(), running.exception()

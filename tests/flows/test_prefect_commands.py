@@ -1,12 +1,14 @@
 """The user's Prefect commands, typed in their own folder, which has packages with the same names as ours."""
 
 import json
+import os
 import subprocess
 
 import pytest
 
 from flows.server import api_url, free_port
 from flows.starter import PREFECT_FILES, TEMPLATES
+from flows.up import close_dead_runs
 from pipeline.locks import WORKDIR_LOCK, locked
 from tests.flows.programs import BIN, PATIENCE, eventually, records, task_states, typed
 
@@ -95,3 +97,18 @@ def test_a_mistaken_prefect_command_says_what_to_type(tmp_path, command, advice)
 def test_the_project_folder_has_the_files_that_init_writes():
     for name in PREFECT_FILES:
         assert (TEMPLATES.parents[1] / name).read_text() == (TEMPLATES / name).read_text()
+
+
+def test_only_runs_whose_process_is_gone_are_closed_for_retrying(station):
+    from prefect.client.orchestration import SyncPrefectClient
+    from prefect.states import Running
+
+    gone = subprocess.Popen([BIN / "python", "-c", ""])
+    gone.wait()
+    with SyncPrefectClient(station.url) as client:
+        deployment = client.read_deployment_by_name("train-adapt/default")
+        runs = [client.create_flow_run_from_deployment(deployment.id, state=Running()) for _ in range(2)]
+        for run, pid in zip(runs, (gone.pid, os.getpid()), strict=True):
+            client.update_flow_run(run.id, infrastructure_pid=str(pid))
+        close_dead_runs(client)
+        assert [client.read_flow_run(run.id).state_name for run in runs] == ["Crashed", "Running"]
