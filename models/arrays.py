@@ -24,6 +24,12 @@ def map_rows(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, wid
     return out
 
 
+def spaced(rows: int, limit: int) -> np.ndarray:
+    """Up to `limit` row numbers, evenly spaced over `rows`."""
+    count = min(rows, limit)
+    return np.arange(count) * rows // count
+
+
 def unit(rows: np.ndarray) -> np.ndarray:
     """Scale each row of (n, D) to length 1. A zero row stays zero."""
     return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-6)
@@ -35,6 +41,12 @@ def group_means(rows: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
 
     shares = (1 / np.bincount(groups)[groups]).astype(np.float32)
     return csr_array((shares, (groups, np.arange(len(rows)))), shape=(count, len(rows))) @ rows
+
+
+def ridge_regression(inputs: np.ndarray, answers: np.ndarray, ridge: float) -> np.ndarray:
+    """The weights (D, P) that map `inputs` (n, D) to `answers` (n, P)."""
+    gram = inputs.T @ inputs + ridge * np.eye(inputs.shape[1], dtype=np.float32)
+    return np.linalg.solve(gram, inputs.T @ answers)
 
 
 def require_finite(values: np.ndarray, name: str) -> None:

@@ -7,7 +7,6 @@ import numpy as np
 from models.arrays import map_rows
 
 NEIGHBOURS = 4
-TEMPERATURE = 0.1
 SINKHORN_ROUNDS = 5
 
 
@@ -23,13 +22,16 @@ class Bank:
     keel_offsets: np.ndarray
     """(K,) from `balance`."""
     keel_weight: float
+    temperature: float
 
     def bias(self, items: np.ndarray) -> np.ndarray:
         """The bias (n,) of each of the embedded `items` (n, M), from that item alone."""
         bias = self.caption_weight * nearest_scores(items, self.captions)
         if len(self.keels):
             pull = map_rows(
-                lambda block: _soft_maximum(block @ self.keels.T + self.keel_offsets), items, len(self.keels)
+                lambda block: _soft_maximum(block @ self.keels.T + self.keel_offsets, self.temperature),
+                items,
+                len(self.keels),
             )
             bias += self.keel_weight * pull
         return bias
@@ -38,7 +40,7 @@ class Bank:
 def empty_bank(size: int) -> Bank:
     """A bank that corrects nothing, for embeddings of `size` dimensions."""
     nothing = np.zeros((0, size), np.float32)
-    return Bank(nothing, 0, nothing, np.zeros(0, np.float32), 0)
+    return Bank(nothing, 0, nothing, np.zeros(0, np.float32), 0, 1)
 
 
 def nearest_scores(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -53,16 +55,16 @@ def nearest_scores(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
     )
 
 
-def balance(queries: np.ndarray, mass: np.ndarray, items: np.ndarray) -> np.ndarray:
+def balance(queries: np.ndarray, mass: np.ndarray, items: np.ndarray, temperature: float) -> np.ndarray:
     """Sinkhorn offsets (K,) with which `queries` (K, M) spend their `mass` (K,) evenly on `items` (n, M)."""
     scores = queries @ items.T
     bias = np.zeros(len(items), np.float32)
     for _ in range(SINKHORN_ROUNDS):
-        offsets = TEMPERATURE * np.log(mass) - _soft_maximum(scores - bias)
-        bias = _soft_maximum(scores.T + offsets)
+        offsets = temperature * np.log(mass) - _soft_maximum(scores - bias, temperature)
+        bias = _soft_maximum(scores.T + offsets, temperature)
     return (offsets - bias.mean()).astype(np.float32)
 
 
-def _soft_maximum(scores: np.ndarray) -> np.ndarray:
+def _soft_maximum(scores: np.ndarray, temperature: float) -> np.ndarray:
     peak = scores.max(axis=1)
-    return peak + TEMPERATURE * np.log(np.exp((scores - peak[:, None]) / TEMPERATURE).sum(axis=1))
+    return peak + temperature * np.log(np.exp((scores - peak[:, None]) / temperature).sum(axis=1))

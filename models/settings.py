@@ -37,6 +37,7 @@ class TrainSettings(BaseModel):
     closed_form_start: bool | None = None
     hubness: Weight | None = None
     keel_hubness: Weight | None = None
+    keel_hubness_temperature: Positive | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Recipe:
     closed_form_start: bool = False
     hubness: float = 0
     keel_hubness: float = 0
+    keel_hubness_temperature: float = 0.1
 
 
 _SOURCE_ONLY = Recipe()
@@ -94,10 +96,12 @@ ALIGNED_METHODS: dict[Method, Recipe] = {
         learning_rate=2e-4,
         pair_loss="infonce",
         lambda_s=0.3,
-        lambda_t=1,
+        lambda_t=3,
         lambda_mi=0.3,
         closed_form_start=True,
-        hubness=0.4,
+        hubness=0.25,
+        keel_hubness=0.15,
+        keel_hubness_temperature=0.012,
     ),
     "zero-shot": Recipe(steps=0),
 }

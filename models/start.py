@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg
 from sklearn.utils.extmath import randomized_svd
 
-from models.arrays import group_means, map_rows, unit
+from models.arrays import group_means, map_rows, ridge_regression, spaced, unit
 from models.data import TrainingData
 from models.encoder import Encoder, linear_encoder
 
@@ -24,6 +24,7 @@ VISUAL_SHARPNESS, VISUAL_RIDGE = 2.5, 0.2
 TEXT_SHARPNESS, TEXT_RIDGE = 1.0, 0.5
 TEXT_WHITENING = 5.0
 VISUAL_SHARE = 0.85
+NUDGE, NUDGE_RIDGE = 0.2, 1.0
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def plain_start(data: TrainingData) -> Start:
 def closed_form_start(data: TrainingData) -> Start:
     """A working model, before any gradient step."""
     if data.aligned:
-        return plain_start(data)
+        return _nudged(plain_start(data), data)
     visual = _principal(data.source, VISUAL_DIRECTIONS, 0)
     text = _principal(data.captions, TEXT_DIRECTIONS, 0)
     items, captions = visual.project(data.source), text.project(data.captions)
@@ -60,7 +61,7 @@ def closed_form_start(data: TrainingData) -> Start:
     scale /= max(np.sqrt(variances @ scale**2), 1e-6)
     shown = items[:, :PREDICTED_DIRECTIONS]
 
-    chosen = _spaced(len(items), MAX_ANCHORS)
+    chosen = spaced(len(items), MAX_ANCHORS)
     anchor_of = np.full(len(items), -1)
     anchor_of[chosen] = np.arange(len(chosen))
     visual, source = _regress(
@@ -88,18 +89,23 @@ def closed_form_start(data: TrainingData) -> Start:
     return Start(visual, text, source, captions, visual.features(data.target))
 
 
+def _nudged(start: Start, data: TrainingData) -> Start:
+    """Move each item of a pretrained joint space a little toward a linear prediction of its captions."""
+    described = group_means(data.captions, data.owners, len(data.source)) - start.text.mean
+    # All captions share their mean's direction, so a move along it would lift an item for every query.
+    common = unit(start.text.mean[None])
+    described -= described @ common.T @ common
+    weights = NUDGE * ridge_regression(start.source, described, NUDGE_RIDGE)
+    return replace(start, visual=replace(start.visual, weights=weights))
+
+
 def _principal(rows: np.ndarray, directions: int, kept: int) -> Encoder:
     """An encoder along the `directions` in which `rows` (n, D) vary most."""
     mean = rows.mean(axis=0, dtype=np.float64).astype(np.float32)
-    centred = rows[_spaced(len(rows), COVARIANCE_ROWS)] - mean
+    centred = rows[spaced(len(rows), COVARIANCE_ROWS)] - mean
     scatter, directions = centred.T @ centred, min(directions, *centred.shape)
     basis = randomized_svd(scatter, directions, n_iter=1, random_state=0)[0]
     return linear_encoder(mean, np.ascontiguousarray(basis), kept or PLAIN_SIZE, kept)
-
-
-def _spaced(rows: int, limit: int) -> np.ndarray:
-    count = min(rows, limit)
-    return np.arange(count) * rows // count
 
 
 def _regress(

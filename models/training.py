@@ -5,21 +5,16 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-import numpy as np
-
-from models.arrays import group_means, unit
+from models.bank import build_bank
 from models.batches import Batches
 from models.data import TrainingData, check_data
 from models.descent import Descent, History
 from models.errors import DataError
-from models.hubness import Bank, balance, empty_bank
-from models.keels import Keels, keel_cosines
+from models.hubness import empty_bank
+from models.keels import Keels
 from models.retriever import Retriever, zero_shot
 from models.settings import Recipe, TrainSettings, recipe
 from models.start import closed_form_start, plain_start
-
-BANK_CAPTIONS = 4096
-BANK_ITEMS = 8192
 
 Memo = dict[Hashable, Any]
 T = TypeVar("T")
@@ -80,7 +75,7 @@ def train(
         return Retriever(network.visual.encoder(), network.text.encoder(), bank), dict(descent.history)
 
     def fit(plan: Recipe, watched: bool) -> tuple[Retriever, History]:
-        plan = replace(plan, hubness=0, keel_hubness=0)
+        plan = replace(plan, hubness=0, keel_hubness=0, keel_hubness_temperature=0)  # not used until the bank
         return _once(shared, (plan, run), lambda: descend(plan, watched))
 
     plan = recipe(settings, data.aligned)
@@ -89,27 +84,10 @@ def train(
     unadapted = pretrained if data.aligned else fit(source_only, watched=False)[0]
     if settings.method == "source-only" and not data.aligned:
         unadapted = model
-    return Trained(replace(model, bank=_bank(model, data, visual_keels, plan)), unadapted, history)
+    return Trained(replace(model, bank=build_bank(model, data, visual_keels, plan)), unadapted, history)
 
 
 def _once(memo: Memo, key: Hashable, make: Callable[[], T]) -> T:
     if key not in memo:
         memo[key] = make()
     return memo[key]
-
-
-def _bank(model: Retriever, data: TrainingData, visual_keels: Keels, plan: Recipe) -> Bank:
-    bank, rng = model.bank, np.random.default_rng(0)
-    if plan.hubness:
-        captions = model.embed_texts(data.captions[rng.permutation(len(data.captions))[:BANK_CAPTIONS]])
-        bank = replace(bank, captions=captions, caption_weight=plan.hubness)
-    if plan.keel_hubness:
-        rows = rng.permutation(len(data.target))[:BANK_ITEMS]
-        items = model.embed_items(data.target[rows])
-        nearest = keel_cosines(visual_keels, data.target_keel_features[rows]).argmax(axis=1)
-        _, members, mass = np.unique(nearest, return_inverse=True, return_counts=True)
-        queries = unit(group_means(items, members, len(mass)))
-        bank = replace(
-            bank, keels=queries, keel_offsets=balance(queries, mass, items), keel_weight=plan.keel_hubness
-        )
-    return bank

@@ -1,0 +1,54 @@
+"""Fill the hubness bank from source captions and visual keels."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from models.arrays import group_means, ridge_regression, spaced, unit
+from models.data import TrainingData
+from models.hubness import Bank, balance
+from models.keels import Keels, keel_cosines
+from models.retriever import Retriever
+from models.settings import Recipe
+
+BANK_CAPTIONS = 4096
+MAX_ITEMS = 8192
+CROSSING_RIDGE = 0.5
+CARRIED_OVER = 0.18  # keeps the concepts that the source never shows
+
+
+def build_bank(model: Retriever, data: TrainingData, visual_keels: Keels, recipe: Recipe) -> Bank:
+    """The parts of the bank that `recipe` switches on, embedded by `model`."""
+    bank = model.bank
+    if recipe.hubness:
+        captions = model.embed_texts(data.captions[spaced(len(data.captions), BANK_CAPTIONS)])
+        bank = replace(bank, captions=captions, caption_weight=recipe.hubness)
+    if recipe.keel_hubness:
+        rows, temperature = spaced(len(data.target), MAX_ITEMS), recipe.keel_hubness_temperature
+        items = model.embed_items(data.target[rows])
+        nearest = keel_cosines(visual_keels, data.target_keel_features[rows]).argmax(axis=1)
+        _, members, mass = np.unique(nearest, return_inverse=True, return_counts=True)
+        queries = _as_queries(model, data, group_means(items, members, len(mass)))
+        offsets = balance(queries, mass, items, temperature)
+        bank = replace(
+            bank,
+            keels=queries,
+            keel_offsets=offsets,
+            keel_weight=recipe.keel_hubness,
+            temperature=temperature,
+        )
+    return bank
+
+
+def _as_queries(model: Retriever, data: TrainingData, items: np.ndarray) -> np.ndarray:
+    """The captions (K, M) that embedded `items` (K, M) might have."""
+    if not data.aligned:
+        return unit(items)
+    # A pretrained space keeps captions and pictures apart, so the source pairs show the way across.
+    rows = spaced(len(data.source), MAX_ITEMS)
+    pictures = model.embed_items(data.source[rows])
+    captions = model.embed_texts(unit(group_means(data.captions, data.owners, len(data.source))[rows]))
+    picture_mean, caption_mean = pictures.mean(axis=0), captions.mean(axis=0)
+    crossing = ridge_regression(pictures - picture_mean, captions - caption_mean, CROSSING_RIDGE)
+    centred = items - picture_mean
+    return unit(caption_mean + centred @ crossing + CARRIED_OVER * centred)
