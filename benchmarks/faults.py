@@ -92,10 +92,9 @@ def running_stage(project: Project, since: float) -> str | None:
     """The stage that the journal shows as running, if it was written after `since`."""
     with suppress(OSError):
         if (project.workdir / "journal.json").stat().st_mtime > since:
-            entries = read_journal(project.workdir).items()
-            return next(
-                (name for name, entry in entries if entry.state == "running" and name in PHASES), None
-            )
+            for name, entry in read_journal(project.workdir).items():
+                if entry.state == "running" and name in PHASES:
+                    return name
     return None
 
 
