@@ -111,12 +111,8 @@ def captions(job: Job) -> None:
     for name, encoder in TEXT_ENCODERS.items():
         some = texts[: max(4, round(job.scale * 5000 / encoder.gflops))]
         startup, plain = baseline("encoder", name, some[: max(2, len(some) // 7)])
-        settings = (
-            {"preset": "siglip"} if name == "siglip-text" else {"preset": "compact", "text_encoder": name}
-        )
-        ours = job.bench.acp_captions(
-            settings | ({} if name == "siglip-text" else {"experts": ["dinov2"]}), some
-        )
+        sentences = {"preset": "compact", "experts": ["dinov2"], "text_encoder": name}
+        ours = job.bench.acp_captions({"preset": "siglip"} if name == "siglip-text" else sentences, some)
         rates = [f"{1 / seconds:,.0f}" for seconds in (plain, ours.per_item)]
         rows.append(
             [name, *rates, f"{plain / ours.per_item:.1f}×", f"{startup:.1f} s", f"{ours.startup:.1f} s"]

@@ -142,6 +142,13 @@ def test_places365_does_not_load_without_one_of_its_layers(paper_checkpoints, tm
         encode.load(find_expert("places365", tmp_path / "partial.pth.tar"), "float32")
 
 
+def test_the_32_frame_checkpoint_is_given_clips_of_32_frames(paper_checkpoints, tmp_path):
+    state = torch.load(paper_checkpoints["r2plus1d"])
+    torch.save(state | {"fc.weight": torch.zeros(359, 512), "fc.bias": torch.zeros(359)}, tmp_path / "32.pth")
+    assert encode.load(find_expert("r2plus1d", tmp_path / "32.pth"), "auto").view.clip_frames == 32
+    encode.unload()
+
+
 class MakesAFolder:
     def __init__(self, path):
         self.path = str(path)
