@@ -68,7 +68,7 @@ METHODS: dict[Method, Recipe] = {
     "coral": replace(_SOURCE_ONLY, learning_rate=3e-3, margin=0.4, domain_loss="coral", lambda_domain=5),
     "mmd": replace(_SOURCE_ONLY, learning_rate=3e-3, margin=0.4, domain_loss="mmd", lambda_domain=1),
     "dann": replace(_SOURCE_ONLY, learning_rate=3e-3, margin=0.4, domain_loss="dann", lambda_domain=0.1),
-    "acp": replace(_SOURCE_ONLY, lambda_s=20, lambda_t=70, lambda_mi=10),
+    "acp": replace(_SOURCE_ONLY, lambda_s=25, lambda_t=80, lambda_mi=10),
     "acp-plus": Recipe(
         steps=30,
         learning_rate=5e-4,
