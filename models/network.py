@@ -47,7 +47,7 @@ class Prototypes(nn.Module):
     """One learned row (K, M) for each keel."""
 
     def __init__(self, embeddings: Tensor, keel_cosines: Tensor, temperature: float) -> None:
-        """Each row starts at the mean of the `embeddings` (B, M) that its keel claims by `keel_cosines` (B, K)."""
+        """A row starts at the mean of the `embeddings` (B, M) nearest its keel by `keel_cosines` (B, K)."""
         super().__init__()
         self._temperature = temperature
         claims = self.assign(keel_cosines).softmax(dim=0)

@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from models.errors import DataError
+
 Method = Literal["acp-plus", "acp", "source-only", "coral", "mmd", "dann", "zero-shot"]
 PairLoss = Literal["ranking", "infonce"]
 Count = Annotated[int, Field(ge=1)]
@@ -24,7 +26,7 @@ class TrainSettings(BaseModel):
     max_items: int = Field(100_000, ge=2)
 
     steps: Annotated[int, Field(ge=0)] | None = None
-    batch_size: Annotated[int, Field(ge=2)] | None = None
+    batch_size: Annotated[int, Field(ge=2, le=8192)] | None = None
     learning_rate: Positive | None = None
     pair_loss: PairLoss | None = None
     margin: Positive | None = None
@@ -62,13 +64,13 @@ class Recipe:
     keel_hubness_temperature: float = 0.1
 
 
-_SOURCE_ONLY = Recipe()
+_BASELINE = Recipe(learning_rate=3e-3, margin=0.4)
 METHODS: dict[Method, Recipe] = {
-    "source-only": _SOURCE_ONLY,
-    "coral": replace(_SOURCE_ONLY, learning_rate=3e-3, margin=0.4, domain_loss="coral", lambda_domain=5),
-    "mmd": replace(_SOURCE_ONLY, learning_rate=3e-3, margin=0.4, domain_loss="mmd", lambda_domain=1),
-    "dann": replace(_SOURCE_ONLY, learning_rate=3e-3, margin=0.4, domain_loss="dann", lambda_domain=0.1),
-    "acp": replace(_SOURCE_ONLY, lambda_s=25, lambda_t=80, lambda_mi=10),
+    "source-only": Recipe(),
+    "coral": replace(_BASELINE, domain_loss="coral", lambda_domain=5),
+    "mmd": replace(_BASELINE, domain_loss="mmd", lambda_domain=1),
+    "dann": replace(_BASELINE, domain_loss="dann", lambda_domain=0.1),
+    "acp": Recipe(lambda_s=25, lambda_t=80, lambda_mi=10),
     "acp-plus": Recipe(
         steps=30,
         learning_rate=5e-4,
@@ -80,20 +82,18 @@ METHODS: dict[Method, Recipe] = {
         hubness=0.5,
         keel_hubness=0.15,
     ),
-    "zero-shot": Recipe(steps=0),
 }
 # A pretrained joint space needs only a nudge, and its cosines span a much narrower range.
-_ALIGNED = Recipe(steps=40, learning_rate=1e-4, margin=0.05, pair_temperature=0.01)
+_ALIGNED = Recipe(steps=30, learning_rate=2e-4, margin=0.05, pair_temperature=0.01)
 ALIGNED_METHODS: dict[Method, Recipe] = {
+    "zero-shot": Recipe(steps=0),
     "source-only": _ALIGNED,
-    "coral": replace(_ALIGNED, domain_loss="coral", lambda_domain=1),
-    "mmd": replace(_ALIGNED, domain_loss="mmd", lambda_domain=0.1),
-    "dann": replace(_ALIGNED, domain_loss="dann", lambda_domain=0.1),
-    "acp": replace(_ALIGNED, lambda_s=1, lambda_t=3, lambda_mi=0.5),
+    "coral": replace(_ALIGNED, domain_loss="coral", lambda_domain=10),
+    "mmd": replace(_ALIGNED, domain_loss="mmd", lambda_domain=1),
+    "dann": replace(_ALIGNED, domain_loss="dann", lambda_domain=1),
+    "acp": replace(_ALIGNED, lambda_s=5, lambda_t=20, lambda_mi=2),
     "acp-plus": replace(
         _ALIGNED,
-        steps=30,
-        learning_rate=2e-4,
         pair_loss="infonce",
         lambda_s=0.3,
         lambda_t=3,
@@ -103,7 +103,6 @@ ALIGNED_METHODS: dict[Method, Recipe] = {
         keel_hubness=0.15,
         keel_hubness_temperature=0.012,
     ),
-    "zero-shot": Recipe(steps=0),
 }
 ABLATIONS: dict[str, dict[str, float | bool]] = {
     "L_s": {"lambda_s": 0},
@@ -117,13 +116,24 @@ ABLATIONS: dict[str, dict[str, float | bool]] = {
 
 def recipe(settings: TrainSettings, aligned: bool) -> Recipe:
     """The method's defaults, overridden by whatever `settings` sets."""
+    methods = ALIGNED_METHODS if aligned else METHODS
+    if settings.method not in methods:
+        raise DataError(
+            f"`train.method: {settings.method}` needs the `siglip` preset. Choose it, or another method."
+        )
     chosen = settings.model_dump(include={field.name for field in fields(Recipe)}, exclude_none=True)
-    return replace((ALIGNED_METHODS if aligned else METHODS)[settings.method], **chosen)
+    return replace(methods[settings.method], **chosen)
 
 
 def comparison(settings: TrainSettings, aligned: bool) -> dict[str, TrainSettings]:
-    """The rows of `acp compare` by name: every method, then `acp-plus` without each of its parts."""
-    rows = {str(m): settings.model_copy(update={"method": m}) for m in METHODS if aligned or m != "zero-shot"}
+    """The rows of `acp compare` by name: every method, then `acp-plus` without each of its parts.
+
+    `settings` apply to every row, but never switch on a part that a row's method goes without.
+    """
+    rows = {}
+    for method, defaults in (ALIGNED_METHODS if aligned else METHODS).items():
+        absent = {key: None for part in ABLATIONS.values() for key in part if not getattr(defaults, key)}
+        rows[str(method)] = settings.model_copy(update={"method": method, **absent})
     return rows | {
         f"acp-plus without {part}": rows["acp-plus"].model_copy(update=off) for part, off in ABLATIONS.items()
     }

@@ -1,7 +1,8 @@
 """Where training starts: both encoders, and what their heads see of the data.
 
 The plain start is a principal subspace under an untrained head. The closed-form start adds two kernel ridge
-regressions, one from each modality to the other, and a head that compares each prediction with the real thing.
+regressions, one from each modality to the other, and a head that compares each prediction with the truth.
+A pretrained joint space gets only a small linear correction.
 """
 
 from dataclasses import dataclass, replace

@@ -1,5 +1,6 @@
 """Train a retriever: a start, gradient steps, then the hubness bank."""
 
+import math
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
@@ -9,11 +10,10 @@ from models.bank import build_bank
 from models.batches import Batches
 from models.data import TrainingData, check_data
 from models.descent import Descent, History
-from models.errors import DataError
 from models.hubness import empty_bank
 from models.keels import Keels
 from models.retriever import Retriever, zero_shot
-from models.settings import Recipe, TrainSettings, recipe
+from models.settings import METHODS, Recipe, TrainSettings, recipe
 from models.start import closed_form_start, plain_start
 
 Memo = dict[Hashable, Any]
@@ -48,9 +48,7 @@ def train(
     `memo`, whatever their settings and keels, so as not to repeat work.
     """
     check_data(data)
-    if settings.method == "zero-shot" and not data.aligned:
-        raise DataError("`train.method: zero-shot` needs the `siglip` preset. Choose it, or another method.")
-    pretrained = zero_shot(data.captions.shape[1])
+    plan, pretrained = _plan(settings, data), zero_shot(data.captions.shape[1])
     if settings.method == "zero-shot":
         return Trained(pretrained, pretrained, {})
     shared = {} if memo is None else memo
@@ -78,13 +76,22 @@ def train(
         plan = replace(plan, hubness=0, keel_hubness=0, keel_hubness_temperature=0)  # not used until the bank
         return _once(shared, (plan, run), lambda: descend(plan, watched))
 
-    plan = recipe(settings, data.aligned)
     model, history = fit(plan, watched=True)
-    source_only = recipe(TrainSettings(method="source-only"), data.aligned)
-    unadapted = pretrained if data.aligned else fit(source_only, watched=False)[0]
-    if settings.method == "source-only" and not data.aligned:
+    if data.aligned:
+        unadapted = pretrained
+    elif settings.method == "source-only":
         unadapted = model
+    else:
+        unadapted, _ = fit(METHODS["source-only"], watched=False)
     return Trained(replace(model, bank=build_bank(model, data, visual_keels, plan)), unadapted, history)
+
+
+def _plan(settings: TrainSettings, data: TrainingData) -> Recipe:
+    plan = recipe(settings, data.aligned)
+    if not data.aligned or settings.steps is not None:
+        return plan
+    # Shown the same captions again and again, a pretrained space starts to lose what it knew.
+    return replace(plan, steps=min(plan.steps, math.ceil(len(data.captions) / plan.batch_size)))
 
 
 def _once(memo: Memo, key: Hashable, make: Callable[[], T]) -> T:
