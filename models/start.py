@@ -14,6 +14,7 @@ from sklearn.utils.extmath import randomized_svd
 from models.arrays import group_means, map_rows, ridge_regression, spaced, unit
 from models.data import TrainingData
 from models.encoder import Encoder, linear_encoder
+from models.hubness import nearest_scores
 
 VISUAL_DIRECTIONS = 512
 TEXT_DIRECTIONS = 384
@@ -21,6 +22,7 @@ PREDICTED_DIRECTIONS = 384
 PLAIN_SIZE = 256
 COVARIANCE_ROWS = 16_384
 MAX_ANCHORS = 6144
+SURVEYED_TARGETS = 2048
 VISUAL_SHARPNESS, VISUAL_RIDGE = 2.5, 0.2
 TEXT_SHARPNESS, TEXT_RIDGE = 1.0, 0.5
 TEXT_WHITENING = 5.0
@@ -62,7 +64,7 @@ def closed_form_start(data: TrainingData) -> Start:
     scale /= max(np.sqrt(variances @ scale**2), 1e-6)
     shown = items[:, :PREDICTED_DIRECTIONS]
 
-    chosen = spaced(len(items), MAX_ANCHORS)
+    chosen = choose_anchors(items, visual.project(data.target[spaced(len(data.target), SURVEYED_TARGETS)]))
     anchor_of = np.full(len(items), -1)
     anchor_of[chosen] = np.arange(len(chosen))
     visual, source = _regress(
@@ -88,6 +90,18 @@ def closed_form_start(data: TrainingData) -> Start:
     visual = replace(visual, weights=visual_head, offset=offset)
     text = replace(text, weights=text_head, offset=offset)
     return Start(visual, text, source, captions, visual.features(data.target))
+
+
+def choose_anchors(items: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The rows of the projected source `items` (S, d) that serve the `target` (T, d) best, if not all fit.
+
+    Closeness is measured against each target item's own best matches, so that remote items get anchors too.
+    """
+    if len(items) <= MAX_ANCHORS:
+        return np.arange(len(items))
+    best = nearest_scores(target, items)
+    closeness = map_rows(lambda rows: (rows @ target.T - best).max(axis=1), items, len(target))
+    return np.sort(np.argsort(-closeness, kind="stable")[:MAX_ANCHORS])
 
 
 def _nudged(start: Start, data: TrainingData) -> Start:
