@@ -18,15 +18,15 @@ from models.hubness import nearest_scores
 
 VISUAL_DIRECTIONS = 512
 TEXT_DIRECTIONS = 384
-PREDICTED_DIRECTIONS = 384
-PLAIN_SIZE = 256
+PREDICTED_DIRECTIONS = 384  # how many of the visual directions a caption predicts
+PLAIN_SIZE = 256  # M for heads trained from scratch
 COVARIANCE_ROWS = 16_384
-MAX_ANCHORS = 6144
+MAX_ANCHORS = 6144  # fitting is cubic in this, and indexing linear
 SURVEYED_TARGETS = 2048
-VISUAL_SHARPNESS, VISUAL_RIDGE = 2.5, 0.2
+VISUAL_SHARPNESS, VISUAL_RIDGE = 2.5, 0.2  # the kernel is exp(sharpness · (cosine − 1))
 TEXT_SHARPNESS, TEXT_RIDGE = 1.0, 0.5
-TEXT_WHITENING = 5.0
-VISUAL_SHARE = 0.85
+TEXT_WHITENING = 5.0  # a ridge in mean variances; fuller whitening costs recall
+VISUAL_SHARE = 0.85  # the length of an embedding's picture half, if its text half has length 1
 NUDGE, NUDGE_RIDGE = 0.2, 1.0
 
 
@@ -148,6 +148,5 @@ def _regress(
         share = np.einsum("ij,ij->i", affinity, inverse[own]) / inverse[own, own] * (own >= 0)
         return np.hstack([points[rows], unit(affinity @ coefficients - share[:, None] * coefficients[own])])
 
-    return replace(encoder, coefficients=coefficients), map_rows(
-        left_out, np.arange(len(points)), len(anchors)
-    )
+    features = map_rows(left_out, np.arange(len(points)), len(anchors))
+    return replace(encoder, coefficients=coefficients), features
