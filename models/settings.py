@@ -122,7 +122,11 @@ def recipe(settings: TrainSettings, aligned: bool) -> Recipe:
             f"`train.method: {settings.method}` needs the `siglip` preset. Choose it, or another method."
         )
     chosen = settings.model_dump(include={field.name for field in fields(Recipe)}, exclude_none=True)
-    return replace(methods[settings.method], **chosen)
+    defaults = methods[settings.method]
+    if defaults.closed_form_start and settings.closed_form_start is False and not aligned:
+        # A short, gentle fine-tuning would leave random heads almost untrained.
+        defaults = replace(defaults, steps=Recipe.steps, learning_rate=Recipe.learning_rate)
+    return replace(defaults, **chosen)
 
 
 def comparison(settings: TrainSettings, aligned: bool) -> dict[str, TrainSettings]:

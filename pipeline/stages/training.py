@@ -59,7 +59,11 @@ def training_data(run: Run, sample: Sample) -> TrainingData:
     config, vectors = run.config, run.vectors
     widths, keel_widths = encoder_widths(run, sample), _keel_widths(run, sample)
     query_encoder, keel_encoder = config.query_encoder(), config.keel_encoder()
-    target = vectors.joined(widths, "target", sample.target)
+    for_keels = vectors.joined(keel_widths, "target", sample.target)
+    if list(keel_widths)[: len(widths)] == list(widths):
+        target = for_keels[:, : sum(widths.values())]  # a view, where a copy could take gigabytes
+    else:
+        target = vectors.joined(widths, "target", sample.target)
     captions = vectors.texts(query_encoder, sample.captions)
     return TrainingData(
         source=vectors.joined(widths, "source", sample.source),
@@ -69,9 +73,7 @@ def training_data(run: Run, sample: Sample) -> TrainingData:
         caption_keel_features=(
             captions if keel_encoder == query_encoder else vectors.texts(keel_encoder, sample.captions)
         ),
-        target_keel_features=(
-            target if keel_widths == widths else vectors.joined(keel_widths, "target", sample.target)
-        ),
+        target_keel_features=for_keels,
         aligned=config.aligned,
     )
 

@@ -156,3 +156,10 @@ def test_zero_shot_needs_aligned_features(world):
 def test_unusable_data_is_refused_with_its_cause(world, change, message):
     with pytest.raises(DataError, match=message):
         replace(world, data=replace(world.data, **change)).train()
+
+
+def test_without_its_closed_form_start_acp_plus_trains_as_long_and_fast_as_acp():
+    ablated = recipe(TrainSettings(closed_form_start=False), aligned=False)
+    paper = recipe(TrainSettings(method="acp"), aligned=False)
+    assert (ablated.steps, ablated.learning_rate) == (paper.steps, paper.learning_rate)
+    assert recipe(TrainSettings(closed_form_start=False, steps=7), aligned=False).steps == 7
