@@ -7,11 +7,14 @@ import numpy as np
 from models.errors import DataError
 
 BLOCK_VALUES = 1 << 23
+# A product of fewer rows with a large gallery waits on memory, so wide blocks may grow to reach them.
+_EFFICIENT_ROWS, _MAX_GROWTH = 64, 8
 
 
 def blocks(rows: int, width: int) -> Iterator[slice]:
     """Cut `rows` rows into slices that hold about `BLOCK_VALUES` values at `width` a row."""
-    size = max(1, BLOCK_VALUES // max(1, width))
+    width = max(1, width)
+    size = max(1, BLOCK_VALUES // width, min(_EFFICIENT_ROWS, _MAX_GROWTH * BLOCK_VALUES // width))
     for start in range(0, rows, size):
         yield slice(start, min(start + size, rows))
 

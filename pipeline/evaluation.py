@@ -54,7 +54,9 @@ def evaluate_index(run: Run, index: Index) -> Output:
 
         def build(folder: Path) -> None:
             ranking, rows = index.adapted, gallery_rows(gallery)
-            queries, items = run.vectors.texts(encoder, gallery.texts), ranking.embeddings[rows]
+            queries = run.vectors.texts(encoder, gallery.texts)
+            # Selecting rows copies them, which for a whole large index is gigabytes.
+            items = ranking.embeddings if rows == list(range(len(index))) else ranking.embeddings[rows]
             scores, ranks = score(ranking.model, gallery, queries, items, ranking.bias[rows])
             counts = {"queries": len(gallery.texts), "gallery": len(gallery.entries)}
             write_json(folder / METRICS, {"method": index.card.method, **counts, **scores})
