@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from features import encode
 from features.errors import UserError
@@ -19,6 +20,8 @@ from pipeline.queries import clean_query
 from pipeline.vectors import sampling_of
 
 Value = TypeVar("Value")
+
+_ONE_THREAD_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Searcher:
 
     def __init__(self, config: Config) -> None:
         self._config = config
+        self._threads = ThreadpoolController().select(user_api="blas")
         self.index = open_index(config)
         self.notices = self.index.notices(setting_facts(config))
         self._encoder = self.index.backbone(self.index.card.query_encoder)
@@ -53,12 +57,15 @@ class Searcher:
     def search_many(self, texts: Sequence[str], top: int = 10, *, adapted: bool = True) -> list[list[Hit]]:
         _require_positive(top)
         ranking = self._ranking(adapted)
-        queries = self.embed_texts(texts, adapted=adapted)
-        return [
-            self._best(scores, top)
-            for block in blocks(len(queries), len(self.index) // 8)
-            for scores in queries[block] @ ranking.embeddings.T - ranking.bias
-        ]
+        # After a product BLAS's threads spin for a while, and stall the text model on the next query.
+        light = len(texts) * ranking.embeddings.nbytes < _ONE_THREAD_BYTES
+        with self._threads.limit(limits=1 if light else None):
+            queries = self.embed_texts(texts, adapted=adapted)
+            return [
+                self._best(scores, top)
+                for block in blocks(len(queries), len(self.index) // 8)
+                for scores in queries[block] @ ranking.embeddings.T - ranking.bias
+            ]
 
     def similar(self, embedding: np.ndarray, top: int = 10) -> list[Hit]:
         """The items nearest to an `embedding` (M,) from `embed_files` or from the index."""
