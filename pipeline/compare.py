@@ -77,7 +77,7 @@ def examiner(run: Run, sample: Sample, gallery: Gallery, items: list[Item]) -> C
 
     def examine(model: Retriever) -> Scores:
         embeddings = model.embed_items(visual)
-        return score(model, gallery, queries, embeddings, model.item_bias(embeddings))[0]
+        return score(model, gallery, model.embed_texts(queries), embeddings, model.item_bias(embeddings))
 
     return examine
 

@@ -54,10 +54,12 @@ def evaluate_index(run: Run, index: Index) -> Output:
 
         def build(folder: Path) -> None:
             ranking, rows = index.adapted, gallery_rows(gallery)
-            queries = run.vectors.texts(encoder, gallery.texts)
+            queries = ranking.model.embed_texts(run.vectors.texts(encoder, gallery.texts))
             # Selecting rows copies them, which for a whole large index is gigabytes.
             items = ranking.embeddings if rows == list(range(len(index))) else ranking.embeddings[rows]
-            scores, ranks = score(ranking.model, gallery, queries, items, ranking.bias[rows])
+            bias = ranking.bias[rows]
+            scores = score(ranking.model, gallery, queries, items, bias)
+            ranks = metrics.text_ranks(queries, items, np.array(gallery.owners), bias, _groups(gallery))
             counts = {"queries": len(gallery.texts), "gallery": len(gallery.entries)}
             write_json(folder / METRICS, {"method": index.card.method, **counts, **scores})
             right = [gallery.entries[owner][0] for owner in gallery.owners]
@@ -76,16 +78,16 @@ def gallery_rows(gallery: Gallery) -> list[int]:
 
 
 def score(
-    model: Retriever, gallery: Gallery, queries: np.ndarray, items: np.ndarray, bias: np.ndarray
-) -> tuple[dict[str, dict[str, float]], np.ndarray]:
-    """Both directions' metrics, and each query's rank (Q,).
+    model: Retriever, gallery: Gallery, texts: np.ndarray, items: np.ndarray, bias: np.ndarray
+) -> dict[str, dict[str, float]]:
+    """Both directions' metrics for embedded `texts` (Q, M). `items` and `bias` follow `gallery_rows`."""
+    text_bias = model.text_bias(texts, items)
+    return metrics.evaluate(texts, items, np.array(gallery.owners), bias, text_bias, _groups(gallery))
 
-    `queries` (Q, L) are text features; `items` (N, M) and `bias` (N,) follow `gallery_rows`.
-    """
-    texts, owners = model.embed_texts(queries), np.array(gallery.owners)
-    groups = np.repeat(np.arange(len(gallery.entries)), [len(entry) for entry in gallery.entries])
-    scores = metrics.evaluate(texts, items, owners, bias, model.text_bias(texts, items), groups)
-    return scores, metrics.text_ranks(texts, items, owners, bias, groups)
+
+def _groups(gallery: Gallery) -> np.ndarray:
+    """The entry of each of `gallery_rows`."""
+    return np.repeat(np.arange(len(gallery.entries)), [len(entry) for entry in gallery.entries])
 
 
 def describe_metrics(found: dict[str, Any]) -> str:

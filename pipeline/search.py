@@ -78,7 +78,6 @@ class Searcher:
         ranking = self._ranking(adapted)
         if not cleaned:
             return np.empty((0, ranking.embeddings.shape[1]), np.float32)
-        encode.fetch([self._encoder])
         features = encode.encode_texts(cleaned, self._encoder, self._config.precision)
         return ranking.model.embed_texts(unit(features))
 
