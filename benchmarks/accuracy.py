@@ -14,13 +14,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from models.settings import comparison
-from pipeline.catalogue.gallery import Gallery, read_gallery
-from pipeline.compare import examiner, summarise, train_rows
-from pipeline.config import Config, load_config
-from pipeline.host import Host
-from pipeline.sample import draw_sample
-from pipeline.workflow import extract, open_run
+from acp_retrieval.models.settings import comparison
+from acp_retrieval.pipeline.catalogue.gallery import Gallery, read_gallery
+from acp_retrieval.pipeline.catalogue.sample import draw_sample
+from acp_retrieval.pipeline.commands.compare import examiner, summarise, train_rows
+from acp_retrieval.pipeline.config.schema import Config, load_config
+from acp_retrieval.pipeline.engine.host import Host
+from acp_retrieval.pipeline.workflow import extract, open_run
 
 SEEDS = 3
 SHIFTS = {"coco": "→ COCO", "msrvtt": "→ MSR-VTT", "ucm": "→ UCM", "topics": "video → video"}

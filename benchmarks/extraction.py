@@ -18,14 +18,14 @@ from typing import Any
 
 import numpy as np
 
+from acp_retrieval.features import encode
+from acp_retrieval.features.decoding.pieces import Piece, Sampling, View
+from acp_retrieval.features.decoding.pool import run_jobs
+from acp_retrieval.features.experts import TEXT_ENCODERS, find_expert
+from acp_retrieval.flows.prefect.server import api_url, free_port, keep_prefect_private, own_server
+from acp_retrieval.pipeline.config.presets import PRESETS
 from benchmarks import extraction_media as media
 from benchmarks.extraction_runs import Bench, baseline, print_table
-from features import encode
-from features.decoding.pool import run_jobs
-from features.experts import TEXT_ENCODERS, find_expert
-from features.pieces import Piece, Sampling, View
-from flows.server import api_url, free_port, keep_prefect_private, own_server
-from pipeline.presets import PRESETS
 from tests.features.media import write_video
 
 COMPACT = {"preset": "compact", "experts": PRESETS["compact"].experts}

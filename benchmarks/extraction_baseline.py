@@ -16,9 +16,9 @@ import av
 import torch
 from PIL import Image
 
-from features.decoding.timing import clip_times, frame_times
-from features.experts import find_expert, find_text_encoder
-from features.pieces import Sampling
+from acp_retrieval.features.decoding.pieces import Sampling
+from acp_retrieval.features.decoding.timing import clip_times, frame_times
+from acp_retrieval.features.experts import find_expert, find_text_encoder
 
 Network = Callable[[torch.Tensor], Any]
 Transform = Callable[[Image.Image], torch.Tensor]

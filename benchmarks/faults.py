@@ -27,11 +27,11 @@ import psutil
 from safetensors.numpy import load_file
 
 import acp_retrieval
-from flows.server import api_url, free_port, keep_prefect_private, own_server
-from pipeline.export import export
-from pipeline.host import Host
-from pipeline.index import MODEL
-from pipeline.journal import STAGES, read_journal
+from acp_retrieval.flows.prefect.server import api_url, free_port, keep_prefect_private, own_server
+from acp_retrieval.pipeline.commands.export import export
+from acp_retrieval.pipeline.engine.host import Host
+from acp_retrieval.pipeline.engine.journal import STAGES, read_journal
+from acp_retrieval.pipeline.search.index import MODEL
 from tests.projects import COLOURS, SHAPES, Project, make_project, shape, write_video
 
 ACP = str(Path(sys.executable).with_name("acp"))

@@ -14,8 +14,8 @@ import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.metrics import pairwise_distances_argmin_min
 
-from models.arrays import unit
-from models.keels import LLOYD_ITERATIONS, fit_keels
+from acp_retrieval.models.arrays import unit
+from acp_retrieval.models.keels import LLOYD_ITERATIONS, fit_keels
 
 
 def overlapping_topics(rows: int, dim: int) -> np.ndarray:

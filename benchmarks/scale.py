@@ -17,8 +17,8 @@ from pathlib import Path
 
 from synthetic import run_with_drawn_features, write_collection
 
-from pipeline.config import Config
-from pipeline.search import Searcher
+from acp_retrieval.pipeline.config.schema import Config
+from acp_retrieval.pipeline.search.searcher import Searcher
 
 
 def first_run(config: Config) -> dict[str, float]:

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from features.store import write_shard
-from pipeline.config import Config, load_config
-from pipeline.host import Host, StageResult, Tick
-from pipeline.shards import Shard, ShardResult
-from pipeline.workflow import open_run, train
+from acp_retrieval.features.store import write_shard
+from acp_retrieval.pipeline.config.schema import Config, load_config
+from acp_retrieval.pipeline.engine.host import Host, StageResult, Tick
+from acp_retrieval.pipeline.extraction.shards import Shard, ShardResult
+from acp_retrieval.pipeline.workflow import open_run, train
 
 WIDTHS = {"siglip": 768, "siglip-text": 768, "all-MiniLM-L6-v2": 384}
 TOPICS = 1000

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from features.backbones.network import VisualNetwork
-from features.decoding.pool import Signal, run_jobs, usable_cores
-from features.lanes import lanes
-from features.pieces import Failure, Piece, Sampling
+from acp_retrieval.features.backbones.network import VisualNetwork
+from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling
+from acp_retrieval.features.decoding.pool import Signal, run_jobs, usable_cores
+from acp_retrieval.features.kernels.lanes import lanes
 
 Features = dict[str, np.ndarray]
 

@@ -5,11 +5,11 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from features.download import locate
-from features.experts import Expert
-from features.pieces import Failure, Piece, Sampling
-from features.quiet import quiet_libraries
-from features.weights import Url, sha256
+from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling
+from acp_retrieval.features.experts import Expert
+from acp_retrieval.features.weights.download import locate
+from acp_retrieval.features.weights.quiet import quiet_libraries
+from acp_retrieval.features.weights.sources import Url, sha256
 
 if TYPE_CHECKING:
     import numpy as np
@@ -26,7 +26,7 @@ def fetch(experts: Iterable[Expert]) -> None:
 
 def resolve_precision(expert: Expert, requested: str) -> str:
     """The precision in which this machine would run the expert."""
-    from features.hardware import choose_precision
+    from acp_retrieval.features.kernels.hardware import choose_precision
 
     return choose_precision(expert, requested)
 
@@ -38,7 +38,7 @@ def encode_media(
 
     A video-only expert gives nothing for an image.
     """
-    from features.batching import stream_features
+    from acp_retrieval.features.batching import stream_features
 
     any_video = any(piece.video for piece in pieces)
     needed = [expert for expert in experts if pieces and (any_video or not expert.video_only)]
@@ -64,9 +64,9 @@ def load(expert: Expert, precision: str) -> Any:
     """The expert's `VisualNetwork` or `TextNetwork`. It stays loaded for later calls."""
     import torch
 
-    from features.backbones.checkpoints import blaming_the_checkpoint
-    from features.hardware import Runtime, best_device
-    from features.lanes import lanes
+    from acp_retrieval.features.kernels.hardware import Runtime, best_device
+    from acp_retrieval.features.kernels.lanes import lanes
+    from acp_retrieval.features.weights.checkpoints import blaming_the_checkpoint
 
     runtime = Runtime(best_device(), resolve_precision(expert, precision))
     key = (expert, runtime.precision, expert.spec()["weights"])  # a local checkpoint may have been replaced
@@ -75,7 +75,7 @@ def load(expert: Expert, precision: str) -> Any:
             path = locate(expert)
             module, function = expert.loader.split(":")
             with quiet_libraries():
-                loader = getattr(importlib.import_module(f"features.backbones.{module}"), function)
+                loader = getattr(importlib.import_module(f"{__package__}.backbones.{module}"), function)
                 with blaming_the_checkpoint(expert, path):
                     # On a lane, weights are packed and rounded alike whatever the process's thread count.
                     _networks[key] = lanes().executor.submit(loader, expert, path, runtime).result()
@@ -86,7 +86,7 @@ def load(expert: Expert, precision: str) -> Any:
 
 def unload() -> None:
     """Free the networks and the decoder processes."""
-    from features.decoding.pool import stop_idle_decoders
+    from acp_retrieval.features.decoding.pool import stop_idle_decoders
 
     stop_idle_decoders()
     if _networks:

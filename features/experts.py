@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from features.errors import UserError
-from features.weights import Hub, Url, local_digest
+from acp_retrieval.features.errors import UserError
+from acp_retrieval.features.weights.sources import Hub, Url, local_digest
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16", "int8")
 

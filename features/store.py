@@ -15,8 +15,8 @@ import numpy as np
 import orjson
 import xxhash
 
-from features.errors import UserError
-from features.files import digest, file_digest, write_atomically
+from acp_retrieval.features.errors import UserError
+from acp_retrieval.features.files import digest, file_digest, write_atomically
 
 FORMAT_VERSION = 1
 KEY = np.dtype("S32")

@@ -3,7 +3,7 @@
 import errno
 import os
 
-from pipeline.errors import DataError, UserError
+from acp_retrieval.pipeline.errors import DataError, UserError
 
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from flows.terminal import note
+from acp_retrieval.flows.cli.terminal import note
 
 if TYPE_CHECKING:
-    from pipeline.config import Config
-    from pipeline.host import StageResult
-    from pipeline.search import Searcher
+    from acp_retrieval.pipeline.config.schema import Config
+    from acp_retrieval.pipeline.engine.host import StageResult
+    from acp_retrieval.pipeline.search.searcher import Searcher
 
 EXTRACT_FLOW = "extract-features"
 TRAIN_FLOW = "train-adapt"
@@ -36,17 +36,17 @@ def train(config: Config, force: Sequence[str]) -> list[StageResult]:
 
 def run_flows(names: Sequence[str], config: Config, force: Sequence[str]) -> list[StageResult]:
     """Run flows in this process, holding the workdir from the first to the last."""
-    from flows.session import open_session
-    from pipeline import workflow
+    from acp_retrieval.flows.session import open_session
+    from acp_retrieval.pipeline import workflow
 
     with open_session() as session, workflow.open_run(config, session.host(config), as_list(force)) as opened:
         # The inputs are checked by now, so a mistake never waits for Prefect.
-        from flows.recording import recording
-        from flows.server import ServerError
+        from acp_retrieval.flows.prefect.recording import recording
+        from acp_retrieval.flows.prefect.server import ServerError
 
         try:
             with recording():
-                from flows.definitions import run_in_place
+                from acp_retrieval.flows.prefect.flows import run_in_place
 
                 for name in names:
                     run_in_place(name, session, opened)
@@ -59,8 +59,8 @@ def run_flows(names: Sequence[str], config: Config, force: Sequence[str]) -> lis
 
 
 def index(config: Config, force: Sequence[str]) -> list[StageResult]:
-    from flows.session import open_session
-    from pipeline import workflow
+    from acp_retrieval.flows.session import open_session
+    from acp_retrieval.pipeline import workflow
 
     with open_session() as session, workflow.open_run(config, session.host(config), as_list(force)) as opened:
         workflow.reindex(opened)
@@ -68,43 +68,43 @@ def index(config: Config, force: Sequence[str]) -> list[StageResult]:
 
 
 def check(config: Config) -> dict[str, Any]:
-    from pipeline.check import check, summarise
+    from acp_retrieval.pipeline.commands.check import check, summarise
 
     return summarise(check(config))
 
 
 def evaluate(config: Config) -> dict[str, Any]:
-    from flows.session import open_session
-    from pipeline.evaluation import evaluate
+    from acp_retrieval.flows.session import open_session
+    from acp_retrieval.pipeline.stages.evaluate import evaluate
 
     with open_session() as session:
         return evaluate(config, session.host(config))
 
 
 def compare(config: Config, seeds: int) -> dict[str, Any]:
-    from flows.session import open_session
-    from pipeline.compare import compare
+    from acp_retrieval.flows.session import open_session
+    from acp_retrieval.pipeline.commands.compare import compare
 
     with open_session() as session:
         return compare(config, session.host(config), seeds)
 
 
 def status(config: Config) -> dict[str, Any]:
-    from pipeline.status import status
+    from acp_retrieval.pipeline.commands.status import status
 
     return status(config)
 
 
 def export(config: Config, out: Path) -> None:
-    from flows.session import open_session
-    from pipeline.export import export
+    from acp_retrieval.flows.session import open_session
+    from acp_retrieval.pipeline.commands.export import export
 
     with open_session() as session:
         export(config, out, session.host(config))
 
 
 def load(config: Config) -> Searcher:
-    from pipeline.search import Searcher
+    from acp_retrieval.pipeline.search.searcher import Searcher
 
     searcher = Searcher(config)
     for notice in searcher.notices:

@@ -5,13 +5,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from flows.cluster import ShardRunner
-from flows.terminal import Terminal, open_terminal
-from pipeline.config import Config
-from pipeline.host import Host, StageResult
+from acp_retrieval.flows.cli.terminal import Terminal, open_terminal
+from acp_retrieval.flows.dask.cluster import ShardRunner
+from acp_retrieval.pipeline.config.schema import Config
+from acp_retrieval.pipeline.engine.host import Host, StageResult
 
 if TYPE_CHECKING:
-    from flows.tracking import Tracker
+    from acp_retrieval.flows.prefect.tracking import Tracker
 
 
 @dataclass

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from models.arrays import group_means, ridge_regression, spaced, unit
-from models.data import TrainingData
-from models.hubness import Bank, balance
-from models.keels import Keels, keel_cosines
-from models.retriever import Retriever
-from models.settings import Recipe
+from acp_retrieval.models.arrays import group_means, ridge_regression, spaced, unit
+from acp_retrieval.models.data import TrainingData
+from acp_retrieval.models.hubness import Bank, balance
+from acp_retrieval.models.keels import Keels, keel_cosines
+from acp_retrieval.models.retriever import Retriever
+from acp_retrieval.models.settings import Recipe
 
 BANK_CAPTIONS = 4096
 MAX_ITEMS = 8192

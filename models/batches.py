@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from models.data import TrainingData
-from models.keels import Keels, keel_cosines
-from models.start import Start
+from acp_retrieval.models.data import TrainingData
+from acp_retrieval.models.keels import Keels, keel_cosines
+from acp_retrieval.models.start import Start
 
 MAX_HELD_OUT = 512
 MIN_HELD_OUT = 16  # fewer pairs than this cannot tell two models apart

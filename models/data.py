@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from models.arrays import require_finite
-from models.errors import DataError
+from acp_retrieval.models.arrays import require_finite
+from acp_retrieval.models.errors import DataError
 
 
 @dataclass(frozen=True)

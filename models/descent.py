@@ -10,11 +10,11 @@ from safetensors import torch as safetensors
 from torch import Tensor
 from torch.optim.adam import adam
 
-from models.batches import Batches
-from models.errors import DataError
-from models.network import Network
-from models.settings import Recipe
-from models.start import Start
+from acp_retrieval.models.batches import Batches
+from acp_retrieval.models.errors import DataError
+from acp_retrieval.models.network import Network
+from acp_retrieval.models.settings import Recipe
+from acp_retrieval.models.start import Start
 
 CHECKPOINT_VERSION = 1
 FIRST_BATCH = 2048

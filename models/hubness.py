@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from models.arrays import map_rows
+from acp_retrieval.models.arrays import map_rows
 
 NEIGHBOURS = 4
 SINKHORN_ROUNDS = 5

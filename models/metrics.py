@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from models.arrays import blocks, require_finite
-from models.errors import DataError
+from acp_retrieval.models.arrays import blocks, require_finite
+from acp_retrieval.models.errors import DataError
 
 RECALL_CUTOFFS = (1, 5, 10)
 # A matrix product may round equal rows differently, so scores this close, relative to their scale, tie.

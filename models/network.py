@@ -7,17 +7,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from models.batches import Batch, Side
-from models.encoder import Encoder
-from models.losses.contrastive import contrastive_loss
-from models.losses.coral import coral_loss
-from models.losses.dann import dann_loss
-from models.losses.keel import keel_loss
-from models.losses.mmd import mmd_loss
-from models.losses.mutual_information import mutual_information
-from models.losses.ranking import ranking_loss
-from models.settings import Recipe
-from models.start import Start
+from acp_retrieval.models.batches import Batch, Side
+from acp_retrieval.models.encoder import Encoder
+from acp_retrieval.models.losses.contrastive import contrastive_loss
+from acp_retrieval.models.losses.coral import coral_loss
+from acp_retrieval.models.losses.dann import dann_loss
+from acp_retrieval.models.losses.keel import keel_loss
+from acp_retrieval.models.losses.mmd import mmd_loss
+from acp_retrieval.models.losses.mutual_information import mutual_information
+from acp_retrieval.models.losses.ranking import ranking_loss
+from acp_retrieval.models.settings import Recipe
+from acp_retrieval.models.start import Start
 
 CRITIC_WIDTH = 64
 HEAD_NOISE = 0.03

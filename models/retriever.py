@@ -9,9 +9,9 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from models.encoder import Encoder, linear_encoder
-from models.errors import DataError
-from models.hubness import Bank, empty_bank, nearest_scores
+from acp_retrieval.models.encoder import Encoder, linear_encoder
+from acp_retrieval.models.errors import DataError
+from acp_retrieval.models.hubness import Bank, empty_bank, nearest_scores
 
 FORMAT_VERSION = 1
 TEXT_HUBNESS = 0.5

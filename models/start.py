@@ -11,10 +11,10 @@ import numpy as np
 from scipy import linalg
 from sklearn.utils.extmath import randomized_svd
 
-from models.arrays import group_means, map_rows, ridge_regression, spaced, unit
-from models.data import TrainingData
-from models.encoder import Encoder, linear_encoder
-from models.hubness import nearest_scores
+from acp_retrieval.models.arrays import group_means, map_rows, ridge_regression, spaced, unit
+from acp_retrieval.models.data import TrainingData
+from acp_retrieval.models.encoder import Encoder, linear_encoder
+from acp_retrieval.models.hubness import nearest_scores
 
 VISUAL_DIRECTIONS = 512
 TEXT_DIRECTIONS = 384

@@ -6,15 +6,15 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from models.bank import build_bank
-from models.batches import Batches
-from models.data import TrainingData, check_data
-from models.descent import Descent, History
-from models.hubness import empty_bank
-from models.keels import Keels
-from models.retriever import Retriever, zero_shot
-from models.settings import METHODS, Recipe, TrainSettings, recipe
-from models.start import closed_form_start, plain_start
+from acp_retrieval.models.bank import build_bank
+from acp_retrieval.models.batches import Batches
+from acp_retrieval.models.data import TrainingData, check_data
+from acp_retrieval.models.descent import Descent, History
+from acp_retrieval.models.hubness import empty_bank
+from acp_retrieval.models.keels import Keels
+from acp_retrieval.models.retriever import Retriever, zero_shot
+from acp_retrieval.models.settings import METHODS, Recipe, TrainSettings, recipe
+from acp_retrieval.models.start import closed_form_start, plain_start
 
 Memo = dict[Hashable, Any]
 T = TypeVar("T")

@@ -4,26 +4,26 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from features import encode
-from features.errors import UserError
-from features.files import write_atomically
-from pipeline.cache import Output
-from pipeline.catalogue.build import build_catalogue
-from pipeline.catalogue.items import Catalogue, Domain
-from pipeline.check import brief, check_catalogue
-from pipeline.config import Config
-from pipeline.evaluation import evaluate_index
-from pipeline.host import Host
-from pipeline.index import Index, open_index, publish
-from pipeline.report.page import write_report
-from pipeline.run import Outcome, Run
-from pipeline.sample import draw_sample
-from pipeline.stages.extraction import extract_texts
-from pipeline.stages.indexing import index_step
-from pipeline.stages.keels import text_keels_step, visual_keels_step
-from pipeline.stages.report import report_step
-from pipeline.stages.training import train_step
-from pipeline.stages.visual_features import extract_domain
+from acp_retrieval.features import encode
+from acp_retrieval.features.errors import UserError
+from acp_retrieval.features.files import write_atomically
+from acp_retrieval.pipeline.catalogue.build import build_catalogue
+from acp_retrieval.pipeline.catalogue.items import Catalogue, Domain
+from acp_retrieval.pipeline.catalogue.sample import draw_sample
+from acp_retrieval.pipeline.commands.check import brief, check_catalogue
+from acp_retrieval.pipeline.config.schema import Config
+from acp_retrieval.pipeline.engine.cache import Output
+from acp_retrieval.pipeline.engine.host import Host
+from acp_retrieval.pipeline.engine.run import Outcome, Run
+from acp_retrieval.pipeline.extraction.filling import extract_texts
+from acp_retrieval.pipeline.extraction.media import extract_domain
+from acp_retrieval.pipeline.report.page import write_report
+from acp_retrieval.pipeline.search.index import Index, open_index, publish
+from acp_retrieval.pipeline.stages.evaluate import evaluate_index
+from acp_retrieval.pipeline.stages.index import index_step
+from acp_retrieval.pipeline.stages.keels import text_keels_step, visual_keels_step
+from acp_retrieval.pipeline.stages.report import report_step
+from acp_retrieval.pipeline.stages.train import train_step
 
 
 class CheckedRun(Run):

@@ -8,7 +8,7 @@ from pathlib import Path
 import av
 from PIL import Image, ImageDraw
 
-from pipeline.config import load_config
+from acp_retrieval.pipeline.config.schema import load_config
 
 EXPERT = "timm/resnet18.a1_in1k"
 COLOURS = ("red", "green", "blue", "orange")
@@ -61,8 +61,8 @@ class Project:
 
     def run(self, *overrides, force=(), host=None):
         """Run every stage in this process, without Prefect. Returns the results by stage."""
-        from pipeline.host import Host
-        from pipeline.workflow import open_run, train
+        from acp_retrieval.pipeline.engine.host import Host
+        from acp_retrieval.pipeline.workflow import open_run, train
 
         with open_run(self.config(*overrides), host or Host(), force) as run:
             train(run)

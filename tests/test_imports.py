@@ -9,19 +9,23 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 FORBIDDEN = {
-    "features": {"models", "pipeline", "flows", "acp_retrieval", "prefect", "dask", "distributed"},
-    "models": {"features", "pipeline", "flows", "acp_retrieval", "prefect", "dask", "distributed"},
-    "pipeline": {"flows", "acp_retrieval", "prefect", "dask", "distributed"},
+    "features": {"models", "pipeline", "flows", "prefect", "dask", "distributed"},
+    "models": {"features", "pipeline", "flows", "prefect", "dask", "distributed"},
+    "pipeline": {"flows", "prefect", "dask", "distributed"},
     "flows": {"features", "models"},
 }
+
+
+def top(module):
+    return module.removeprefix("acp_retrieval.").partition(".")[0]
 
 
 def imported(path):
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
-            yield from (alias.name.partition(".")[0] for alias in node.names)
+            yield from (top(alias.name) for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and not node.level:
-            yield node.module.partition(".")[0]
+            yield top(node.module)
 
 
 @pytest.mark.parametrize("package", FORBIDDEN)
@@ -47,7 +51,12 @@ def loaded_by(code):
 
 
 def test_the_command_line_and_status_load_nothing_heavy():
-    assert not loaded_by("import flows.cli, pipeline.status") & {"torch", "prefect", "numpy", "h5py"}
+    assert not loaded_by("import acp_retrieval.flows.cli.main, acp_retrieval.pipeline.commands.status") & {
+        "torch",
+        "prefect",
+        "numpy",
+        "h5py",
+    }
 
 
 def test_a_rerun_with_nothing_to_do_loads_no_backbone(finished):

@@ -6,13 +6,21 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from features.backbones.checkpoints import Weights
-from features.backbones.linear import scaled
-from features.backbones.network import IMAGENET_MEAN, IMAGENET_STD, VisualNetwork
-from features.backbones.transformer import Block, BlockWeights, Norm, Patches, Shape, read_block, run_blocks
-from features.experts import Expert
-from features.hardware import Runtime
-from features.pieces import View
+from acp_retrieval.features.backbones.network import IMAGENET_MEAN, IMAGENET_STD, VisualNetwork
+from acp_retrieval.features.backbones.transformer import (
+    Block,
+    BlockWeights,
+    Norm,
+    Patches,
+    Shape,
+    read_block,
+    run_blocks,
+)
+from acp_retrieval.features.decoding.pieces import View
+from acp_retrieval.features.experts import Expert
+from acp_retrieval.features.kernels.hardware import Runtime
+from acp_retrieval.features.kernels.linear import scaled
+from acp_retrieval.features.weights.checkpoints import Weights
 
 _SHAPE = Shape(width=384, heads=6, depth=12, gelu="none", eps=1e-6)
 _VIEW = View(256, (224, 224), "bicubic", round_down=True)

@@ -6,11 +6,11 @@ from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn import functional
 
-from features.backbones.checkpoints import Weights
-from features.backbones.network import TextNetwork, TokenNetwork
-from features.backbones.transformer import Block, Norm, Shape, read_block
-from features.experts import Expert
-from features.hardware import Runtime
+from acp_retrieval.features.backbones.network import TextNetwork, TokenNetwork
+from acp_retrieval.features.backbones.transformer import Block, Norm, Shape, read_block
+from acp_retrieval.features.experts import Expert
+from acp_retrieval.features.kernels.hardware import Runtime
+from acp_retrieval.features.weights.checkpoints import Weights
 
 _SHAPE = Shape(width=384, heads=12, depth=6, gelu="none", eps=1e-12)
 _VOCABULARY, _POSITIONS, _MAX_TOKENS = 30522, 512, 256
@@ -22,7 +22,7 @@ _NAMES = (
 
 def load(expert: Expert, path: Path, runtime: Runtime) -> TextNetwork:
     if expert.weights:  # a user's own folder may pool or cut its texts differently
-        from features.backbones import sentences
+        from acp_retrieval.features.backbones import sentences
 
         return sentences.load(expert, path, runtime)
     weights, width = Weights(path), _SHAPE.width

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from features.decoding.pool import usable_cores
-from features.hardware import Runtime
-from features.lanes import lanes
-from features.pieces import View
+from acp_retrieval.features.decoding.pieces import View
+from acp_retrieval.features.decoding.pool import usable_cores
+from acp_retrieval.features.kernels.hardware import Runtime
+from acp_retrieval.features.kernels.lanes import lanes
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)

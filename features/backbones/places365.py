@@ -7,12 +7,12 @@ import torch
 from torch import nn
 from torchvision.models import densenet161
 
-from features.backbones.checkpoints import fill, read_checkpoint
-from features.backbones.convolutions import optimise
-from features.backbones.network import IMAGENET_MEAN, IMAGENET_STD, VisualNetwork
-from features.experts import Expert
-from features.hardware import Runtime
-from features.pieces import View
+from acp_retrieval.features.backbones.network import IMAGENET_MEAN, IMAGENET_STD, VisualNetwork
+from acp_retrieval.features.decoding.pieces import View
+from acp_retrieval.features.experts import Expert
+from acp_retrieval.features.kernels.convolutions import optimise
+from acp_retrieval.features.kernels.hardware import Runtime
+from acp_retrieval.features.weights.checkpoints import fill, read_checkpoint
 
 _VIEW = View(256, (224, 224), "bilinear")
 

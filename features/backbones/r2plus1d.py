@@ -7,12 +7,12 @@ import torch
 from torch import nn
 from torchvision.models.video.resnet import BasicBlock, Conv2Plus1D, R2Plus1dStem, VideoResNet
 
-from features.backbones.checkpoints import fill, read_checkpoint
-from features.backbones.convolutions import optimise
-from features.backbones.network import VisualNetwork
-from features.experts import Expert
-from features.hardware import Runtime
-from features.pieces import View
+from acp_retrieval.features.backbones.network import VisualNetwork
+from acp_retrieval.features.decoding.pieces import View
+from acp_retrieval.features.experts import Expert
+from acp_retrieval.features.kernels.convolutions import optimise
+from acp_retrieval.features.kernels.hardware import Runtime
+from acp_retrieval.features.weights.checkpoints import fill, read_checkpoint
 
 _VIEW = View((128, 171), (112, 112), "bilinear", clip_frames=8)
 _MEAN = (0.43216, 0.394666, 0.37645)

@@ -7,9 +7,9 @@ import numpy as np
 from sentence_transformers import SentenceTransformer
 from transformers.utils.logging import disable_progress_bar
 
-from features.backbones.network import TextNetwork
-from features.experts import Expert
-from features.hardware import Runtime
+from acp_retrieval.features.backbones.network import TextNetwork
+from acp_retrieval.features.experts import Expert
+from acp_retrieval.features.kernels.hardware import Runtime
 
 
 def load(_expert: Expert, path: Path, runtime: Runtime) -> TextNetwork:

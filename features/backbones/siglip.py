@@ -7,13 +7,21 @@ from pathlib import Path
 from sentencepiece import SentencePieceProcessor
 from torch import Tensor
 
-from features.backbones.checkpoints import Weights, checkpoint_file
-from features.backbones.linear import Linear
-from features.backbones.network import Forward, TokenNetwork, VisualNetwork
-from features.backbones.transformer import Block, Norm, Patches, Shape, attend, read_block, run_blocks
-from features.experts import Expert
-from features.hardware import Runtime
-from features.pieces import View
+from acp_retrieval.features.backbones.network import Forward, TokenNetwork, VisualNetwork
+from acp_retrieval.features.backbones.transformer import (
+    Block,
+    Norm,
+    Patches,
+    Shape,
+    attend,
+    read_block,
+    run_blocks,
+)
+from acp_retrieval.features.decoding.pieces import View
+from acp_retrieval.features.experts import Expert
+from acp_retrieval.features.kernels.hardware import Runtime
+from acp_retrieval.features.kernels.linear import Linear
+from acp_retrieval.features.weights.checkpoints import Weights, checkpoint_file
 
 _WIDTH = 768
 _SHAPE = Shape(_WIDTH, heads=12, depth=12, gelu="tanh", eps=1e-6)

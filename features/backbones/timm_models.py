@@ -8,13 +8,13 @@ import timm
 import torch
 from timm.data import resolve_model_data_config
 
-from features.backbones.checkpoints import checkpoint_file
-from features.backbones.convolutions import optimise
-from features.backbones.network import Forward, VisualNetwork
-from features.errors import UserError
-from features.experts import Expert
-from features.hardware import Runtime
-from features.pieces import View
+from acp_retrieval.features.backbones.network import Forward, VisualNetwork
+from acp_retrieval.features.decoding.pieces import View
+from acp_retrieval.features.errors import UserError
+from acp_retrieval.features.experts import Expert
+from acp_retrieval.features.kernels.convolutions import optimise
+from acp_retrieval.features.kernels.hardware import Runtime
+from acp_retrieval.features.weights.checkpoints import checkpoint_file
 
 # These layers find small differences between large numbers, so their rounding costs more than all the rest.
 _RESNET_ENTRANCE = ("conv1", "layer1.0.")

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from features.backbones.checkpoints import Weights
-from features.backbones.linear import Layer, Linear, balanced, fastest_linear, stacked
-from features.hardware import Runtime
+from acp_retrieval.features.kernels.hardware import Runtime
+from acp_retrieval.features.kernels.linear import Layer, Linear, balanced, fastest_linear, stacked
+from acp_retrieval.features.weights.checkpoints import Weights
 
 
 @dataclass(frozen=True)

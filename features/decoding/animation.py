@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from PIL import Image, ImageSequence
 
-from features.decoding.pictures import open_image, to_rgb
+from acp_retrieval.features.decoding.pictures import open_image, to_rgb
 
 
 def is_animated(path: str) -> bool:

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from features.decoding.animation import Animation, is_animated
-from features.decoding.pictures import read_picture, render
-from features.decoding.timing import clip_times, frame_times
-from features.formats import IMAGE_SUFFIXES, MediaError
-from features.pieces import Piece, Probe, Sampling, View
+from acp_retrieval.features.decoding.animation import Animation, is_animated
+from acp_retrieval.features.decoding.formats import IMAGE_SUFFIXES, MediaError
+from acp_retrieval.features.decoding.pictures import read_picture, render
+from acp_retrieval.features.decoding.pieces import Piece, Probe, Sampling, View
+from acp_retrieval.features.decoding.timing import clip_times, frame_times
 
 if TYPE_CHECKING:
-    from features.decoding.video import Video
+    from acp_retrieval.features.decoding.video import Video
 
 Progress = Callable[[], None]  # called often, to show that the job is not hung
 
@@ -103,7 +103,7 @@ def _has_image_suffix(path: str) -> bool:
 def _open_video(path: str, progress: Progress) -> "Video | Animation":
     if _has_image_suffix(path):
         return Animation(path, progress)
-    from features.decoding.video import Video  # a folder of photos need not load FFmpeg
+    from acp_retrieval.features.decoding.video import Video  # a folder of photos need not load FFmpeg
 
     status = Path(path).stat()
     key = (path, status.st_size, status.st_mtime_ns)

@@ -3,8 +3,8 @@
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from features.formats import MAX_IMAGE_PIXELS, MediaError
-from features.pieces import View
+from acp_retrieval.features.decoding.formats import MAX_IMAGE_PIXELS, MediaError
+from acp_retrieval.features.decoding.pieces import View
 
 # Large pictures and frames are reduced while decoding, but not below this short side. It is the same
 # for every expert, so that one expert's features do not depend on which others were asked for.

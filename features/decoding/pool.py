@@ -17,7 +17,7 @@ from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
-from features.pieces import Failure
+from acp_retrieval.features.decoding.pieces import Failure
 
 STALL_SECONDS = 60.0  # without one packet read or one picture decoded
 _START_SECONDS = 300.0
@@ -27,9 +27,9 @@ _JOBS_AHEAD = 8
 _BOOTSTRAP = """
 import sys
 sys.path.insert(0, sys.argv[1])
-import features
+import acp_retrieval
 del sys.path[0]
-from features.decoding.worker import serve
+from acp_retrieval.features.decoding.worker import serve
 serve(int(sys.argv[2]), int(sys.argv[3]))
 """
 
@@ -60,7 +60,7 @@ class _Decoder:
                     "-P",
                     "-c",
                     _BOOTSTRAP,
-                    str(Path(__file__).parents[2]),
+                    str(Path(__file__).parents[3]),
                     *map(str, descriptors),
                 ],
                 stdin=subprocess.DEVNULL,
@@ -113,7 +113,7 @@ class _Decoder:
         if not self._ready:
             raise RuntimeError(
                 "A decoder process could not start. To see why, run: "
-                f"{sys.executable} -c 'import features.decoding.worker'"
+                f"{sys.executable} -c 'import acp_retrieval.features.decoding.worker'"
             )
         self.stop()
         self.owed.popleft()

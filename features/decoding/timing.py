@@ -1,6 +1,6 @@
 """Which moments of a video the experts see."""
 
-from features.pieces import Sampling
+from acp_retrieval.features.decoding.pieces import Sampling
 
 _SECONDS_PER_CLIP = 3
 _MAX_CLIPS = 3

@@ -7,7 +7,7 @@ The byte lengths that containers state are reliable, so those are what is checke
 from pathlib import Path
 from typing import BinaryIO
 
-from features.formats import MediaError
+from acp_retrieval.features.decoding.formats import MediaError
 
 _MP4_FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free")
 _MATROSKA = b"\x1a\x45\xdf\xa3"

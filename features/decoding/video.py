@@ -14,9 +14,9 @@ from av.stream import Disposition
 from av.video.reformatter import VideoReformatter
 from PIL import Image
 
-from features.decoding.pictures import WORKING_SIDE
-from features.decoding.truncation import check_complete
-from features.formats import MAX_FRAME_PIXELS, MediaError
+from acp_retrieval.features.decoding.formats import MAX_FRAME_PIXELS, MediaError
+from acp_retrieval.features.decoding.pictures import WORKING_SIDE
+from acp_retrieval.features.decoding.truncation import check_complete
 
 # A playlist under a video's name must not make FFmpeg open other files or addresses.
 _OPEN_OPTIONS = {

@@ -10,10 +10,10 @@ from multiprocessing.connection import Connection
 
 from PIL import Image
 
-from features.decoding import jobs
-from features.decoding.pool import Signal
-from features.formats import MediaError
-from features.pieces import Failure
+from acp_retrieval.features.decoding import jobs
+from acp_retrieval.features.decoding.formats import MediaError
+from acp_retrieval.features.decoding.pieces import Failure
+from acp_retrieval.features.decoding.pool import Signal
 
 _HEARTBEAT_SECONDS = 0.25
 _RESULTS_PER_MESSAGE = 64

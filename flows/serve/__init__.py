@@ -1,5 +1,5 @@
 """`acp serve`: the search page."""
 
-from flows.serve.listener import serve
+from acp_retrieval.flows.serve.listener import serve
 
 __all__ = ["serve"]

@@ -11,10 +11,10 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 
-from flows.serve.collection import Collection
-from pipeline.errors import UserError
-from pipeline.previews import indexed_piece, item_thumbnail
-from pipeline.search import Hit
+from acp_retrieval.flows.serve.collection import Collection
+from acp_retrieval.pipeline.errors import UserError
+from acp_retrieval.pipeline.search.previews import indexed_piece, item_thumbnail
+from acp_retrieval.pipeline.search.searcher import Hit
 
 MAX_TOP = 10_000
 MAX_UPLOAD_BYTES = 64 << 20

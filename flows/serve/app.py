@@ -11,13 +11,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
 
-from flows.errors import explain
-from flows.serve import api, pages
-from flows.serve.collection import Latest
-from flows.serve.guard import guarded
-from pipeline.errors import UserError
-from pipeline.previews import Unavailable
-from pipeline.report.page import THEME
+from acp_retrieval.flows.errors import explain
+from acp_retrieval.flows.serve import api, pages
+from acp_retrieval.flows.serve.collection import Latest
+from acp_retrieval.flows.serve.guard import guarded
+from acp_retrieval.pipeline.errors import UserError
+from acp_retrieval.pipeline.report.page import THEME
+from acp_retrieval.pipeline.search.previews import Unavailable
 
 
 def create_app(latest: Latest) -> ASGIApp:

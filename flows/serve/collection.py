@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.catalogue.items import Item
-from pipeline.config import Config, load_config
-from pipeline.errors import UserError
-from pipeline.index import POINTER
-from pipeline.previews import Unavailable, picture_thumbnail
-from pipeline.report.keels import Members, keel_members
-from pipeline.search import Hit, Searcher
+from acp_retrieval.pipeline.catalogue.items import Item
+from acp_retrieval.pipeline.config.schema import Config, load_config
+from acp_retrieval.pipeline.errors import UserError
+from acp_retrieval.pipeline.report.keels import Members, keel_members
+from acp_retrieval.pipeline.search.index import POINTER
+from acp_retrieval.pipeline.search.previews import Unavailable, picture_thumbnail
+from acp_retrieval.pipeline.search.searcher import Hit, Searcher
 
 _UPLOADS_KEPT = 64
 

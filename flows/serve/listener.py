@@ -7,11 +7,11 @@ import socket
 
 import uvicorn
 
-from flows.serve.app import create_app
-from flows.serve.collection import Latest
-from flows.terminal import note
-from pipeline.config import Config
-from pipeline.errors import UserError
+from acp_retrieval.flows.cli.terminal import note
+from acp_retrieval.flows.serve.app import create_app
+from acp_retrieval.flows.serve.collection import Latest
+from acp_retrieval.pipeline.config.schema import Config
+from acp_retrieval.pipeline.errors import UserError
 
 HOST = "127.0.0.1"
 _SECONDS_TO_FINISH = 1  # a paused video keeps its request open for ever

@@ -7,12 +7,12 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import HTMLResponse
 
-from flows.serve.api import MAX_TOP, MAX_UPLOAD_BYTES, Current, Wanted
-from flows.serve.collection import Collection
-from flows.serve.tiles import Tile, tile
-from pipeline.previews import Unavailable
-from pipeline.report.page import template_environment
-from pipeline.search import Hit
+from acp_retrieval.flows.serve.api import MAX_TOP, MAX_UPLOAD_BYTES, Current, Wanted
+from acp_retrieval.flows.serve.collection import Collection
+from acp_retrieval.flows.serve.tiles import Tile, tile
+from acp_retrieval.pipeline.report.page import template_environment
+from acp_retrieval.pipeline.search.previews import Unavailable
+from acp_retrieval.pipeline.search.searcher import Hit
 
 PAGE_SIZE = 48
 _COMPARED_RANKS = 1000

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
-from pipeline.index import Index
-from pipeline.previews import Kind, kind_of
+from acp_retrieval.pipeline.search.index import Index
+from acp_retrieval.pipeline.search.previews import Kind, kind_of
 
 
 @dataclass(frozen=True)

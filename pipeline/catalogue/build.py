@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from features.errors import UserError
-from features.experts import TEXT_ENCODERS, VISUAL_EXPERTS
-from pipeline.catalogue.domain import build_domain
-from pipeline.catalogue.fingerprints import Fingerprints, Tick
-from pipeline.catalogue.items import Catalogue, Domain
-from pipeline.catalogue.plan import Plan, plan_domain
-from pipeline.config import Config
-from pipeline.config_errors import suggest
+from acp_retrieval.features.errors import UserError
+from acp_retrieval.features.experts import TEXT_ENCODERS, VISUAL_EXPERTS
+from acp_retrieval.pipeline.catalogue.domain import build_domain
+from acp_retrieval.pipeline.catalogue.files.fingerprints import Fingerprints, Tick
+from acp_retrieval.pipeline.catalogue.items import Catalogue, Domain
+from acp_retrieval.pipeline.catalogue.shortlist import Plan, plan_domain
+from acp_retrieval.pipeline.config.messages import suggest
+from acp_retrieval.pipeline.config.schema import Config
 
 
 def build_catalogue(config: Config, remember: bool, tick: Tick | None = None) -> Catalogue:
@@ -43,7 +43,7 @@ def _domain(config: Config, plan: Plan, fingerprints: Fingerprints) -> Domain:
     domain = build_domain(plan, config.target.window_seconds, fingerprints)
     if not plan.features:
         return domain
-    from pipeline.precomputed import supply
+    from acp_retrieval.pipeline.catalogue.supplied.rows import supply
 
     features = {name: supply(held, domain.items, fingerprints) for name, held in plan.features.items()}
     return replace(domain, features=features)

@@ -4,15 +4,15 @@ from collections import defaultdict
 
 import xxhash
 
-from features.errors import UserError
-from features.formats import ANIMATED_SUFFIXES, VIDEO_SUFFIXES
-from features.pieces import Failure, Probe
-from pipeline.captions.entries import Span
-from pipeline.catalogue.fingerprints import Fingerprints
-from pipeline.catalogue.items import Caption, Domain, Item, part_id, readable
-from pipeline.catalogue.listing import suffix
-from pipeline.catalogue.parts import MAX_WINDOWS, lies_within, windows
-from pipeline.catalogue.plan import Plan
+from acp_retrieval.features.decoding.formats import ANIMATED_SUFFIXES, VIDEO_SUFFIXES
+from acp_retrieval.features.decoding.pieces import Failure, Probe
+from acp_retrieval.features.errors import UserError
+from acp_retrieval.pipeline.catalogue.captions.entries import Span
+from acp_retrieval.pipeline.catalogue.files.fingerprints import Fingerprints
+from acp_retrieval.pipeline.catalogue.files.listing import suffix
+from acp_retrieval.pipeline.catalogue.items import Caption, Domain, Item, part_id, readable
+from acp_retrieval.pipeline.catalogue.parts import MAX_WINDOWS, lies_within, windows
+from acp_retrieval.pipeline.catalogue.shortlist import Plan
 
 _OUTSIDE = "captions whose times lie outside their video"
 _PICTURE, _VIDEO = Probe(video=False, duration=None), Probe(video=True, duration=None)

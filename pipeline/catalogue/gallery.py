@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from features.errors import UserError
-from pipeline.catalogue.items import Item
-from pipeline.catalogue.matching import Names
-from pipeline.catalogue.selection import ORPHANS, select
-from pipeline.config import Config
+from acp_retrieval.features.errors import UserError
+from acp_retrieval.pipeline.catalogue.items import Item
+from acp_retrieval.pipeline.catalogue.matching import Names
+from acp_retrieval.pipeline.catalogue.selection import ORPHANS, select
+from acp_retrieval.pipeline.config.schema import Config
 
 
 @dataclass(frozen=True)

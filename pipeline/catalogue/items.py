@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from pipeline.precomputed import Supplied
+    from acp_retrieval.pipeline.catalogue.supplied.rows import Supplied
 
 _PART = re.compile(r"(.+)#t=(\d{1,9}(?:\.\d*)?),(\d{1,9}(?:\.\d*)?)")
 

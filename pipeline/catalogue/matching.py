@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
-from features.errors import UserError
-from pipeline.catalogue.listing import MEDIA_SUFFIXES
-from pipeline.config_errors import listed
+from acp_retrieval.features.errors import UserError
+from acp_retrieval.pipeline.catalogue.files.listing import MEDIA_SUFFIXES
+from acp_retrieval.pipeline.config.messages import listed
 
 _URL = re.compile(r"https?://[^/]*/([^?#]*)", re.IGNORECASE)
 _CAPTION_NUMBER = re.compile(r"#\d+$")

@@ -4,15 +4,15 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from features.errors import UserError
-from features.experts import did_you_mean
-from pipeline.captions.entries import Entry, Request
-from pipeline.captions.layouts import read_file, read_folder
-from pipeline.catalogue.items import split_id
-from pipeline.catalogue.listing import CAPTION_SUFFIXES, list_folder
-from pipeline.catalogue.matching import Names
-from pipeline.config import CaptionFile, Config, Split
-from pipeline.config_errors import listed, suggest
+from acp_retrieval.features.errors import UserError
+from acp_retrieval.features.experts import did_you_mean
+from acp_retrieval.pipeline.catalogue.captions.entries import Entry, Request
+from acp_retrieval.pipeline.catalogue.captions.layouts import read_file, read_folder
+from acp_retrieval.pipeline.catalogue.files.listing import CAPTION_SUFFIXES, list_folder
+from acp_retrieval.pipeline.catalogue.items import split_id
+from acp_retrieval.pipeline.catalogue.matching import Names
+from acp_retrieval.pipeline.config.messages import listed, suggest
+from acp_retrieval.pipeline.config.schema import CaptionFile, Config, Split
 
 ORPHANS = "captions without a file"
 

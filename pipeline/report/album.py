@@ -7,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from features.decoding.pool import stop_idle_decoders, usable_cores
-from features.formats import MediaError
-from features.pieces import Piece
-from features.thumbnails import thumbnail
-from pipeline.catalogue.items import Item
-from pipeline.vectors import piece_of
+from acp_retrieval.features.decoding.formats import MediaError
+from acp_retrieval.features.decoding.pieces import Piece
+from acp_retrieval.features.decoding.pool import stop_idle_decoders, usable_cores
+from acp_retrieval.features.decoding.thumbnails import thumbnail
+from acp_retrieval.pipeline.catalogue.items import Item
+from acp_retrieval.pipeline.extraction.vectors import piece_of
 
 SIDE = 112
 SECONDS = 8.0

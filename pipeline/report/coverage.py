@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from models.arrays import blocks, unit
-from pipeline.report.keels import Members
+from acp_retrieval.models.arrays import blocks, unit
+from acp_retrieval.pipeline.report.keels import Members
 
 _PROBES = 2000
 _MIN_PROBES_PER_KEEL = 4

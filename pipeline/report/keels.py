@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from models.keels import Keels, keel_cosines
-from pipeline.index import Index
-from pipeline.report.album import Album
+from acp_retrieval.models.keels import Keels, keel_cosines
+from acp_retrieval.pipeline.report.album import Album
+from acp_retrieval.pipeline.search.index import Index
 
 MAX_KEELS = 512  # the most that the default counts give
 _PICTURES = 800

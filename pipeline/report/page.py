@@ -7,12 +7,12 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from features.files import write_atomically
-from pipeline.cache import Output
-from pipeline.catalogue.items import Catalogue, Domain
-from pipeline.config import Config
-from pipeline.evaluation import DIRECTIONS, MEASURES
-from pipeline.host import StageResult
+from acp_retrieval.features.files import write_atomically
+from acp_retrieval.pipeline.catalogue.items import Catalogue, Domain
+from acp_retrieval.pipeline.config.schema import Config
+from acp_retrieval.pipeline.engine.cache import Output
+from acp_retrieval.pipeline.engine.host import StageResult
+from acp_retrieval.pipeline.stages.evaluate import DIRECTIONS, MEASURES
 
 REPORT = "report.html"
 FINDINGS = "findings.json"

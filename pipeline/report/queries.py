@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.index import Index
-from pipeline.report.album import Album
+from acp_retrieval.pipeline.report.album import Album
+from acp_retrieval.pipeline.search.index import Index
 
 _SHOWN = 6
 _RESULTS = 5

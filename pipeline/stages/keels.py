@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file, save
 
-from models.keels import Keels, fit_keels
-from pipeline.cache import Output, stage_key
-from pipeline.run import Run, Step
-from pipeline.sample import Sample
+from acp_retrieval.models.keels import Keels, fit_keels
+from acp_retrieval.pipeline.catalogue.sample import Sample
+from acp_retrieval.pipeline.engine.cache import Output, stage_key
+from acp_retrieval.pipeline.engine.run import Run, Step
 
 VERSION = 1
 KEELS = "keels.safetensors"

@@ -9,20 +9,26 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.cache import Output, stage_key, write_json
-from pipeline.catalogue.items import Catalogue, Domain
-from pipeline.evaluation import QUERIES
-from pipeline.index import HISTORY, Index
-from pipeline.report.album import Album
-from pipeline.report.coverage import measure_coverage, own_coverage, probe_rows
-from pipeline.report.curves import curves
-from pipeline.report.keels import MAX_KEELS, Members, keel_members, nearest_captions, visual_strips
-from pipeline.report.page import FINDINGS
-from pipeline.report.projection import MAX_POINTS, panels
-from pipeline.report.queries import extreme_queries
-from pipeline.run import Run, Step
-from pipeline.sample import Sample
-from pipeline.stages.keels import read_keels
+from acp_retrieval.pipeline.catalogue.items import Catalogue, Domain
+from acp_retrieval.pipeline.catalogue.sample import Sample
+from acp_retrieval.pipeline.engine.cache import Output, stage_key, write_json
+from acp_retrieval.pipeline.engine.run import Run, Step
+from acp_retrieval.pipeline.report.album import Album
+from acp_retrieval.pipeline.report.coverage import measure_coverage, own_coverage, probe_rows
+from acp_retrieval.pipeline.report.curves import curves
+from acp_retrieval.pipeline.report.keels import (
+    MAX_KEELS,
+    Members,
+    keel_members,
+    nearest_captions,
+    visual_strips,
+)
+from acp_retrieval.pipeline.report.page import FINDINGS
+from acp_retrieval.pipeline.report.projection import MAX_POINTS, panels
+from acp_retrieval.pipeline.report.queries import extreme_queries
+from acp_retrieval.pipeline.search.index import HISTORY, Index
+from acp_retrieval.pipeline.stages.evaluate import QUERIES
+from acp_retrieval.pipeline.stages.keels import read_keels
 
 VERSION = 2
 

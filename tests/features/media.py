@@ -11,9 +11,9 @@ import av
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
-from features.decoding.pool import Signal, run_jobs
-from features.pieces import Failure, Piece, Sampling, View
-from features.thumbnails import thumbnail
+from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling, View
+from acp_retrieval.features.decoding.pool import Signal, run_jobs
+from acp_retrieval.features.decoding.thumbnails import thumbnail
 
 ROOT = Path(__file__).parents[2]
 SQUARE = View((32, 32), (32, 32), "bilinear")

@@ -8,14 +8,14 @@ import pytest
 import torch
 from PIL import Image
 
-from features import encode
-from features.backbones.network import TokenNetwork, VisualNetwork
-from features.batching import stream_features
-from features.decoding.pictures import render
-from features.experts import find_expert, find_text_encoder
-from features.hardware import Runtime
-from features.lanes import lanes
-from features.pieces import Failure, Piece, Sampling, View
+from acp_retrieval.features import encode
+from acp_retrieval.features.backbones.network import TokenNetwork, VisualNetwork
+from acp_retrieval.features.batching import stream_features
+from acp_retrieval.features.decoding.pictures import render
+from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling, View
+from acp_retrieval.features.experts import find_expert, find_text_encoder
+from acp_retrieval.features.kernels.hardware import Runtime
+from acp_retrieval.features.kernels.lanes import lanes
 from tests.features.media import CLIP, SQUARE, difference, scene, write_video
 
 CPU = Runtime(torch.device("cpu"), "float32")

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from features import hardware
-from features.errors import UserError
-from features.experts import find_expert, find_text_encoder
+from acp_retrieval.features.errors import UserError
+from acp_retrieval.features.experts import find_expert, find_text_encoder
+from acp_retrieval.features.kernels import hardware
 
 
 def test_a_misspelt_name_is_answered_with_the_nearest():

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from features import encode
-from features.experts import TEXT_ENCODERS, VISUAL_EXPERTS, find_expert, find_text_encoder
-from features.hardware import fast_precisions
-from features.pieces import Piece, Sampling
+from acp_retrieval.features import encode
+from acp_retrieval.features.decoding.pieces import Piece, Sampling
+from acp_retrieval.features.experts import TEXT_ENCODERS, VISUAL_EXPERTS, find_expert, find_text_encoder
+from acp_retrieval.features.kernels.hardware import fast_precisions
 from tests.features import references
 from tests.features.media import run_python, scene, write_video
 from tests.features.references import cosines
@@ -130,9 +130,10 @@ def test_extraction_prints_nothing_and_the_default_experts_need_no_transformers(
     done = run_python(
         """
         import sys
-        from features import encode
-        from features.experts import find_expert, find_text_encoder
-        from features.pieces import Piece, Sampling
+        from acp_retrieval.features import encode
+        from acp_retrieval.features.experts import find_expert
+        from acp_retrieval.features.experts import find_text_encoder
+        from acp_retrieval.features.decoding.pieces import Piece, Sampling
         assert "torch" not in sys.modules
         experts = [find_expert("resnet50"), find_expert("dinov2")]
         list(encode.encode_media([Piece(sys.argv[1], True)], experts, Sampling(), "auto"))

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from features import store
-from features.errors import UserError
-from features.files import digest
-from features.store import KEY, Table, write_shard
+from acp_retrieval.features import store
+from acp_retrieval.features.errors import UserError
+from acp_retrieval.features.files import digest
+from acp_retrieval.features.store import KEY, Table, write_shard
 
 SPEC = {"name": "timm/some.model", "weights": "a"}
 

@@ -10,11 +10,11 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from features import encode
-from features.download import locate
-from features.errors import DownloadError, UserError
-from features.experts import find_expert, find_text_encoder
-from features.weights import Url
+from acp_retrieval.features import encode
+from acp_retrieval.features.errors import DownloadError, UserError
+from acp_retrieval.features.experts import find_expert, find_text_encoder
+from acp_retrieval.features.weights.download import locate
+from acp_retrieval.features.weights.sources import Url
 from tests.features.media import run_python
 
 
@@ -83,8 +83,9 @@ def test_a_model_that_the_hub_lacks_is_a_mistake_and_not_worth_retrying(server, 
     server.answer = (404, b"", 0)
     done = run_python(
         """
-        from features import encode
-        from features.experts import find_expert, find_text_encoder
+        from acp_retrieval.features import encode
+        from acp_retrieval.features.experts import find_expert
+        from acp_retrieval.features.experts import find_text_encoder
         for expert in (find_expert("timm/resnet18.misspelt"), find_text_encoder("nobody/nothing")):
             try:
                 encode.fetch([expert])

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from acp_retrieval.flows.prefect.server import api_url, free_port
 from benchmarks.faults import MARK, leftovers
-from flows.server import api_url, free_port
 from tests.flows.programs import BIN, PATIENCE, add_own_packages, typed
 
 

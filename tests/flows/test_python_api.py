@@ -5,11 +5,12 @@ import acp_retrieval
 from tests.flows.programs import add_own_packages, typed
 
 SCRIPT = """
+import pickle
 import models.errors
 import acp_retrieval
 
 searcher = acp_retrieval.load()
-print(searcher.search("a red circle", top=1)[0].id)
+print(pickle.loads(pickle.dumps(searcher.search("a red circle", top=1)))[0].id)
 try:
     searcher.search("")
 except acp_retrieval.UserError:
@@ -25,6 +26,14 @@ def test_a_script_uses_its_own_models_package_beside_ours(finished):
     (finished.folder / "script.py").write_text(SCRIPT)
     done = typed("python script.py", finished.folder)
     assert done.stdout.split() == ["red-circle.png", "refused", "True", "True", "10"], done.stderr
+
+
+def test_a_users_package_put_on_the_path_after_a_call_keeps_its_name(project, tmp_path):
+    add_own_packages(tmp_path)
+    script = (
+        f"import sys, acp_retrieval as acp; acp.status(); sys.path.append({str(tmp_path)!r}); import models"
+    )
+    assert typed(["python", "-c", f"{script}; print(models.MINE)"], project.folder).stdout == "True\n"
 
 
 def test_operations_take_a_path_and_overrides(finished, tmp_path):

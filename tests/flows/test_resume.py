@@ -4,8 +4,8 @@ import json
 import resource
 import signal
 
+from acp_retrieval.flows.prefect.server import api_url, free_port
 from benchmarks.faults import differences, interrupt, leftovers, outcome, started
-from flows.server import api_url, free_port
 from tests.flows.programs import PATIENCE, typed
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from models.arrays import unit
-from models.data import TrainingData
-from models.keels import fit_keels
-from models.metrics import evaluate
-from models.settings import TrainSettings
-from models.training import train
+from acp_retrieval.models.arrays import unit
+from acp_retrieval.models.data import TrainingData
+from acp_retrieval.models.keels import fit_keels
+from acp_retrieval.models.metrics import evaluate
+from acp_retrieval.models.settings import TrainSettings
+from acp_retrieval.models.training import train
 
 MEANING, TEXT, VISUAL = 8, 16, 24
 

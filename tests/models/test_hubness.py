@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from models.arrays import unit
-from models.hubness import balance, empty_bank
+from acp_retrieval.models.arrays import unit
+from acp_retrieval.models.hubness import balance, empty_bank
 
 
 def test_the_caption_bias_is_a_share_of_an_items_four_best_scores():

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from models.errors import DataError
-from models.keels import Keels, fit_keels, keel_cosines
+from acp_retrieval.models.errors import DataError
+from acp_retrieval.models.keels import Keels, fit_keels, keel_cosines
 
 KEY = "train.visual_keels"
 

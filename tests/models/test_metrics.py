@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from models import arrays
-from models.errors import DataError
-from models.metrics import evaluate, text_ranks
+from acp_retrieval.models import arrays
+from acp_retrieval.models.errors import DataError
+from acp_retrieval.models.metrics import evaluate, text_ranks
 
 
 def by_every_order(queries):

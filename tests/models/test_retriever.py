@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from safetensors import safe_open
 
-from models import retriever
-from models.errors import DataError
-from models.retriever import load_retriever, save_retriever, zero_shot
+from acp_retrieval.models import retriever
+from acp_retrieval.models.errors import DataError
+from acp_retrieval.models.retriever import load_retriever, save_retriever, zero_shot
 
 
 @pytest.fixture(scope="module", params=[False, True], ids=["unaligned", "aligned"])

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn.kernel_ridge import KernelRidge
 
-from models import start
-from models.arrays import group_means, unit
+from acp_retrieval.models import start
+from acp_retrieval.models.arrays import group_means, unit
 
 
 @pytest.mark.parametrize("max_anchors", [40, 10])

@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from models.errors import DataError
-from models.settings import METHODS, TrainSettings, comparison, recipe
+from acp_retrieval.models.errors import DataError
+from acp_retrieval.models.settings import METHODS, TrainSettings, comparison, recipe
 
 SHORT = {"steps": 12, "batch_size": 32}
 

@@ -1,7 +1,7 @@
 import pytest
 
-from features.errors import UserError
-from pipeline.config import Split, load_config
+from acp_retrieval.features.errors import UserError
+from acp_retrieval.pipeline.config.schema import Split, load_config
 
 PLAIN = """\
 preset: compact
@@ -126,7 +126,7 @@ def test_a_mistake_in_an_override_names_the_override(load, override, message):
 
 
 def test_aliases_cannot_multiply_a_small_file_without_bound(load, monkeypatch):
-    monkeypatch.setattr("pipeline.config_file.MAX_VALUES", 1000)
+    monkeypatch.setattr("acp_retrieval.pipeline.config.file.MAX_VALUES", 1000)
     levels = "".join(f"k{n + 1}: &k{n + 1} [{f'*k{n}, ' * 10}]\n" for n in range(12))
     with pytest.raises(UserError, match="over 1,000 values"):
         load(f"k0: &k0 x\n{levels}")

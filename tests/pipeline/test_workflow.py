@@ -6,11 +6,11 @@ import shutil
 import numpy as np
 import pytest
 
-from features.errors import UserError
-from pipeline.host import Host
-from pipeline.index import MODEL, open_index
-from pipeline.search import Searcher
-from pipeline.workflow import open_run, reindex
+from acp_retrieval.features.errors import UserError
+from acp_retrieval.pipeline.engine.host import Host
+from acp_retrieval.pipeline.search.index import MODEL, open_index
+from acp_retrieval.pipeline.search.searcher import Searcher
+from acp_retrieval.pipeline.workflow import open_run, reindex
 from tests.projects import shape, write_video
 
 LEARNT = {"train", "index", "evaluate", "report"}

@@ -5,8 +5,8 @@ from contextlib import ExitStack, contextmanager, suppress
 import httpx
 import pytest
 
-from flows.serve.collection import Latest
-from flows.serve.listener import listen, web_server
+from acp_retrieval.flows.serve.collection import Latest
+from acp_retrieval.flows.serve.listener import listen, web_server
 from tests.projects import CONFIG, shape, write_video
 
 

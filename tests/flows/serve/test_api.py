@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from flows.serve import api
-from pipeline import previews
-from pipeline.search import Searcher
+from acp_retrieval.flows.serve import api
+from acp_retrieval.pipeline.search import previews
+from acp_retrieval.pipeline.search.searcher import Searcher
 from tests.projects import shape
 
 

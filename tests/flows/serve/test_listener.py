@@ -9,9 +9,9 @@ import httpx
 import psutil
 import pytest
 
-from flows.serve import serve
-from flows.serve.listener import listen
-from pipeline.errors import UserError
+from acp_retrieval.flows.serve import serve
+from acp_retrieval.flows.serve.listener import listen
+from acp_retrieval.pipeline.errors import UserError
 
 ACP = Path(sys.executable).with_name("acp")
 

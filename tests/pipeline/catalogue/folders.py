@@ -3,8 +3,8 @@
 import yaml
 from PIL import Image
 
-from pipeline.catalogue.build import build_catalogue
-from pipeline.config import load_config
+from acp_retrieval.pipeline.catalogue.build import build_catalogue
+from acp_retrieval.pipeline.config.schema import load_config
 from tests.projects import write_video
 
 

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from features.errors import UserError
-from pipeline.catalogue.build import build_catalogue
-from pipeline.catalogue.items import part_id, split_id
-from pipeline.catalogue.parts import MAX_WINDOWS, windows
+from acp_retrieval.features.errors import UserError
+from acp_retrieval.pipeline.catalogue.build import build_catalogue
+from acp_retrieval.pipeline.catalogue.items import part_id, split_id
+from acp_retrieval.pipeline.catalogue.parts import MAX_WINDOWS, windows
 from tests.pipeline.catalogue.folders import configure, ids, pairs, put, snapshot, source_of, video
 
 FILES = ["1.jpg", "2.jpg", "3.jpg"]

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-import features.probe
-from pipeline.catalogue import fingerprints, memory
-from pipeline.catalogue.build import build_catalogue
-from pipeline.catalogue.memory import Memory
-from pipeline.check import check
+from acp_retrieval.features.decoding import probe as prober
+from acp_retrieval.pipeline.catalogue.build import build_catalogue
+from acp_retrieval.pipeline.catalogue.files import fingerprints, memory
+from acp_retrieval.pipeline.catalogue.files.memory import Memory
+from acp_retrieval.pipeline.commands.check import check
 from tests.pipeline.catalogue.folders import configure, ids, put, video
 
 
@@ -16,7 +16,7 @@ from tests.pipeline.catalogue.folders import configure, ids, put, video
 def opened(monkeypatch):
     """The names of the files that are hashed and probed. Files count as settled as soon as they are made."""
     log = {"hashed": [], "probed": []}
-    file_digest, probe = fingerprints.file_digest, features.probe.probe
+    file_digest, probe = fingerprints.file_digest, prober.probe
 
     def hashing(path):
         log["hashed"].append(Path(path).name)
@@ -27,7 +27,7 @@ def opened(monkeypatch):
         return probe(paths)
 
     monkeypatch.setattr(fingerprints, "file_digest", hashing)
-    monkeypatch.setattr(features.probe, "probe", probing)
+    monkeypatch.setattr(prober, "probe", probing)
     monkeypatch.setattr(fingerprints, "SETTLED_NANOSECONDS", 0)
     return log
 

@@ -1,8 +1,8 @@
 import pytest
 
-from features.errors import UserError
-from pipeline.catalogue.gallery import Gallery, read_gallery
-from pipeline.catalogue.items import Item
+from acp_retrieval.features.errors import UserError
+from acp_retrieval.pipeline.catalogue.gallery import Gallery, read_gallery
+from acp_retrieval.pipeline.catalogue.items import Item
 from tests.pipeline.catalogue.folders import configure, put
 
 ITEMS = [

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from pipeline.catalogue.build import build_catalogue
-from pipeline.catalogue.listing import input_stamps
+from acp_retrieval.pipeline.catalogue.build import build_catalogue
+from acp_retrieval.pipeline.catalogue.files.listing import input_stamps
 from tests.pipeline.catalogue.folders import configure, ids, put, snapshot
 
 

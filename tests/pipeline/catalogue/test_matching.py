@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from features.errors import UserError
-from pipeline.catalogue.matching import Names
+from acp_retrieval.features.errors import UserError
+from acp_retrieval.pipeline.catalogue.matching import Names
 
 FILES = [
     "007.jpg",

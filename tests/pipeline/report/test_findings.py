@@ -4,14 +4,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from models.arrays import unit
-from models.keels import Keels
-from pipeline.catalogue.items import Item
-from pipeline.report import album
-from pipeline.report.coverage import measure_coverage, own_coverage, probe_rows
-from pipeline.report.curves import curves
-from pipeline.report.keels import keel_members, nearest_captions
-from pipeline.report.projection import mixing, project
+from acp_retrieval.models.arrays import unit
+from acp_retrieval.models.keels import Keels
+from acp_retrieval.pipeline.catalogue.items import Item
+from acp_retrieval.pipeline.report import album
+from acp_retrieval.pipeline.report.coverage import measure_coverage, own_coverage, probe_rows
+from acp_retrieval.pipeline.report.curves import curves
+from acp_retrieval.pipeline.report.keels import keel_members, nearest_captions
+from acp_retrieval.pipeline.report.projection import mixing, project
 
 
 def test_members_come_nearest_first_and_largest_keel_first():

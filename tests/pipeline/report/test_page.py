@@ -6,8 +6,8 @@ import numpy as np
 import orjson
 from PIL import Image
 
-from features.formats import MediaError
-from pipeline.report import album
+from acp_retrieval.features.decoding.formats import MediaError
+from acp_retrieval.pipeline.report import album
 from tests.projects import shape, write_video
 
 MARKUP = '<script>alert("hi")</script>{{ 7*7 }}'

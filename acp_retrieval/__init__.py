@@ -1,0 +1,103 @@
+"""Search uncaptioned images and videos by text.
+
+    import acp_retrieval as acp
+
+    acp.run("acp.yaml")
+    hits = acp.load("acp.yaml").search("a dog on a beach", top=5)
+
+The subpackages here are links to the four folders at the top of the repository. A wheel holds copies.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from acp_retrieval.pipeline.engine.host import StageResult
+    from acp_retrieval.pipeline.search.searcher import Searcher
+
+DEFAULT_CONFIG = "acp.yaml"
+
+
+def run(
+    config: Path | str = DEFAULT_CONFIG, overrides: Sequence[str] = (), force: Sequence[str] = ()
+) -> list[StageResult]:
+    """Run both flows. `overrides` are like `train.seed=1`, and `force` names stages to redo."""
+    return _operate("run", config, overrides, force)
+
+
+def extract(
+    config: Path | str = DEFAULT_CONFIG, overrides: Sequence[str] = (), force: Sequence[str] = ()
+) -> list[StageResult]:
+    """Run the flow `extract-features`."""
+    return _operate("extract", config, overrides, force)
+
+
+def train(
+    config: Path | str = DEFAULT_CONFIG, overrides: Sequence[str] = (), force: Sequence[str] = ()
+) -> list[StageResult]:
+    """Run the flow `train-adapt`, which first does any extraction that is missing."""
+    return _operate("train", config, overrides, force)
+
+
+def index(
+    config: Path | str = DEFAULT_CONFIG, overrides: Sequence[str] = (), force: Sequence[str] = ()
+) -> list[StageResult]:
+    """Index the target as it is now with the model that is already trained."""
+    return _operate("index", config, overrides, force)
+
+
+def check(config: Path | str = DEFAULT_CONFIG, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """What the config's folders and caption files hold. Loads no model and writes nothing."""
+    return _operate("check", config, overrides)
+
+
+def evaluate(config: Path | str = DEFAULT_CONFIG, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """Recall and ranks, in both directions, against the captions under `evaluation`."""
+    return _operate("evaluate", config, overrides)
+
+
+def compare(
+    config: Path | str = DEFAULT_CONFIG, overrides: Sequence[str] = (), seeds: int = 3
+) -> dict[str, Any]:
+    """Baselines and ablations, trained from the cached features."""
+    return _operate("compare", config, overrides, seeds)
+
+
+def status(config: Path | str = DEFAULT_CONFIG, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """Each stage's state with its reason, and the files that could not be read."""
+    return _operate("status", config, overrides)
+
+
+def export(config: Path | str, out: Path | str, overrides: Sequence[str] = ()) -> None:
+    """Write ids, captions, features and embeddings to one plain HDF5 file."""
+    _operate("export", config, overrides, Path(out))
+
+
+def load(config: Path | str = DEFAULT_CONFIG, overrides: Sequence[str] = ()) -> Searcher:
+    """A finished run, with `search`, `search_many`, `embed_texts` and `embed_files`."""
+    return _operate("load", config, overrides)
+
+
+def _operate(name: str, config: Path | str, overrides: Sequence[str], *arguments: Any) -> Any:
+    from acp_retrieval.flows import operations
+    from acp_retrieval.pipeline.config.schema import load_config
+
+    return getattr(operations, name)(load_config(config, operations.as_list(overrides)), *arguments)
+
+
+_EXPORTS = {  # imported on first use, since Prefect takes a second to load
+    "UserError": "pipeline.errors",
+    "DataError": "pipeline.errors",
+    "extract_features": "flows.prefect.flows",
+    "train_adapt": "flows.prefect.flows",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_EXPORTS[name]}"), name)

@@ -1,0 +1,1 @@
+"""Where weights come from: pinning, download and strict loading."""

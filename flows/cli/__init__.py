@@ -1,0 +1,1 @@
+"""The `acp` command, and all wording for the terminal."""

@@ -1,0 +1,206 @@
+"""The commands of `acp`. Each imports what it needs when it runs, to keep `--help` and `status` instant."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from acp_retrieval import DEFAULT_CONFIG
+from acp_retrieval.flows import operations
+from acp_retrieval.flows.cli import summary
+from acp_retrieval.flows.cli.options import (
+    force_option,
+    json_option,
+    read_config,
+    set_option,
+    show,
+    split_config,
+    takes_config,
+)
+from acp_retrieval.flows.cli.terminal import note, plain
+
+if TYPE_CHECKING:
+    from acp_retrieval.pipeline.config.schema import Config
+    from acp_retrieval.pipeline.engine.host import StageResult
+
+FilePath = click.Path(path_type=Path, readable=False)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of use, not the alphabet's
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            sys.exit(1)  # or click prints "Aborted!" beside our own message
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="acp-retrieval")
+def acp() -> None:
+    """Search uncaptioned images and videos by text, adapting from a captioned collection.
+
+    Start with `acp init`, then `acp run`, then `acp search`. CONFIG is acp.yaml unless you name another file.
+    """
+
+
+@acp.command()
+@click.argument("config", type=FilePath, default=DEFAULT_CONFIG)
+@click.option("--target", type=FilePath, help="Folder of images or videos to search.")
+@click.option("--source", type=FilePath, help="Folder of captioned images or videos to learn from.")
+@click.option("--captions", type=FilePath, help="The source's captions, unless they lie beside its files.")
+@click.option("--evaluation", type=FilePath, help="Captions of the target, only to measure recall.")
+@click.option("--preset", default="siglip", help="siglip, compact or paper.")
+def init(config: Path, preset: str, **folders: Path | None) -> None:
+    """Write a config and the Prefect files. Overwrites nothing."""
+    from acp_retrieval.flows.cli.starter import write_project
+
+    print(plain(write_project(config, preset, **folders)))
+
+
+@acp.command()
+@takes_config
+@json_option
+def check(config: Config, as_json: bool) -> None:
+    """Say what the folders and captions hold. Loads no model."""
+    from acp_retrieval.pipeline.commands.check import check, describe, summarise
+
+    findings = check(config)
+    show(lambda: summarise(findings), lambda _: describe(findings), as_json)
+
+
+def _add_staged(operation: Callable[[Config, Sequence[str]], list[StageResult]], text: str) -> None:
+    @acp.command(operation.__name__, help=text)
+    @takes_config
+    @force_option
+    @json_option
+    def staged(config: Config, force: tuple[str, ...], as_json: bool) -> None:
+        show(
+            lambda: summary.summarise_run(config, operation(config, force)),
+            lambda outcome: summary.describe_run(config, outcome),
+            as_json,
+        )
+
+
+_add_staged(operations.run, "Extract, train and index. Run it again to resume.")
+_add_staged(operations.extract, "Only extract features: the flow extract-features.")
+_add_staged(operations.train, "Train and index: the flow train-adapt.")
+_add_staged(operations.index, "Index new target files with the trained model.")
+
+
+@acp.command()
+@click.argument("words", nargs=-1, metavar="[CONFIG] TEXT")
+@click.option("--top", "-k", type=click.IntRange(min=1), default=10, help="Results for each query.")
+@click.option("--queries", type=FilePath, help="A file of queries in place of TEXT. Gives CSV, or JSON.")
+@click.option("--output", "-o", type=FilePath, help="Write the results to this .csv or .json file.")
+@set_option
+@json_option
+def search(
+    words: tuple[str, ...],
+    top: int,
+    queries: Path | None,
+    output: Path | None,
+    overrides: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Find the target items that best match a text."""
+    path, words = (words[0], words[1:]) if queries and words else split_config(words)
+    text = " ".join(words)
+    if bool(text.strip()) == bool(queries):
+        raise click.UsageError("Give either a text to search for or --queries FILE.")
+    config = read_config(path, overrides)
+    if queries or output:
+        from acp_retrieval.flows.cli.batch import search_batch
+
+        search_batch(config, queries or text, top, output, as_json)
+    else:
+        found = lambda: [hit.as_json() for hit in operations.load(config).search(text, top)]  # noqa: E731
+        show(found, summary.describe_hits, as_json)
+
+
+@acp.command()
+@takes_config
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, help="Port on 127.0.0.1.")
+def serve(config: Config, port: int) -> None:
+    """Open a search page over the target."""
+    from acp_retrieval.flows.serve import serve
+
+    serve(config, port)
+
+
+@acp.command()
+@takes_config
+@json_option
+def evaluate(config: Config, as_json: bool) -> None:
+    """Measure recall against the evaluation captions."""
+    from acp_retrieval.pipeline.stages.evaluate import describe_metrics
+
+    show(lambda: operations.evaluate(config), describe_metrics, as_json)
+
+
+@acp.command()
+@takes_config
+@click.option("--seeds", type=click.IntRange(min=1), default=3, help="Training runs for each method.")
+@json_option
+def compare(config: Config, seeds: int, as_json: bool) -> None:
+    """Train baselines and ablations, and compare their recall."""
+    from acp_retrieval.pipeline.commands.compare import describe_comparison
+
+    show(lambda: operations.compare(config, seeds), describe_comparison, as_json)
+
+
+@acp.command()
+@takes_config
+@json_option
+def status(config: Config, as_json: bool) -> None:
+    """Say which stages are done, stale or failed, and why."""
+    from acp_retrieval.pipeline.commands.status import describe_status
+
+    show(lambda: operations.status(config), describe_status, as_json)
+
+
+@acp.command()
+@click.argument("paths", nargs=-1, metavar="[CONFIG] OUT.h5")
+@set_option
+def export(paths: tuple[str, ...], overrides: tuple[str, ...]) -> None:
+    """Write features and embeddings to one plain HDF5 file."""
+    path, rest = (paths[0], paths[1:]) if len(paths) > 1 else split_config(paths)
+    if len(rest) != 1:
+        raise click.UsageError("Name one HDF5 file to write, as in `acp export acp.yaml features.h5`.")
+    operations.export(read_config(path, overrides), Path(rest[0]).absolute())
+    note(f"Wrote {rest[0]}.")
+
+
+@acp.command()
+@takes_config
+@click.option("--yes", "-y", is_flag=True, help="Delete without asking.")
+def clean(config: Config, yes: bool) -> None:
+    """Show the stored files that no run uses, and free them."""
+    from acp_retrieval.flows.session import open_session
+    from acp_retrieval.pipeline.commands.clean import free, unused
+
+    if not (shown := unused(config)):
+        print("Nothing to free.")
+        return
+    print(plain(summary.describe_unused(shown)), flush=True)
+    if yes or (sys.stdin.isatty() and click.confirm("Delete these?", err=True)):
+        with open_session() as session:
+            freed = free(config, session.host(config), shown)
+        print(f"Freed {summary.size(sum(entry.size for entry in freed))}.")
+    else:
+        print(plain(f"Nothing was deleted. To free these: {summary.command('clean', config, '--yes')}"))
+
+
+@acp.command()
+@click.option("--port", type=click.IntRange(1, 65535), help="By default the one in prefect.toml, or 4200.")
+def up(port: int | None) -> None:
+    """Start a local Prefect server and worker, until Ctrl-C."""
+    from acp_retrieval.flows.prefect.up import up
+
+    up(port)

@@ -1,0 +1,66 @@
+"""The arguments that `acp` commands share, and their way of printing."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from acp_retrieval import DEFAULT_CONFIG
+from acp_retrieval.flows.cli.terminal import plain
+
+if TYPE_CHECKING:
+    from acp_retrieval.pipeline.config.schema import Config
+
+Command = Callable[..., None]
+
+set_option = click.option(
+    "--set",
+    "overrides",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Override a config key, as in train.seed=1.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON on standard output.")
+force_option = click.option(
+    "--force", multiple=True, metavar="STAGE", help="Redo this stage even if it is cached."
+)
+
+
+def read_config(path: str, overrides: tuple[str, ...]) -> Config:
+    from acp_retrieval.pipeline.config.schema import load_config
+
+    return load_config(path, overrides)
+
+
+def takes_config(command: Command) -> Command:
+    """Adds `[CONFIG]` and `--set`, and passes the command the loaded config."""
+
+    @click.argument("config", default=DEFAULT_CONFIG)
+    @set_option
+    @functools.wraps(command)
+    def loading(config: str, overrides: tuple[str, ...], **options: Any) -> None:
+        command(read_config(config, overrides), **options)
+
+    return loading
+
+
+def split_config(words: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
+    """For commands with more arguments after an optional CONFIG: its path, and the others."""
+    first = words[0] if words else ""
+    if first.lower().endswith((".yaml", ".yml")) or (len(words) > 1 and os.path.isfile(first)):  # noqa: PTH113
+        return first, words[1:]
+    return DEFAULT_CONFIG, words
+
+
+def show(compute: Callable[[], Any], describe: Callable[[Any], str], as_json: bool) -> None:
+    """Print a result as JSON or as text. Whatever a library prints on the way goes to standard error."""
+    with redirect_stdout(sys.stderr):
+        result = compute()
+    print(json.dumps(result, indent=2) if as_json else plain(describe(result)))

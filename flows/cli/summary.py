@@ -1,0 +1,84 @@
+"""What commands print for a person to read."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from acp_retrieval import DEFAULT_CONFIG
+from acp_retrieval.flows.cli.terminal import one_line
+
+if TYPE_CHECKING:
+    from acp_retrieval.pipeline.commands.clean import Unused
+    from acp_retrieval.pipeline.config.schema import Config
+    from acp_retrieval.pipeline.engine.host import StageResult
+
+MAX_LISTED = 20
+
+
+def short(path: Path) -> str:
+    """A path from the current folder, if it lies inside it."""
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+
+
+def command_line(name: str, config: Path, *rest: str) -> str:
+    """A command for the config at this path, ready to paste into a shell."""
+    return shlex.join(["acp", name, *([] if short(config) == DEFAULT_CONFIG else [short(config)]), *rest])
+
+
+def command(name: str, config: Config, *rest: str) -> str:
+    overrides = [word for override in config.overrides for word in ("--set", override)]
+    return command_line(name, config.path, *overrides, *rest)
+
+
+def summarise_run(config: Config, results: Sequence[StageResult]) -> dict[str, Any]:
+    report = config.workdir / "report.html"
+    fields = ("name", "cached", "computed", "reused", "seconds")
+    failures = dict.fromkeys(failure for result in results for failure in result.failures)
+    return {
+        "stages": [{field: getattr(result, field) for field in fields} for result in results],
+        "failures": [{"id": id_, "reason": reason} for id_, reason in failures],
+        "metrics": next((result.metrics for result in results if result.metrics), None),
+        "report": str(report) if any(result.name == "report" for result in results) else None,
+    }
+
+
+def describe_run(config: Config, summary: dict[str, Any]) -> str:
+    sections = []
+    if failures := summary["failures"]:
+        lines = [one_line(f"  {failure['id']}: {failure['reason']}") for failure in failures[:MAX_LISTED]]
+        if len(failures) > MAX_LISTED:
+            lines.append(f"  ... `{command('status', config, '--json')}` lists them all.")
+        sections.append("\n".join([f"Left out, because they could not be read ({len(failures):,}):", *lines]))
+    if summary["metrics"]:
+        from acp_retrieval.pipeline.stages.evaluate import describe_metrics
+
+        sections.append(describe_metrics(summary["metrics"]))
+    if summary["report"]:
+        sections.append(f"Report: {short(Path(summary['report']))}")
+    if any(stage["name"] == "index" for stage in summary["stages"]):
+        following = [command("search", config, "a dog on a beach"), command("serve", config)]
+    else:
+        following = [command("train", config)]
+    sections.append("\n  ".join(["Next:", *following]))
+    return "\n" + "\n\n".join(sections)
+
+
+def describe_hits(hits: Sequence[dict[str, Any]]) -> str:
+    return "\n".join(
+        f"{rank:>3}  {hit['score']:6.3f}  {one_line(hit['id'])}" for rank, hit in enumerate(hits, 1)
+    )
+
+
+def describe_unused(unused: Sequence[Unused]) -> str:
+    lines = [one_line(f"{size(entry.size):>10}  {short(entry.path)}  ({entry.why})") for entry in unused]
+    return "\n".join([*lines, f"{size(sum(entry.size for entry in unused)):>10}  in all"])
+
+
+def size(count: int) -> str:
+    from rich.filesize import decimal
+
+    return decimal(count)

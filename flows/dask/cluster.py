@@ -1,0 +1,152 @@
+"""Where shards are extracted: in this process, on a worker for each GPU, or on a Dask cluster."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING
+
+from acp_retrieval.flows.dask.workers import connect, start_gpu_workers, visible_gpus
+from acp_retrieval.flows.errors import explain
+from acp_retrieval.pipeline.engine.host import Host
+from acp_retrieval.pipeline.errors import UserError
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+    from acp_retrieval.pipeline.config.schema import Config
+    from acp_retrieval.pipeline.extraction.shards import Shard, ShardResult
+
+WORKER_WAIT_VARIABLE = "ACP_WORKER_WAIT_SECONDS"
+WORKER_WAIT_SECONDS = 60
+
+_RESUME = "Finished shards are kept, so the same command carries on."
+_one_shard_at_a_time = threading.Lock()
+
+
+class ShardRunner:
+    """A `Host.run_shards`. It connects at the first shard, and keeps its workers until `resources` close."""
+
+    def __init__(self, config: Config, say: Callable[[str], None], resources: ExitStack) -> None:
+        self._config, self._say, self._resources = config, say, resources
+        self._client: Client | None = None
+
+    def __call__(self, shards: Sequence[Shard], tick: Callable[[float], None]) -> Iterator[ShardResult]:
+        if self._client is None and shards:
+            if self._config.scheduler:
+                self._client = self._resources.enter_context(connect(self._config.scheduler))
+            elif len(shards) > 1 and len(gpus := visible_gpus()) > 1:
+                self._say(f"Starting a worker on each of {len(gpus)} GPUs.")
+                self._client = start_gpu_workers(gpus, self._resources)
+        if self._client is None:
+            return Host().run_shards(shards, tick)
+        return self._run_on_workers(self._client, shards, tick)
+
+    def _run_on_workers(
+        self, client: Client, shards: Sequence[Shard], tick: Callable[[float], None]
+    ) -> Iterator[ShardResult]:
+        config = self._config
+        config.store.mkdir(parents=True, exist_ok=True)
+        media = [domain.media for domain in (config.source, config.target) if domain and domain.media]
+        requests = [pickle.dumps((shard, [config.store, *media])) for shard in shards]
+        finished: SimpleQueue[Future] = SimpleQueue()
+        pending = {}
+        try:
+            futures = client.map(answer, requests, key="extract-shard", pure=False)
+            pending = dict(zip(futures, shards, strict=True))
+            for future in futures:
+                future.add_done_callback(finished.put)
+            while pending:
+                future = self._next(client, finished)
+                result = _unpack(future)
+                tick(pending.pop(future).cost)
+                yield result
+        finally:
+            if pending and client.status == "running":
+                with suppress(OSError):
+                    client.cancel(list(pending))
+
+    def _next(self, client: Client, finished: SimpleQueue[Future]) -> Future:
+        """The next shard to finish. Dask itself would wait for ever on a cluster with no workers."""
+        patience = _worker_wait_seconds()
+        alone_since = None
+        while True:
+            with suppress(Empty):
+                return finished.get(timeout=1)
+            address = self._config.scheduler or "this machine"
+            try:
+                workers = client.nthreads() if client.status == "running" else None
+            except OSError:
+                workers = None
+            if workers is None:
+                raise UserError(f"Lost the Dask scheduler at {address}. {_RESUME}")
+            if workers:
+                alone_since = None
+            elif alone_since is None:
+                alone_since = time.monotonic()
+                self._say(f"The Dask scheduler at {address} has no workers. Waiting up to {patience:g} s.")
+            elif time.monotonic() - alone_since > patience:
+                raise UserError(
+                    f"The Dask scheduler at {address} has had no workers for {patience:g} s. Start one with "
+                    f"`dask worker ADDRESS --nthreads 1`, or set {WORKER_WAIT_VARIABLE} to wait longer."
+                )
+
+
+def answer(request: bytes) -> bytes:
+    """A worker's side of a task. Features go to the store, and only counts and failures come back."""
+    from acp_retrieval.pipeline.extraction.shards import extract_shard
+
+    try:
+        shard, folders = pickle.loads(request)
+        _require_shared(folders)
+        with _one_shard_at_a_time:  # a worker's threads share its networks
+            return pickle.dumps(extract_shard(shard))
+    except UserError as error:
+        return pickle.dumps(error)
+    except Exception as error:
+        message = explain(error)
+        return pickle.dumps(UserError(message) if message else RuntimeError(traceback.format_exc()))
+
+
+def _require_shared(folders: Sequence[Path]) -> None:
+    for folder in folders:
+        if not folder.exists():
+            raise UserError(
+                f"The Dask worker on {os.uname().nodename} cannot see {folder}. The media and the store must "
+                "be on a file system that every worker mounts at the same path."
+            )
+
+
+def _unpack(future: Future) -> ShardResult:
+    from distributed import KilledWorker
+
+    try:
+        reply = future.result()
+    except KilledWorker:
+        raise UserError(
+            "Dask workers kept dying on one shard, which usually means too little memory. Give each at least "
+            f"4 GB, and start them with `--memory-limit 0`. {_RESUME}"
+        ) from None
+    except Exception as error:  # `answer` returns its own errors, so this one is the cluster's
+        raise UserError(
+            f"The Dask cluster could not run a shard ({type(error).__name__}: {str(error).strip()}). "
+            "Check that its scheduler is up, and that it and the workers have this version of acp-retrieval."
+        ) from None
+    result = pickle.loads(reply)
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+def _worker_wait_seconds() -> float:
+    try:
+        return float(os.environ.get(WORKER_WAIT_VARIABLE, WORKER_WAIT_SECONDS))
+    except ValueError:
+        raise UserError(f"Set {WORKER_WAIT_VARIABLE} to a number of seconds.") from None

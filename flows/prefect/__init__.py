@@ -1,0 +1,1 @@
+"""The flows, and the Prefect server that records them."""

@@ -1,0 +1,113 @@
+"""The two Prefect flows. A worker calls them with a config's path, and `acp` with the run already open."""
+
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from prefect import flow
+from prefect.exceptions import FailedRun, TerminationSignal
+from prefect.states import Completed, Failed, State
+
+from acp_retrieval import DEFAULT_CONFIG
+from acp_retrieval.flows.cli.terminal import plain
+from acp_retrieval.flows.errors import explain
+from acp_retrieval.flows.operations import EXTRACT_FLOW, TRAIN_FLOW, as_list
+from acp_retrieval.flows.prefect.tracking import Tracker
+from acp_retrieval.flows.session import Session
+from acp_retrieval.pipeline import workflow
+from acp_retrieval.pipeline.config.schema import load_config
+from acp_retrieval.pipeline.errors import UserError
+
+
+@flow(name=EXTRACT_FLOW, persist_result=False)
+def extract_features(
+    config: str = DEFAULT_CONFIG,
+    overrides: list[str] | str | None = None,
+    force: list[str] | str | None = None,
+) -> State:
+    """Catalogue both collections, and extract visual and caption features into the store.
+
+    Args:
+        config: Path of the config file, from the project folder.
+        overrides: Changes to the config, such as `train.seed=1`.
+        force: Stages to redo even if they are cached.
+    """
+    return _perform(workflow.extract, config, overrides, force)
+
+
+@flow(name=TRAIN_FLOW, persist_result=False)
+def train_adapt(
+    config: str = DEFAULT_CONFIG,
+    overrides: list[str] | str | None = None,
+    force: list[str] | str | None = None,
+) -> State:
+    """Extract what is missing, cluster keels, train, index the target, evaluate and report.
+
+    Args:
+        config: Path of the config file, from the project folder.
+        overrides: Changes to the config, such as `train.seed=1`.
+        force: Stages to redo even if they are cached.
+    """
+    return _perform(workflow.train, config, overrides, force)
+
+
+@dataclass
+class _Caller:
+    session: Session
+    run: workflow.CheckedRun
+    error: Exception | None = None
+
+
+# Not a flow parameter, because Prefect stores those to repeat the run.
+_caller: ContextVar[_Caller | None] = ContextVar("caller", default=None)
+
+
+def run_in_place(name: str, session: Session, run: workflow.CheckedRun) -> None:
+    """Run a flow on an open run, and raise the very exception that fails it."""
+    chosen = {EXTRACT_FLOW: extract_features, TRAIN_FLOW: train_adapt}[name]
+    caller = _Caller(session, run)
+    token = _caller.set(caller)
+    try:
+        state = chosen(str(run.config.path), list(run.config.overrides), sorted(run.force), return_state=True)
+    finally:
+        _caller.reset(token)
+        session.tracker = None
+        if caller.error:
+            raise caller.error
+    if not state.is_completed():
+        raise UserError(f"Prefect ended the flow {name} as {state.name}: {state.message}")
+
+
+def _perform(
+    steps: Callable[[workflow.CheckedRun], object],
+    path: str,
+    overrides: list[str] | str | None,
+    force: list[str] | str | None,
+) -> State:
+    caller = _caller.get()
+    try:
+        if caller:
+            caller.session.tracker = Tracker()
+            steps(caller.run)
+        else:
+            for logger in ("prefect.flow_runs", "prefect.engine"):
+                logging.getLogger(logger).addFilter(_is_news)
+            with ExitStack() as resources:
+                config = load_config(path, as_list(overrides))
+                host = Session(None, resources, Tracker()).host(config)
+                with workflow.open_run(config, host, as_list(force)) as run:
+                    steps(run)
+    except Exception as error:
+        if caller:
+            caller.error = error
+        if (message := explain(error)) is None:
+            raise
+        return Failed(message=plain(message))
+    return Completed()
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Under a worker, Prefect follows a run that failed with a message, or was stopped, with a traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], FailedRun | TerminationSignal))

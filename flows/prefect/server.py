@@ -1,0 +1,99 @@
+"""A Prefect server of our own, on the loopback address.
+
+Prefect can start a temporary server itself, but that one prints tracebacks at exit and outlives `kill -9`.
+"""
+
+import importlib
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from urllib.parse import urlsplit
+
+from filelock import FileLock
+
+from acp_retrieval.flows.tether import tethered
+from acp_retrieval.pipeline.errors import UserError
+
+LOOPBACK = "127.0.0.1"
+STARTUP_SECONDS = 180
+
+
+class ServerError(UserError):
+    """Prefect's server did not start, or stopped answering."""
+
+
+def keep_prefect_private() -> None:
+    """Call before importing Prefect, which otherwise reports usage and sends loopback traffic to a proxy."""
+    os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
+    os.environ.setdefault("DO_NOT_TRACK", "1")
+    direct = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
+    if direct != "*" and LOOPBACK not in direct.split(","):
+        os.environ["no_proxy"] = f"{direct},{LOOPBACK}".lstrip(",")
+
+
+def is_local(url: str) -> bool:
+    return urlsplit(url).hostname in (LOOPBACK, "localhost", "::1")
+
+
+def api_url(port: int) -> str:
+    return f"http://{LOOPBACK}:{port}/api"
+
+
+def free_port() -> int:
+    with socket.create_server((LOOPBACK, 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def is_up(url: str) -> bool:
+    """Whether a Prefect server on this machine answers at `url`."""
+    import httpx
+
+    try:
+        # Not verified, as loading the certificates takes longer than the request, and nothing is sent.
+        return httpx.get(f"{url}/health", trust_env=False, verify=False, timeout=10).json() is True
+    except (httpx.HTTPError, ValueError):
+        return False
+
+
+@contextmanager
+def own_server(
+    port: int, settings: dict[str, str], imports: Sequence[str] = ()
+) -> Iterator[subprocess.Popen[bytes]]:
+    """A server on the loopback address. The modules in `imports` are loaded while it starts.
+
+    It uses the user's own Prefect database, so `acp up` also shows the runs that were made without it.
+    """
+    from prefect.settings import get_current_settings
+
+    home = get_current_settings().home
+    home.mkdir(parents=True, exist_ok=True)
+    arguments = ["--factory", "prefect.server.api.server:create_app", "--lifespan", "on", "--no-access-log"]
+    arguments += ["--host", LOOPBACK, "--port", str(port), "--timeout-graceful-shutdown", "1"]
+    environment = settings | {"PREFECT__SERVER_FINAL": "1", "PREFECT_API_URL": api_url(port)}
+    # A server that is creating the database may finish, as some migrations cannot be rolled back.
+    grace_seconds = 2 if (home / "prefect.db").exists() else 30
+    with ExitStack() as stack:
+        log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
+        with FileLock(home / "acp-server.lock"):  # two servers must not create the database at once
+            server = stack.enter_context(tethered("uvicorn", arguments, environment, log, grace_seconds))
+            for module in imports:
+                importlib.import_module(module)
+            deadline = time.monotonic() + STARTUP_SECONDS
+            while not is_up(api_url(port)):
+                if server.poll() is not None or time.monotonic() > deadline:
+                    log.seek(0)
+                    raise ServerError(
+                        f"The local Prefect server did not start: {_cause(log.read())}. "
+                        f"Its database is in {home}. Set PREFECT_HOME to another folder to use a new one."
+                    )
+                time.sleep(0.05)
+        yield server
+
+
+def _cause(log: str) -> str:
+    errors = [line for line in log.splitlines() if "Error" in line and not line.startswith(" ")]
+    return errors[-1] if errors else "it gave no reason"

@@ -1,0 +1,1 @@
+"""The files under a folder, and what is remembered about them."""

@@ -1,0 +1,167 @@
+"""Features as they come: a folder of .npy files, or an HDF5 file with a matrix or a dataset per id."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import h5py
+import numpy as np
+
+from acp_retrieval.features.errors import UserError
+from acp_retrieval.pipeline.catalogue.files.listing import (
+    FEATURE_SUFFIXES,
+    Stamp,
+    list_folder,
+    outer_file,
+    stamp,
+)
+from acp_retrieval.pipeline.catalogue.items import readable
+from acp_retrieval.pipeline.catalogue.selection import require
+from acp_retrieval.pipeline.config.messages import listed
+from acp_retrieval.pipeline.config.schema import Config
+
+_BLOCK_BYTES = 32 << 20
+_FORMS = "Give an HDF5 file, or a folder with a .npy for each id."
+
+
+@dataclass(frozen=True)
+class FeatureFile:
+    """`read` takes increasing positions in `ids`, and yields arrays (n, D) that hold those rows in order."""
+
+    origin: str  # the config key and the path, for messages
+    ids: list[str]
+    stamps: list[Stamp]
+    read: Callable[[Sequence[int]], Iterator[np.ndarray]]
+
+
+def open_features(config: Config, name: str, domain: str) -> FeatureFile:
+    location: Path = getattr(config.features[name], domain)
+    key, path = f"features.{name}.{domain}", outer_file(location)
+    require(path, key)
+    origin = f"`{key}` ({location})"
+    if path.is_dir():
+        found = _npy_folder(path, origin, config)
+    else:
+        found = _hdf5(path, location.relative_to(path).as_posix(), origin, name, domain)
+    if not found.ids:
+        raise UserError(f"{origin} holds no features. {_FORMS}")
+    return found
+
+
+def _npy_folder(folder: Path, origin: str, config: Config) -> FeatureFile:
+    files = list_folder(folder, FEATURE_SUFFIXES, config).files
+    names = list(files)
+
+    def read(rows: Sequence[int]) -> Iterator[np.ndarray]:
+        for row in rows:
+            try:
+                array = np.lib.format.open_memmap(folder / names[row], mode="r")
+            except (OSError, ValueError, EOFError) as error:
+                raise UserError(
+                    f"{origin}: {names[row]} is not an array of numbers ({error}). Save it again."
+                ) from None
+            yield _averaged(array[None], f"{origin}: {names[row]}")
+
+    return FeatureFile(origin, [readable(name)[: -len(".npy")] for name in names], list(files.values()), read)
+
+
+def _hdf5(path: Path, inner: str, origin: str, name: str, domain: str) -> FeatureFile:
+    stamps = [stamp(path.stat())]
+    with _opened(path, origin) as file:
+        if inner not in file:
+            raise UserError(f"{origin}: the file has no `{inner}`. At its top are {listed(file, 10)}.")
+        node = file[inner]
+        for step in (domain, name):  # so that the file of `acp export` can be given as it is
+            if (
+                isinstance(node, h5py.Group)
+                and step in node
+                and (step == name or isinstance(node[step], h5py.Group))
+            ):
+                node = node[step]
+        if isinstance(node, h5py.Group) and "ids" in node:
+            node = _only_matrix(node, origin)
+        if isinstance(node, h5py.Group):
+            return _dataset_per_id(path, node, origin, stamps)
+        return _matrix(path, node, origin, stamps)
+
+
+def _only_matrix(group: h5py.Group, origin: str) -> h5py.Dataset:
+    nodes: list[Any] = []
+    group.visititems(lambda _, node: nodes.append(node))
+    matrices = [node for node in nodes if isinstance(node, h5py.Dataset) and node.ndim > 1]
+    if len(matrices) != 1:
+        raise UserError(
+            f"{origin}: cannot tell which dataset holds the features. Go on with the path inside the file: "
+            f"{listed((node.name for node in matrices or nodes), 10)}."
+        )
+    return matrices[0]
+
+
+def _matrix(path: Path, dataset: h5py.Dataset, origin: str, stamps: list[Stamp]) -> FeatureFile:
+    inner = dataset.name
+    # An expert's name can hold a slash, which puts its rows in a group below their ids.
+    beside = (dataset.file.get(str(group / "ids")) for group in PurePosixPath(inner).parents)
+    labels = next((found for found in beside if found is not None), None)
+    if not isinstance(labels, h5py.Dataset) or labels.ndim != 1 or labels.dtype.kind not in "OSiu":
+        raise UserError(f"{origin}: `{inner}` needs a dataset `ids` beside it, with the id of each row.")
+    if dataset.ndim < 2 or len(labels) != len(dataset):
+        raise UserError(
+            f"{origin}: there are {len(labels):,} ids, but `{inner}` has the shape {dataset.shape}."
+        )
+    ids = [
+        each.decode(errors="replace") if isinstance(each, bytes) else str(each) for each in labels[:].tolist()
+    ]
+    step = max(1, _BLOCK_BYTES * len(dataset) // max(1, dataset.nbytes))
+
+    def read(rows: Sequence[int]) -> Iterator[np.ndarray]:
+        wanted = np.asarray(rows)
+        with _opened(path, origin) as file:
+            for block in np.split(wanted, np.flatnonzero(np.diff(wanted // step)) + 1):
+                # HDF5 reads one slice far faster than a list of rows.
+                stretch = file[inner][block[0] : block[-1] + 1]
+                yield _averaged(stretch if len(stretch) == len(block) else stretch[block - block[0]], origin)
+
+    return FeatureFile(origin, ids, stamps, read)
+
+
+def _dataset_per_id(path: Path, group: h5py.Group, origin: str, stamps: list[Stamp]) -> FeatureFile:
+    inner, ids = group.name, []
+
+    def note(name: bytes, info: Any) -> None:
+        if info.type == h5py.h5o.TYPE_DATASET:
+            ids.append(name.decode(errors="replace"))
+
+    h5py.h5o.visit(group.id, note, info=True)  # ten times as fast as visititems, which opens each dataset
+
+    def read(rows: Sequence[int]) -> Iterator[np.ndarray]:
+        with _opened(path, origin) as file:
+            datasets = file[inner]
+            for row in rows:
+                yield _averaged(np.asarray(datasets[ids[row]][()])[None], f"{origin}: {ids[row]}")
+
+    return FeatureFile(origin, ids, stamps, read)
+
+
+@contextmanager
+def _opened(path: Path, origin: str) -> Iterator[h5py.File]:
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except (OSError, KeyError, RuntimeError) as error:
+        raise UserError(f"{origin} cannot be read as HDF5 ({error}). {_FORMS}") from None
+
+
+def _averaged(array: np.ndarray, origin: str) -> np.ndarray:
+    """Float32 (n, D) from (n, D) or (n, frames, D). Further axes of length one are dropped."""
+    shape = [length for length in array.shape[1:] if length != 1] or [1]
+    if array.dtype.kind not in "fiu" or array.ndim < 2 or len(shape) > 2 or 0 in shape:
+        raise UserError(
+            f"{origin} holds {array.dtype} of shape {array.shape[1:]}. "
+            "Give each id numbers of shape (size,) or (frames, size)."
+        )
+    frames = array.reshape(len(array), -1, shape[-1])
+    with np.errstate(all="ignore"):  # what overflows is reported with the NaNs
+        mean = frames[:, 0] if len(shape) == 1 else frames.mean(axis=1, dtype=np.float64)
+        return np.asarray(mean, dtype=np.float32)

@@ -1,0 +1,1 @@
+"""What the commands do, besides running stages and searching. They return data."""

@@ -1,0 +1,1 @@
+"""Runs, caches and records stages, and knows none by name."""

@@ -1,0 +1,134 @@
+"""The source-features and target-features stages."""
+
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import orjson
+
+from acp_retrieval.features.experts import VERSION, Expert
+from acp_retrieval.features.files import write_atomically
+from acp_retrieval.pipeline.catalogue.items import Caption, Domain, Item
+from acp_retrieval.pipeline.engine.dependencies import SAMPLING
+from acp_retrieval.pipeline.engine.run import Outcome, Run, StageFailed
+from acp_retrieval.pipeline.extraction.filling import Batch, holding_store, run_batches, shard_files
+from acp_retrieval.pipeline.extraction.shards import SHARD_PIECES, MediaJob, Shard, ShardResult, cut
+from acp_retrieval.pipeline.extraction.vectors import Side, piece_of, seen_by
+
+_SHOWN_FAILURES = 5
+_CLIPS = 3  # at most how many inputs a video-only expert takes from a video
+
+
+def extract_domain(run: Run, side: Side, domain: Domain) -> tuple[Domain, Outcome]:
+    """Give every item its rows. Returns the domain without the items that failed, or their captions."""
+    stage, items, vectors = f"{side}-features", domain.items, run.vectors
+    _require_readable(run, side, domain)
+    seen = {expert: seen_by(expert, items) for expert in vectors.experts.values()}
+    keys = {expert: vectors.keys(expert, items) for expert, rows in seen.items() if rows.any()}
+    tables = {expert: vectors.table(expert) for expert in keys}
+    forced = stage in run.force
+
+    with holding_store(run, stage, {tables[expert]: keys[expert][seen[expert]] for expert in keys}):
+        missing = {expert: seen[expert] & (~tables[expert].has(keys[expert]) | forced) for expert in keys}
+        lacking = {
+            int(row): vectors.key(items[row]) for rows in missing.values() for row in rows.nonzero()[0]
+        }
+        failures = _Failures(run.config.store, retry=set(lacking.values()) if forced else set())
+        # One item stands for all that have its content.
+        todo = {key: row for row, key in sorted(lacking.items(), reverse=True) if key not in failures.reasons}
+        groups: dict[tuple[Expert, ...], list[MediaJob]] = defaultdict(list)
+        item_keys = {}
+        for row in sorted(todo.values()):
+            experts = tuple(expert for expert in keys if missing[expert][row])
+            assert domain.root is not None  # backbones need media
+            job = MediaJob(
+                piece_of(items[row], domain.root),
+                items[row].content,
+                tuple(keys[expert][row].decode() for expert in experts),
+                _cost(items[row], experts, run.config.sampling.max_frames),
+            )
+            groups[experts].append(job)
+            item_keys[job.piece] = lacking[row]
+
+        def finished(shard: Shard, result: ShardResult) -> None:
+            for position, failure in result.failures.items():
+                failures.add(item_keys[shard.media[position].piece], failure.reason, failure.transient)
+            failures.save()
+
+        batches: list[Batch] = [
+            (experts, group, ()) for experts, jobs in groups.items() for group in cut(jobs, SHARD_PIECES)
+        ]
+        run_batches(run, stage, batches, finished)
+
+    failed = {row: failures.reasons[key] for row, key in sorted(lacking.items()) if key in failures.reasons}
+    usable = _without(domain, failed)
+    _require_readable(run, side, usable)
+    kept = np.ones(len(items), bool)
+    kept[list(failed)] = False
+    computed = sum(row not in failed for row in todo.values())
+    files = shard_files({tables[expert]: keys[expert][seen[expert] & kept] for expert in keys})
+    unused = () if keys and any(item.video for item in items) else (SAMPLING,)
+    if dropped := len(domain.captions) - len(usable.captions):
+        run.host.say(f"Captions left out because their files could not be read: {dropped:,}")
+    return usable, Outcome(
+        computed, len(usable.items) - computed, files, usable.failures, unused_facts=unused
+    )
+
+
+class _Failures:
+    """Why items could not be decoded, by key. Faults of the content are kept, so are not tried again."""
+
+    def __init__(self, store: Path, retry: set[str]) -> None:
+        self._path = store / f"undecodable-{VERSION}.json"
+        try:
+            self._saved = dict(orjson.loads(self._path.read_bytes()))
+        except (FileNotFoundError, ValueError, TypeError):
+            self._saved = {}
+        self._lasting = {key: reason for key, reason in self._saved.items() if key not in retry}
+        self.reasons = dict(self._lasting)
+
+    def add(self, key: str, reason: str, transient: bool) -> None:
+        self.reasons[key] = reason
+        if not transient:
+            self._lasting[key] = reason
+
+    def save(self) -> None:
+        if self._lasting != self._saved:
+            write_atomically(self._path, orjson.dumps(self._lasting))
+            self._saved = dict(self._lasting)
+
+
+def _cost(item: Item, experts: tuple[Expert, ...], max_frames: int) -> float:
+    frames = max_frames if item.video else 1
+    return sum(expert.gflops * (_CLIPS if expert.video_only else frames) for expert in experts)
+
+
+def _without(domain: Domain, failed: dict[int, str]) -> Domain:
+    if not failed:
+        return domain
+    kept = [row for row in range(len(domain.items)) if row not in failed]
+    moved = {old: new for new, old in enumerate(kept)}
+    return replace(
+        domain,
+        items=[domain.items[row] for row in kept],
+        captions=[Caption(moved[row], text) for row, text in domain.captions if row in moved],
+        failures=sorted(domain.failures + [(domain.items[row].id, why) for row, why in failed.items()]),
+    )
+
+
+def _require_readable(run: Run, side: Side, domain: Domain) -> None:
+    """Stop if too much failed. A video counts once, however many parts it has."""
+    if not domain.failures:
+        return
+    read = {item.whole for item in domain.items}
+    lost = {name.partition("#t=")[0] for name, _ in domain.failures} - read
+    if read and len(lost) <= run.config.max_failed * (len(read) + len(lost)):
+        return
+    examples = "".join(f"\n  {name}: {reason}" for name, reason in domain.failures[:_SHOWN_FAILURES])
+    raise StageFailed(
+        f"{len(lost):,} of the {side}'s {len(read) + len(lost):,} files could not be read:{examples}\n"
+        f"`acp status` lists them all. Repair or remove them, or raise `max_failed` "
+        f"(now {run.config.max_failed:g}) to go on without them.",
+        domain.failures,
+    )

@@ -1,0 +1,132 @@
+"""The unit of extraction. One function runs a shard, in this process or on a Dask worker."""
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from acp_retrieval.features import encode
+from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling
+from acp_retrieval.features.errors import UserError
+from acp_retrieval.features.experts import Expert
+from acp_retrieval.features.files import file_digest
+from acp_retrieval.features.store import write_shard
+from acp_retrieval.pipeline.engine.host import Tick
+
+# A shard closes at either size: about ten seconds' work for two recent cores.
+SHARD_GFLOPS = 8000
+SHARD_PIECES = 512
+SHARD_TEXTS = 8192
+# Slow machines and heavy files still lose little to a crash, because rows are written this often.
+SAVE_SECONDS = 30
+
+
+class MediaJob(NamedTuple):
+    piece: Piece
+    content: str
+    keys: tuple[str, ...]  # one row key for each of the shard's experts
+    cost: float
+
+
+class TextJob(NamedTuple):
+    text: str
+    key: str
+    cost: float
+
+
+Job = TypeVar("Job", MediaJob, TextJob)
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Pieces of media, or else texts, that need the same experts."""
+
+    index: int
+    store: Path
+    experts: tuple[Expert, ...]
+    precision: str
+    sampling: Sampling
+    hashed_at: float  # files untouched since this time still hold the content that their keys stand for
+    media: tuple[MediaJob, ...] = ()
+    texts: tuple[TextJob, ...] = ()
+
+    @property
+    def cost(self) -> float:
+        return sum(job.cost for job in self.media) + sum(job.cost for job in self.texts)
+
+
+@dataclass(frozen=True)
+class ShardResult:
+    """The rows are in the store, so only the failures come back, by position in `Shard.media`."""
+
+    index: int
+    failures: dict[int, Failure]
+
+
+def cut(jobs: Iterable[Job], most: int) -> Iterator[tuple[Job, ...]]:
+    """Group jobs in order, so that a resumed run forms the shards that an unbroken one would have."""
+    group: list[Job] = []
+    cost = 0.0
+    for job in jobs:
+        group.append(job)
+        cost += job.cost
+        if cost >= SHARD_GFLOPS or len(group) == most:
+            yield tuple(group)
+            group, cost = [], 0.0
+    if group:
+        yield tuple(group)
+
+
+def extract_shard(shard: Shard, tick: Tick | None = None) -> ShardResult:
+    """Encode a shard and write its rows to the store. Safe to repeat."""
+    tick = tick or (lambda cost: None)
+    encode.fetch(shard.experts)
+    if shard.media:
+        return ShardResult(shard.index, _extract_media(shard, tick))
+    (encoder,) = shard.experts
+    vectors = encode.encode_texts([job.text for job in shard.texts], encoder, shard.precision)
+    if not np.isfinite(vectors).all():
+        raise UserError(f"{encoder.name} gave NaN features. Check its weights, or set `precision: float32`.")
+    _write(shard, encoder, [job.key for job in shard.texts], vectors)
+    tick(shard.cost)
+    return ShardResult(shard.index, {})
+
+
+def _extract_media(shard: Shard, tick: Tick) -> dict[int, Failure]:
+    failures: dict[int, Failure] = {}
+    unsaved: list[tuple[MediaJob, dict[str, np.ndarray]]] = []
+    saved_at = time.monotonic()
+    pieces = [job.piece for job in shard.media]
+    results = encode.encode_media(pieces, shard.experts, shard.sampling, shard.precision)
+    for position, (job, result) in enumerate(zip(shard.media, results, strict=True)):
+        if _changed(job, shard.hashed_at):
+            failures[position] = Failure("the file changed during the run", transient=True)
+        elif isinstance(result, Failure):
+            failures[position] = result
+        elif not all(np.isfinite(vector).all() for vector in result.values()):
+            failures[position] = Failure("its features hold NaN; try `precision: float32`", transient=True)
+        else:
+            unsaved.append((job, result))
+        if unsaved and (position == len(pieces) - 1 or time.monotonic() - saved_at > SAVE_SECONDS):
+            for column, expert in enumerate(shard.experts):
+                vectors = np.stack([rows[expert.name] for _, rows in unsaved])
+                _write(shard, expert, [done.keys[column] for done, _ in unsaved], vectors)
+            unsaved, saved_at = [], time.monotonic()
+        tick(job.cost)
+    return failures
+
+
+def _changed(job: MediaJob, hashed_at: float) -> bool:
+    path = Path(job.piece.path)
+    try:
+        return path.stat().st_ctime >= hashed_at and file_digest(path) != job.content
+    except OSError:
+        return True
+
+
+def _write(shard: Shard, expert: Expert, keys: list[str], vectors: np.ndarray) -> None:
+    precision = encode.resolve_precision(expert, shard.precision)
+    write_shard(shard.store, expert.spec(), precision, keys, vectors, encode.provenance(expert))

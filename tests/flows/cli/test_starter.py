@@ -1,0 +1,69 @@
+from pathlib import Path
+
+import pytest
+
+from acp_retrieval.flows.cli.starter import write_project
+from acp_retrieval.pipeline.config.schema import load_config
+from acp_retrieval.pipeline.errors import UserError
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def init(config="acp.yaml", preset="siglip", **given):
+    paths = dict.fromkeys(("target", "source", "captions", "evaluation"))
+    return write_project(Path(config), preset, **paths | {key: Path(path) for key, path in given.items()})
+
+
+@pytest.mark.parametrize(
+    "name", ["photos", "null", "~", "a: b #c", "$source", 'it\'s [1], "é"', "2024", "a\nb"]
+)
+def test_any_folder_name_reads_back_from_a_config_elsewhere(tmp_path, name):
+    Path(name).mkdir()
+    Path("captions.csv").touch()
+    for path in ("acp.yaml", "configs/second.yaml"):
+        init(path, target=name, source=name, captions="captions.csv", evaluation="captions.csv")
+        config = load_config(path)
+        assert config.target.media == config.source.media == tmp_path / name
+        assert config.source.captions == config.evaluation.captions == tmp_path / "captions.csv"
+
+
+def test_a_target_alone_gives_zero_shot_siglip_and_names_the_other_presets():
+    Path("photos").mkdir()
+    assert init(target="photos").endswith("Next:\n  acp check\n  acp run")
+    config = load_config("acp.yaml")
+    assert (config.preset, config.source, config.evaluation) == ("siglip", None, None)
+    assert all(preset in Path("acp.yaml").read_text() for preset in ("compact", "paper"))
+
+
+@pytest.mark.parametrize("preset", ["siglip", "compact"])
+def test_without_folders_it_writes_a_valid_config_to_fill_in(preset):
+    assert "put your folders in acp.yaml" in init(preset=preset)
+    assert load_config("acp.yaml").preset == preset
+
+
+def test_nothing_is_overwritten():
+    for name in ("acp.yaml", "prefect.yaml"):
+        Path(name).write_text("mine")
+    assert "Kept your prefect.yaml" in init()
+    with pytest.raises(UserError, match="already exists"):
+        init(target=".")
+    assert Path("acp.yaml").read_text() == Path("prefect.yaml").read_text() == "mine"
+    assert Path("prefect.toml").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"target": "nowhere"}, "nothing at nowhere"),
+        ({"captions": "."}, "needs --source"),
+        ({"preset": "compcat"}, "compact"),
+        ({"config": "."}, "--target"),
+    ],
+)
+def test_a_mistake_writes_nothing(tmp_path, options, cause):
+    with pytest.raises(UserError, match=cause):
+        init(**options)
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,114 @@
+"""The user's Prefect commands, typed in their own folder, which has packages with the same names as ours."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from acp_retrieval.flows.cli.starter import PREFECT_FILES, TEMPLATES
+from acp_retrieval.flows.prefect.server import api_url, free_port
+from acp_retrieval.flows.prefect.up import close_dead_runs
+from acp_retrieval.pipeline.engine.locks import WORKDIR_LOCK, locked
+from tests.flows.programs import BIN, PATIENCE, eventually, records, task_states, typed
+
+EXTRACTION = ("catalogue", "source-features", "target-features", "caption-features")
+
+
+def last_run(station):
+    return records(station.url, "flow_runs")[-1]
+
+
+def ended_run(station):
+    return eventually(
+        lambda: (run := last_run(station))["state_type"] in ("COMPLETED", "FAILED", "CRASHED") and run
+    )
+
+
+def test_a_deployment_says_how_to_make_a_missing_config_and_can_then_be_retried(station):
+    config, aside = station.folder / "acp.yaml", station.folder / "aside.yaml"
+    config.rename(aside)
+    try:
+        created = typed("prefect deployment run extract-features", station.folder)
+        failed = ended_run(station)
+    finally:
+        aside.rename(config)
+    assert "acp init" in created.stderr
+    assert failed["state_type"] == "FAILED"
+    assert "acp init" in failed["state"]["message"]
+
+    assert typed(f"prefect flow-run retry {failed['id']}", station.folder).returncode == 0
+    retried = ended_run(station)
+    assert (retried["id"], retried["state_type"]) == (failed["id"], "COMPLETED")
+    states = task_states(station.url, retried, len(EXTRACTION))
+    assert states.keys() == set(EXTRACTION)
+    assert states["source-features"] == "Cached"
+
+
+def test_the_native_spelling_needs_no_plugin_and_takes_parameters(station):
+    (station.folder / "other.yaml").write_text((station.folder / "acp.yaml").read_text())
+    command = "prefect deployment run train-adapt/default -p config=other.yaml -p force=index"
+    assert typed(command, station.folder, {"PREFECT_PLUGINS_ENABLED": "0"}).returncode == 0
+    run = ended_run(station)
+    assert run["state_type"] == "COMPLETED"
+    states = task_states(station.url, run, 10)
+    assert (states["train"], states["index"]) == ("Cached", "Completed")
+    artifacts = {artifact["key"]: artifact["data"] for artifact in records(station.url, "artifacts", run)}
+    assert artifacts["index-progress"] == 100
+    assert [row["direction"] for row in json.loads(artifacts["metrics"])] == [
+        "text to visual",
+        "visual to text",
+    ]
+
+
+def test_prefect_run_waits_for_an_extraction_and_then_runs_in_place(station):
+    with locked(station.folder / "run" / WORKDIR_LOCK, print):
+        command = [BIN / "prefect", "run", "train-adapt", "-p", 'force=["evaluate"]']
+        waiting = subprocess.Popen(command, cwd=station.folder, stdout=-1, stderr=-1, text=True)
+        assert any(line.startswith("Waiting for another run") for line in waiting.stderr)
+    output, _ = waiting.communicate(timeout=PATIENCE)
+    assert waiting.returncode == 0
+    assert "text to visual" in output
+    run = last_run(station)
+    assert (run["deployment_id"], run["state_type"]) == (None, "COMPLETED")
+    assert run["parameters"] == {
+        "config": str(station.folder / "acp.yaml"),
+        "overrides": [],
+        "force": ["evaluate"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("command", "advice"),
+    [
+        ("prefect run train", "Choose extract-features or train-adapt"),
+        ("prefect run train-adapt -p conf=a.yaml", "write config=PATH"),
+        ("python -P -m prefect run train-adapt", "acp init"),
+        ("prefect deployment run extract-features", "acp up"),
+    ],
+)
+def test_a_mistaken_prefect_command_says_what_to_type(tmp_path, command, advice):
+    settings = {"PREFECT_PLUGINS_ENABLED": "1", "PREFECT_API_URL": api_url(free_port())}
+    done = typed(command, tmp_path, settings)
+    assert done.returncode == 1
+    assert advice in done.stderr
+
+
+def test_the_project_folder_has_the_files_that_init_writes():
+    for name in PREFECT_FILES:
+        assert (TEMPLATES.parents[1] / name).read_text() == (TEMPLATES / name).read_text()
+
+
+def test_only_runs_whose_process_is_gone_are_closed_for_retrying(station):
+    from prefect.client.orchestration import SyncPrefectClient
+    from prefect.states import Running
+
+    gone = subprocess.Popen([BIN / "python", "-c", ""])
+    gone.wait()
+    with SyncPrefectClient(station.url) as client:
+        deployment = client.read_deployment_by_name("train-adapt/default")
+        runs = [client.create_flow_run_from_deployment(deployment.id, state=Running()) for _ in range(2)]
+        for run, pid in zip(runs, (gone.pid, os.getpid()), strict=True):
+            client.update_flow_run(run.id, infrastructure_pid=str(pid))
+        close_dead_runs(client)
+        assert [client.read_flow_run(run.id).state_name for run in runs] == ["Crashed", "Running"]

@@ -1,0 +1,40 @@
+import pytest
+
+from acp_retrieval.features.errors import UserError
+from acp_retrieval.pipeline.search.queries import read_queries
+
+QUERIES = ["a dog, wet", "NA", "café"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("q.txt", "a dog, wet\nNA\ncafé"),
+        ("q.txt", "\ufeffa dog, wet \r\n\r\nNA\r\ncafé\r\n"),
+        ("q.csv", '"a dog, wet"\nNA\ncafé\n'),
+        ("q.CSV", 'id, Query \n1,"a dog, wet"\n,\n2,NA\n3,café\n'),
+        ("q.csv", "id;text\n1;a dog, wet\n2;NA\n3;café\n"),
+        ("q.csv", "query\na dog, wet\nNA\ncafé\n"),
+        ("q.tsv", "caption\tid\na dog, wet\t1\nNA\t2\ncafé\t3\n"),
+        ("q.json", '["a dog, wet", "NA", "café"]'),
+    ],
+)
+def test_queries_are_read_as_people_save_them(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content.encode())
+    assert read_queries(tmp_path / name) == QUERIES
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("q.txt", b"\n \n", "no queries"),
+        ("q.txt", "a dog".encode("utf-16"), "UTF-8"),
+        ("q.csv", b"1,a dog\n2,a cat\n", "several columns"),
+        ("q.json", b'{"a": 1}', "list of queries"),
+        ("q.json", b'["a",\n]', "line"),
+    ],
+)
+def test_an_unclear_file_is_refused_with_its_cause(tmp_path, name, content, cause):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(UserError, match=cause):
+        read_queries(tmp_path / name)

@@ -1,0 +1,88 @@
+import shutil
+
+import numpy as np
+import pytest
+
+from acp_retrieval.features.errors import UserError
+from acp_retrieval.pipeline.engine.host import Host
+from acp_retrieval.pipeline.search.searcher import Searcher
+from acp_retrieval.pipeline.stages.evaluate import evaluate
+from tests.projects import shape, write_video
+
+
+@pytest.fixture(scope="module")
+def searcher(finished_once):
+    return Searcher(finished_once.config())
+
+
+def test_hits_are_the_best_scores_in_order(searcher, finished_once):
+    ranking, (query,) = searcher.index.adapted, searcher.embed_texts(["a green square"])
+    scores = [float(query @ row - bias) for row, bias in zip(ranking.embeddings, ranking.bias, strict=True)]
+    hits = searcher.search("a green square", 5)
+    assert [hit.score for hit in hits] == pytest.approx(sorted(scores, reverse=True)[:5], abs=1e-5)
+    assert hits[0].as_json().keys() == {"id", "path", "score"}
+    assert hits[0].path == str(finished_once.folder / "target" / hits[0].id)
+    assert len(searcher.search("a green square", 1000)) == 12
+
+
+def test_evaluation_measures_the_ranking_that_search_gives(finished):
+    searcher = Searcher(finished.config())
+    pairs = [line.split(",") for line in (finished.folder / "target.csv").read_text().splitlines()[1:]]
+    ranks = [[hit.id for hit in searcher.search(text, 12)].index(name) + 1 for name, text in pairs]
+    found = evaluate(finished.config(), Host())
+    assert (found["queries"], found["gallery"]) == (12, 12)
+    assert found["text_to_visual"]["mean_rank"] == pytest.approx(np.mean(ranks))
+    assert found["text_to_visual"]["r1"] == pytest.approx(100 * ranks.count(1) / 12)
+
+
+def test_a_querys_scores_do_not_depend_on_the_other_queries(searcher):
+    together = searcher.search_many(["a very long sentence about an orange triangle", "blue"])[1]
+    assert [hit.score for hit in together] == pytest.approx(
+        [h.score for h in searcher.search("blue")], abs=5e-3
+    )
+
+
+def test_a_file_is_embedded_as_it_was_indexed(searcher, finished_once):
+    (embedding,) = searcher.embed_files([finished_once.folder / "target/red-square.png"])
+    best = searcher.similar(embedding, 1)[0]
+    assert best.id == "red-square.png"
+    np.testing.assert_allclose(embedding, searcher.index.adapted.embeddings[best.row], atol=1e-3)
+    with pytest.raises(UserError, match=r"acp\.yaml"):
+        searcher.embed_files([finished_once.path])
+
+
+@pytest.mark.parametrize(("text", "top"), [(" \n", 3), ("x" * 10_001, 3), ("a dog", 0)])
+def test_bad_queries_are_refused(searcher, text, top):
+    with pytest.raises(UserError):
+        searcher.search(text, top)
+
+
+def test_the_index_keeps_its_own_text_encoder_when_the_config_moves_on(searcher, finished_once):
+    other = Searcher(finished_once.config("text_encoder=all-mpnet-base-v2"))
+    assert other.search("a red circle") == searcher.search("a red circle")
+    assert "`text_encoder`" in other.notices[0]
+    assert searcher.notices == []
+
+
+def test_a_long_video_is_found_by_the_moment_and_scored_by_its_best_window(finished):
+    target = finished.folder / "target"
+    frames = [shape("blue", "square", "gainsboro")] * 60 + [shape("red", "circle", "gainsboro")] * 10
+    write_video(target / "long.mp4", frames, fps=1)
+    (target / "red-circle.png").unlink()
+    with (finished.folder / "target.csv").open("a") as captions:
+        captions.write("long.mp4,a red circle\n")
+    metrics = finished.run("sampling.max_frames=1")["evaluate"].metrics
+    assert (metrics["queries"], metrics["gallery"]) == (12, 12)
+    hits = [hit.as_json() for hit in Searcher(finished.config()).search("a red circle", 99) if hit.end]
+    assert len(hits) == 7
+    assert (hits[0]["id"], hits[0]["start"], hits[0]["end"]) == ("long.mp4#t=60,70", 60, 70)
+
+
+def test_a_missing_or_damaged_index_says_how_to_make_it(finished):
+    (embeddings,) = finished.workdir.glob("stages/index/*/model-embeddings.npy")
+    embeddings.write_bytes(embeddings.read_bytes()[:-4] + bytes(4))
+    with pytest.raises(UserError, match=r"damaged.*acp run"):
+        Searcher(finished.config()).search("a dog")
+    shutil.rmtree(finished.workdir)
+    with pytest.raises(UserError, match=r"no index.*acp run"):
+        Searcher(finished.config())
