@@ -28,7 +28,7 @@ def build_bank(model: Retriever, data: TrainingData, visual_keels: Keels, recipe
         items = model.embed_items(data.target[rows])
         nearest = keel_cosines(visual_keels, data.target_keel_features[rows]).argmax(axis=1)
         _, members, mass = np.unique(nearest, return_inverse=True, return_counts=True)
-        queries = _as_queries(model, data, group_means(items, members, len(mass)))
+        queries = _as_queries(model, data.paired(), group_means(items, members, len(mass)))
         offsets = balance(queries, mass, items, temperature)
         bank = replace(
             bank,

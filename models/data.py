@@ -1,6 +1,6 @@
 """What training sees. Target captions have no place here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,7 +17,7 @@ class TrainingData:
     captions: np.ndarray
     """(C, L) source captions."""
     owners: np.ndarray
-    """(C,) each caption's row of `source`."""
+    """(C,) each caption's row of `source`, or −1 for a caption that comes without its picture."""
     target: np.ndarray
     """(T, V) target items."""
     caption_keel_features: np.ndarray
@@ -26,6 +26,20 @@ class TrainingData:
     """(T, V') the target in the space of the visual keels."""
     aligned: bool
     """Whether the first L visual columns share a space with the captions, so that zero-shot search works."""
+    logit_scale: float = 100
+    """What the image-text model multiplies its cosines by, if `aligned`."""
+
+    def paired(self) -> "TrainingData":
+        """Without the captions that have no picture. Only the hubness bank and the text keels read those."""
+        kept = self.owners >= 0
+        if kept.all():
+            return self
+        return replace(
+            self,
+            captions=self.captions[kept],
+            owners=self.owners[kept],
+            caption_keel_features=self.caption_keel_features[kept],
+        )
 
 
 def check_data(data: TrainingData) -> None:
@@ -51,7 +65,7 @@ def check_data(data: TrainingData) -> None:
         raise DataError("Captions, their owners and their keel features differ in number.")
     if len(data.target) != len(data.target_keel_features):
         raise DataError("Target items and their keel features differ in number.")
-    if not np.array_equal(np.unique(data.owners), np.arange(len(data.source))):
+    if not np.array_equal(np.unique(data.owners[data.owners != -1]), np.arange(len(data.source))):
         raise DataError("Every source item needs a caption, and every caption a source item.")
     require_finite(data.source, "source features")
     require_finite(data.captions, "caption features")

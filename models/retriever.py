@@ -9,26 +9,45 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from acp_retrieval.models.context import in_context
 from acp_retrieval.models.encoder import Encoder, linear_encoder
 from acp_retrieval.models.errors import DataError
 from acp_retrieval.models.hubness import Bank, empty_bank, nearest_scores
+from acp_retrieval.models.scoring import Gallery, Scoring, offsets_of, ungated, without_frames
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TEXT_HUBNESS = 0.5
-_PARTS = {"visual": Encoder, "text": Encoder, "bank": Bank}
+_PARTS = {"visual": Encoder, "text": Encoder, "bank": Bank, "scoring": Scoring}
+# Format 1 had no gate, and no frames to need a temperature.
+_FORMAT_1 = {f"scoring.{name}": value for name, value in vars(ungated(0.01)).items()}
 
 
 @dataclass(frozen=True)
 class Retriever:
-    """Scores are t·v − item_bias(v) from text to visual, and t·v − text_bias(t) from visual to text."""
+    """`scoring` ranks items for a text. From visual to text, a score loses `text_bias` instead."""
 
     visual: Encoder
     text: Encoder
     bank: Bank
+    scoring: Scoring
 
     def embed_items(self, visual: np.ndarray) -> np.ndarray:
         """E_v: unit embeddings (n, M) of visual features (n, V)."""
         return self.visual.embed(visual)
+
+    def embed_gallery(
+        self, visual: np.ndarray, frames: np.ndarray | None = None, counts: np.ndarray | None = None
+    ) -> Gallery:
+        """Items (n, V) ready to be scored, each from its own features alone.
+
+        `frames` (F, V) holds `counts` (n,) rows for each item, in order of time: 0 for a plain picture.
+        """
+        rows = self.embed_items(visual)
+        if frames is None or counts is None:
+            return without_frames(rows, self.item_bias(rows))
+        offsets = offsets_of(counts)
+        frames = in_context(self.embed_items(frames), offsets)
+        return Gallery(rows, self.item_bias(rows), frames, self.item_bias(frames), offsets)
 
     def embed_texts(self, text: np.ndarray) -> np.ndarray:
         """E_l: unit embeddings (n, M) of text features (n, L)."""
@@ -45,10 +64,10 @@ class Retriever:
         return TEXT_HUBNESS * nearest_scores(text_embeddings, gallery_embeddings)
 
 
-def zero_shot(dim: int) -> Retriever:
+def zero_shot(dim: int, logit_scale: float = 100) -> Retriever:
     """Search in a pretrained joint space: the text features, and the first `dim` visual columns."""
     unchanged = linear_encoder(np.zeros(dim, np.float32), np.zeros((dim, 0), np.float32), dim, kept=dim)
-    return Retriever(unchanged, unchanged, empty_bank(dim))
+    return Retriever(unchanged, unchanged, empty_bank(dim), ungated(1 / logit_scale))
 
 
 def save_retriever(retriever: Retriever, path: Path, config: str) -> None:
@@ -71,7 +90,7 @@ def load_retriever(path: Path) -> Retriever:
                     f"{path} has model format {header['version']}, and this acp-retrieval reads up to "
                     f"{FORMAT_VERSION}. Upgrade acp-retrieval, or train again."
                 )
-            values = header["numbers"] | file.get_tensors()
+            values = (_FORMAT_1 if header["version"] == 1 else {}) | header["numbers"] | file.get_tensors()
         return Retriever(**{part: kind(**_under(part, values)) for part, kind in _PARTS.items()})
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise DataError(f"{path} is damaged or is not a trained model. Train again.") from error

@@ -13,6 +13,7 @@ from acp_retrieval.models.descent import Descent, History
 from acp_retrieval.models.hubness import empty_bank
 from acp_retrieval.models.keels import Keels
 from acp_retrieval.models.retriever import Retriever, zero_shot
+from acp_retrieval.models.scoring import ungated
 from acp_retrieval.models.settings import METHODS, Recipe, TrainSettings, recipe
 from acp_retrieval.models.start import closed_form_start, plain_start
 
@@ -48,7 +49,8 @@ def train(
     `memo`, whatever their settings and keels, so as not to repeat work.
     """
     check_data(data)
-    plan, pretrained = _plan(settings, data), zero_shot(data.captions.shape[1])
+    pairs = data.paired()
+    plan, pretrained = _plan(settings, pairs), zero_shot(data.captions.shape[1], data.logit_scale)
     if settings.method == "zero-shot":
         return Trained(pretrained, pretrained, {})
     shared = {} if memo is None else memo
@@ -56,8 +58,8 @@ def train(
 
     def descend(plan: Recipe, watched: bool) -> tuple[Retriever, History]:
         begin = closed_form_start if plan.closed_form_start else plain_start
-        start = _once(shared, begin, lambda: begin(data))
-        batches = Batches(data, start, text_keels, visual_keels, settings.seed)
+        start = _once(shared, begin, lambda: begin(pairs))
+        batches = Batches(pairs, start, text_keels, visual_keels, settings.seed)
         descent, saved = Descent(start, batches, plan, settings.seed), time.monotonic()
         if resume:
             descent.restore(resume)
@@ -70,7 +72,10 @@ def train(
                 on_step(descent.step, plan.steps)
         network = descent.finish()
         bank = empty_bank(len(start.visual.offset))
-        return Retriever(network.visual.encoder(), network.text.encoder(), bank), dict(descent.history)
+        scoring = pretrained.scoring if data.aligned else ungated(plan.pair_temperature)
+        return Retriever(network.visual.encoder(), network.text.encoder(), bank, scoring), dict(
+            descent.history
+        )
 
     def fit(plan: Recipe, watched: bool) -> tuple[Retriever, History]:
         plan = replace(plan, hubness=0, keel_hubness=0, keel_hubness_temperature=0)  # not used until the bank

@@ -163,3 +163,15 @@ def test_without_its_closed_form_start_acp_plus_trains_as_long_and_fast_as_acp()
     paper = recipe(TrainSettings(method="acp"), aligned=False)
     assert (ablated.steps, ablated.learning_rate) == (paper.steps, paper.learning_rate)
     assert recipe(TrainSettings(closed_form_start=False, steps=7), aligned=False).steps == 7
+
+
+def test_captions_without_pictures_fill_the_bank_and_leave_the_encoders_alone(make_world):
+    world = make_world(aligned=True)
+    data, captions = world.data, np.vstack([world.data.captions, world.queries])
+    owners = np.append(data.owners, np.full(len(world.queries), -1))
+    more = replace(
+        world, data=replace(data, captions=captions, caption_keel_features=captions, owners=owners)
+    )
+    first, second = (each.train({"lambda_s": 0, "lambda_mi": 0}).model for each in (world, more))
+    np.testing.assert_array_equal(first.embed_items(data.target), second.embed_items(data.target))
+    assert len(second.bank.captions) == len(captions)
