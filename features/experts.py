@@ -124,6 +124,8 @@ _TEXT = (
         "lower case, no punctuation, padded to 64 tokens",
         "Apache-2.0",
         gflops=11,
+        quantisable=True,
+        faithful=_FLOATS_AND_INT8,
     ),
     Expert(
         "all-MiniLM-L6-v2",

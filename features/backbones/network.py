@@ -85,7 +85,8 @@ class TokenNetwork:
             rows_by_length[len(ids)].append(row)
         batches = []
         for length, rows in rows_by_length.items():
-            size = max(1, _TOKENS_PER_BATCH[self.runtime.device.type] // length)
+            alone = self.runtime.precision == "int8"  # or else it would share its neighbours' scales
+            size = 1 if alone else max(1, _TOKENS_PER_BATCH[self.runtime.device.type] // length)
             batches += [rows[start : start + size] for start in range(0, len(rows), size)]
         run = map if len(batches) == 1 else lanes().executor.map  # a lone query gets every core
         vectors = np.concatenate(list(run(self._infer, ([tokens[row] for row in rows] for rows in batches))))

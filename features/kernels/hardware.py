@@ -11,8 +11,9 @@ from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.experts import Expert
 
 # Settings of ONEDNN_MAX_CPU_ISA that hide the instructions which the processor reports.
-_CAPS_WITHOUT_VNNI = ("SSE41", "AVX", "AVX2", "AVX512_CORE")
-_CAPS_WITHOUT_BFLOAT16 = (*_CAPS_WITHOUT_VNNI, "AVX2_VNNI", "AVX2_VNNI_2", "AVX512_CORE_VNNI")
+_CAPS_WITHOUT_AVX2 = ("SSE41", "AVX")
+_CAPS_WITHOUT_AVX512_VNNI = (*_CAPS_WITHOUT_AVX2, "AVX2", "AVX2_VNNI", "AVX2_VNNI_2", "AVX512_CORE")
+_CAPS_WITHOUT_BFLOAT16 = (*_CAPS_WITHOUT_AVX512_VNNI, "AVX512_CORE_VNNI")
 
 
 @dataclass(frozen=True)
@@ -56,14 +57,25 @@ def fast_precisions() -> tuple[str, ...]:
         return ("float16", "float32")  # as fast as bfloat16, more exact, and on older cards too
     if not _has_onednn():
         return ("float32",)
-    cap = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()
     native = {
-        # Without VNNI, int8 products are summed in 16 bits, which overflow.
-        "int8": torch.cpu._is_vnni_supported() and cap not in _CAPS_WITHOUT_VNNI,
-        "bfloat16": torch.cpu._is_avx512_bf16_supported() and cap not in _CAPS_WITHOUT_BFLOAT16,
+        "int8": torch.cpu._is_avx2_supported() and _cap() not in _CAPS_WITHOUT_AVX2,
+        "bfloat16": torch.cpu._is_avx512_bf16_supported() and _cap() not in _CAPS_WITHOUT_BFLOAT16,
         "float32": True,
     }
     return tuple(precision for precision, present in native.items() if present)
+
+
+def largest_weight() -> int:
+    """The size of the largest int8 weight whose products this processor sums exactly.
+
+    Without VNNI, two products are first added in 16 bits, which hold 2 × 255 × 63 but not 2 × 255 × 127.
+    With AVX2's VNNI that depends on the kernel that oneDNN picks, so it gets the safe range too.
+    """
+    return 127 if torch.cpu._is_vnni_supported() and _cap() not in _CAPS_WITHOUT_AVX512_VNNI else 63
+
+
+def _cap() -> str:
+    return (os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA", "")).upper()
 
 
 def _has_onednn() -> bool:
@@ -73,7 +85,7 @@ def _has_onednn() -> bool:
 def choose_precision(expert: Expert, requested: str) -> str:
     if requested == "int8" and requested not in fast_precisions():
         raise UserError(
-            "precision: int8 runs only on x86 processors with AVX-512 VNNI, and not on a GPU. "
+            "precision: int8 runs only on x86 processors with AVX2, and not on a GPU. "
             "Use `precision: auto` on this machine."
         )
     accepted = expert.accepted_precisions(requested)

@@ -9,6 +9,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from acp_retrieval.features.kernels.hardware import largest_weight
+
 # At this size float32 has no fraction, so adding it rounds, and the lowest byte is the integer itself.
 # That takes half the time of round() and a cast to uint8.
 _ROUNDER = 1.5 * 2**23
@@ -22,7 +24,7 @@ class Int8Weights:
 
     def __init__(self, weight: Tensor) -> None:
         rows = weight.flatten(1)
-        self.scales = (rows.abs().amax(dim=1) / 127).clamp_(min=_SMALLEST_SCALE)
+        self.scales = (rows.abs().amax(dim=1) / largest_weight()).clamp_(min=_SMALLEST_SCALE)
         self.integers = (rows / self.scales[:, None]).round_().to(torch.int8).view(weight.shape)
         self.zero_points = torch.zeros(len(weight), dtype=torch.long)
 

@@ -56,8 +56,8 @@ def test_auto_never_quantises_weights_that_were_not_measured(tmp_path):
     assert "int8" not in find_expert("resnet50", tmp_path / "mine.pth").accepted_precisions("auto")
 
 
-def test_a_processor_limited_to_avx2_gets_float32_and_refuses_int8(monkeypatch):
-    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+def test_a_processor_without_avx2_gets_float32_and_refuses_int8(monkeypatch):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX")
     monkeypatch.setattr(hardware, "best_device", lambda: torch.device("cpu"))
     monkeypatch.setattr(hardware, "fast_precisions", hardware.fast_precisions.__wrapped__)
     assert hardware.choose_precision(find_expert("resnet50"), "auto") == "float32"

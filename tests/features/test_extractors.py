@@ -121,7 +121,7 @@ def test_float32_text_matches_the_librarys_own_pipeline(encoder):
 
 def test_the_default_text_precision_is_faithful_and_ignores_the_neighbours(encoder):
     together = encode.encode_texts(TEXTS, encoder, "auto")
-    assert cosines(together, encode.encode_texts(TEXTS, encoder, "float32")).min() > 0.999
+    assert cosines(together, encode.encode_texts(TEXTS, encoder, "float32")).min() > 0.99
     assert cosines(encode.encode_texts(TEXTS[1:2], encoder, "auto")[0], together[1]) > 0.9998
     assert encode.encode_texts([], encoder, "auto").shape == (0, WIDTHS[encoder.name])
 
