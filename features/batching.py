@@ -1,4 +1,4 @@
-"""Streams decoded frames into batches that are filled across files, and averages each file's vectors."""
+"""Streams decoded frames into batches that are filled across files, and gathers each file's vectors."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,11 +10,10 @@ import numpy as np
 import torch
 
 from acp_retrieval.features.backbones.network import VisualNetwork
-from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling
+from acp_retrieval.features.decoding.pieces import Failure, Input, Piece, Sampling
 from acp_retrieval.features.decoding.pool import Signal, run_jobs, usable_cores
+from acp_retrieval.features.frames import Features, Frames
 from acp_retrieval.features.kernels.lanes import lanes
-
-Features = dict[str, np.ndarray]
 
 _MAX_DECODERS = 16
 _BATCHES_PER_LANE = 3  # running or waiting; this bounds the memory
@@ -22,22 +21,36 @@ _BATCHES_PER_LANE = 3  # running or waiting; this bounds the memory
 
 @dataclass
 class _Tally:
-    """The running sums of one piece."""
+    """The inputs of one piece, by expert, and the vectors that have come back for them."""
 
-    sums: dict[str, np.ndarray] = field(default_factory=dict)
-    counts: dict[str, int] = field(default_factory=lambda: defaultdict(int))
-    awaited: int = 0  # inputs whose vectors have not come back
+    times: dict[str, list[float | None]] = field(default_factory=lambda: defaultdict(list))
+    weights: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
+    vectors: dict[str, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
+    awaited: int = 0
     failure: Failure | None = None
 
+    def expect(self, name: str, frame: Input) -> None:
+        self.times[name].append(frame.time)
+        self.weights[name].append(frame.weight)
+        self.awaited += 1
+
     def add(self, name: str, vector: np.ndarray) -> None:
-        self.sums[name] = self.sums.get(name, 0) + vector.astype(np.float64)
-        self.counts[name] += 1
+        self.vectors[name].append(vector)
         self.awaited -= 1
 
     def result(self) -> Features | Failure:
         if self.failure:
             return self.failure
-        return {name: (total / self.counts[name]).astype(np.float32) for name, total in self.sums.items()}
+        features = Features()
+        for name, times in self.times.items():
+            vectors = np.stack(self.vectors[name])
+            mean = np.average(vectors.astype(np.float64), axis=0, weights=self.weights[name])
+            features[name] = mean.astype(np.float32)
+            if times == [None]:
+                features.frames[name] = Frames.none(1, len(mean))
+            else:
+                features.frames[name] = Frames(vectors, np.array(times, np.float64), np.array([len(times)]))
+        return features
 
 
 class _Batcher:
@@ -46,9 +59,9 @@ class _Batcher:
         self._filling: dict[str, list[tuple[_Tally, np.ndarray]]] = defaultdict(list)
         self._running: deque[tuple[str, Sequence[_Tally], Future[np.ndarray]]] = deque()
 
-    def add(self, name: str, tally: _Tally, pixels: np.ndarray) -> None:
-        tally.awaited += 1
-        self._filling[name].append((tally, pixels))
+    def add(self, name: str, tally: _Tally, frame: Input) -> None:
+        tally.expect(name, frame)
+        self._filling[name].append((tally, frame.pixels))
         if len(self._filling[name]) >= self._networks[name].batch_size:
             self._submit(name)
         while len(self._running) > _BATCHES_PER_LANE * lanes().count:
@@ -69,7 +82,7 @@ class _Batcher:
         self._running.append((name, tallies, lanes().executor.submit(infer, self._networks[name], inputs)))
 
     def _collect(self) -> None:
-        """Oldest first, so that frames are always summed in the same order."""
+        """Oldest first, so that vectors arrive in the order of their inputs."""
         name, tallies, future = self._running.popleft()
         for tally, vector in zip(tallies, future.result(), strict=True):
             tally.add(name, vector)
@@ -104,10 +117,9 @@ def stream_features(
     with closing(run_jobs(jobs, min(usable_cores(), _MAX_DECODERS))) as messages:
         try:
             for message in messages:
-                if isinstance(message, tuple):
-                    view, pixels = message
-                    for name in readers[view]:
-                        batcher.add(name, tally, pixels)
+                if isinstance(message, Input):
+                    for name in readers[message.view]:
+                        batcher.add(name, tally, message)
                     continue
                 tally.failure = None if message is Signal.DONE else message
                 decoded.append(tally)

@@ -5,7 +5,7 @@ docs/storage.md describes the format.
 
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,13 @@ import xxhash
 
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.files import digest, file_digest, write_atomically
+from acp_retrieval.features.frames import Frames, frame_rows
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KEY = np.dtype("S32")
 SHARDS = "*/*/*.h5"  # extractor / precision / checksum
+
+Provenance = Mapping[str, str]  # exactly which weights were loaded
 
 
 def table_name(spec: Mapping[str, Any]) -> str:
@@ -34,14 +37,19 @@ def write_shard(
     precision: str,
     keys: Sequence[str] | np.ndarray,
     vectors: np.ndarray,
-    provenance: Mapping[str, str],
+    provenance: Provenance,
+    frames: Frames | None = None,
 ) -> Path:
-    """Add `vectors` (n, D) under `keys` (n,). Writing the same rows again changes nothing."""
+    """Add `vectors` (n, D) and their `frames` under `keys` (n,). Writing the same again changes nothing."""
     # Built in memory, because HDF5 cannot close a file cleanly on a full disk.
     image = io.BytesIO()
     with h5py.File(image, "w") as shard:
         shard["keys"] = np.asarray(keys, KEY)
         shard["vectors"] = np.asarray(vectors, np.float32)
+        if frames is not None and frames.counts.any():
+            shard["frame_counts"] = np.asarray(frames.counts, np.int64)
+            shard["frames"] = np.asarray(frames.vectors, np.float32)
+            shard["frame_times"] = np.asarray(frames.times, np.float64)
         shard.attrs["format_version"] = FORMAT_VERSION
         shard.attrs["precision"] = precision
         shard.attrs["spec"] = orjson.dumps(spec, option=orjson.OPT_SORT_KEYS).decode()
@@ -56,6 +64,8 @@ def write_shard(
 class ShardContents:
     keys: np.ndarray
     width: int
+    frame_counts: np.ndarray
+    provenance: Provenance
 
 
 def inspect_shard(path: Path) -> ShardContents | None:
@@ -65,12 +75,24 @@ def inspect_shard(path: Path) -> ShardContents | None:
     with h5py.File(path, locking=False) as shard:
         if shard.attrs["format_version"] > FORMAT_VERSION:
             raise UserError(f"{path} was written by a newer acp-retrieval. Upgrade, or set another `store`.")
-        return ShardContents(shard["keys"][:], shard["vectors"].shape[1])
+        rows, width = shard["vectors"].shape
+        counts = shard["frame_counts"][:] if "frame_counts" in shard else np.zeros(rows, np.int64)
+        return ShardContents(shard["keys"][:], width, counts, orjson.loads(shard.attrs["provenance"]))
+
+
+def provenances(store: Path, spec: Mapping[str, Any]) -> list[Provenance]:
+    """The weights that an extractor's shards were made with, the most recently used first."""
+    shards = map(inspect_shard, _newest_first((store / table_name(spec)).glob("*/*.h5")))
+    return list({digest(shard.provenance): shard.provenance for shard in shards if shard}.values())
 
 
 def is_shard(path: Path) -> bool:
     """Whether the store named this file. Others that users leave in its folders are never touched."""
     return re.fullmatch(r"[0-9a-f]{32}\.h5", path.name) is not None
+
+
+def _newest_first(paths: Iterator[Path]) -> list[Path]:
+    return sorted(filter(is_shard, paths), key=lambda path: (-path.stat().st_mtime_ns, path.name))
 
 
 def among(keys: np.ndarray, ordered: np.ndarray) -> np.ndarray:
@@ -79,11 +101,23 @@ def among(keys: np.ndarray, ordered: np.ndarray) -> np.ndarray:
 
 
 class Table:
-    """One extractor's rows in the accepted `precisions`. Of equal keys, the most exact and newest wins."""
+    """One extractor's rows in the accepted `precisions`. Of equal keys, the most exact and newest wins.
 
-    def __init__(self, store: Path, spec: Mapping[str, Any], precisions: Sequence[str]) -> None:
+    Given a `provenance`, it sees only the shards that were made with those weights.
+    """
+
+    def __init__(
+        self,
+        store: Path,
+        spec: Mapping[str, Any],
+        precisions: Sequence[str],
+        provenance: Provenance | None = None,
+    ) -> None:
         self.folder = store / table_name(spec)
         self.precisions = tuple(precisions)
+        # A local checkpoint's hash is in the folder's name, and its provenance is only a file name.
+        self._local = str(spec.get("weights")).startswith("xxh3:")
+        self.provenance = None if self._local else provenance
         self._contents: dict[Path, ShardContents] = {}
         self.damaged: list[Path] = []
         self.refresh()
@@ -92,22 +126,24 @@ class Table:
         """Take in shards written since the last look. Each is verified once; failures go to `damaged`."""
         known, self._contents, self.damaged = self._contents, {}, []
         for precision in self.precisions:
-            paths = filter(is_shard, (self.folder / precision).glob("*.h5"))
-            for path in sorted(paths, key=lambda path: (-path.stat().st_mtime_ns, path.name)):
+            for path in _newest_first((self.folder / precision).glob("*.h5")):
                 if contents := known.get(path) or inspect_shard(path):
                     self._contents[path] = contents
                 else:
                     self.damaged.append(path)
-        self._paths = list(self._contents)
-        listed = [contents.keys for contents in self._contents.values()]
-        self._starts = np.cumsum([0, *map(len, listed)])
+        self._paths = [
+            path for path, held in self._contents.items() if self.provenance in (None, held.provenance)
+        ]
+        listed = [self._contents[path] for path in self._paths]
+        self._starts = np.cumsum([0, *(len(held.keys) for held in listed)])
+        self._frame_counts = np.concatenate([np.empty(0, np.int64), *(held.frame_counts for held in listed)])
         self._keys, self._positions = np.unique(
-            np.concatenate([np.empty(0, KEY), *listed]), return_index=True
+            np.concatenate([np.empty(0, KEY), *(held.keys for held in listed)]), return_index=True
         )
 
     @property
     def width(self) -> int:
-        return next((contents.width for contents in self._contents.values()), 0)
+        return self._contents[self._paths[0]].width if self._paths else 0
 
     def has(self, keys: np.ndarray) -> np.ndarray:
         """Whether each of `keys` (n,) has a row."""
@@ -117,12 +153,29 @@ class Table:
         """The rows (n, D) of `keys` (n,). Each shard is opened once."""
         shards, rows = self._locate(keys)
         vectors = np.empty((len(keys), self.width), np.float32)
-        order = np.argsort(shards, kind="stable")
-        for wanted in np.split(order, np.flatnonzero(np.diff(shards[order])) + 1) if len(keys) else ():
-            first, last = rows[wanted].min(), rows[wanted].max()
-            with h5py.File(self._paths[shards[wanted[0]]], locking=False) as shard:
-                vectors[wanted] = shard["vectors"][first : last + 1][rows[wanted] - first]
+        for path, wanted in self._by_shard(shards):
+            with h5py.File(path, locking=False) as shard:
+                vectors[wanted] = _take(shard["vectors"], rows[wanted])
         return vectors
+
+    def frame_counts(self, keys: np.ndarray) -> np.ndarray:
+        """How many frames each of `keys` (n,) has. No shard is opened."""
+        shards, rows = self._locate(keys)
+        return self._frame_counts[self._starts[shards] + rows]
+
+    def read_frames(self, keys: np.ndarray) -> Frames:
+        """The frames of `keys` (n,), in that order. Texts and pictures without crops have none."""
+        shards, rows = self._locate(keys)
+        counts = self._frame_counts[self._starts[shards] + rows]
+        vectors, times = np.empty((counts.sum(), self.width), np.float32), np.empty(counts.sum())
+        for path, wanted in self._by_shard(shards):
+            if counts[wanted].any():
+                stored = frame_rows(self._contents[path].frame_counts, rows[wanted])
+                placed = frame_rows(counts, wanted)
+                with h5py.File(path, locking=False) as shard:
+                    vectors[placed] = _take(shard["frames"], stored)
+                    times[placed] = _take(shard["frame_times"], stored)
+        return Frames(vectors, times, counts)
 
     def shards(self, keys: np.ndarray) -> list[Path]:
         """The files that `read` would open."""
@@ -130,8 +183,18 @@ class Table:
 
     def fingerprint(self, keys: np.ndarray) -> str:
         """A hash that changes when `read` would give other rows, however they are spread over shards."""
-        precisions = np.array([path.parent.name for path in self._paths], "S8")[self._locate(keys)[0]]
-        return xxhash.xxh3_128_hexdigest(self.folder.name.encode() + keys.tobytes() + precisions.tobytes())
+        origins = [
+            digest(path.parent.name, None if self._local else self._contents[path].provenance)[:16]
+            for path in self._paths
+        ]
+        made_by = np.array(origins, "S16")[self._locate(keys)[0]]
+        return xxhash.xxh3_128_hexdigest(self.folder.name.encode() + keys.tobytes() + made_by.tobytes())
+
+    def _by_shard(self, shards: np.ndarray) -> Iterator[tuple[Path, np.ndarray]]:
+        """Each file among `shards` (n,), with the positions at which it occurs."""
+        order = np.argsort(shards, kind="stable")
+        for wanted in np.split(order, np.flatnonzero(np.diff(shards[order])) + 1) if len(shards) else ():
+            yield self._paths[shards[wanted[0]]], wanted
 
     def _locate(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if not self.has(keys).all():
@@ -139,3 +202,8 @@ class Table:
         positions = self._positions[np.searchsorted(self._keys, keys)]
         shards = np.searchsorted(self._starts, positions, side="right") - 1
         return shards, positions - self._starts[shards]
+
+
+def _take(dataset: h5py.Dataset, rows: np.ndarray) -> np.ndarray:
+    """One read of the whole range is far quicker than HDF5's own selection of rows."""
+    return dataset[rows.min() : rows.max() + 1][rows - rows.min()]

@@ -13,8 +13,9 @@ import numpy as np
 from acp_retrieval.features.decoding.animation import Animation, is_animated
 from acp_retrieval.features.decoding.formats import IMAGE_SUFFIXES, MediaError
 from acp_retrieval.features.decoding.pictures import read_picture, render
-from acp_retrieval.features.decoding.pieces import Piece, Probe, Sampling, View
-from acp_retrieval.features.decoding.timing import clip_times, frame_times
+from acp_retrieval.features.decoding.pieces import Input, Piece, Probe, Sampling, View
+from acp_retrieval.features.decoding.selection import DistinctFrames, crops
+from acp_retrieval.features.decoding.timing import clip_times, frame_slack, frame_times
 
 if TYPE_CHECKING:
     from acp_retrieval.features.decoding.video import Video
@@ -35,21 +36,20 @@ def probe(progress: Progress, path: str) -> Iterator[Probe]:
         yield Probe(video=True, duration=video.duration)
 
 
-def inputs(
-    progress: Progress, piece: Piece, views: Sequence[View], sampling: Sampling
-) -> Iterator[tuple[View, np.ndarray]]:
-    """Every network input of a piece: uint8 (height, width, 3), or (frames, height, width, 3) for a clip."""
+def inputs(progress: Progress, piece: Piece, views: Sequence[View], sampling: Sampling) -> Iterator[Input]:
+    """Every network input of a piece. Those of one view come in order of time."""
     _check_not_empty(piece.path)
     stills = [view for view in views if not view.clip_frames]
     if not piece.video:
         picture = read_picture(piece.path)
-        yield from ((view, render(picture, view)) for view in stills)
+        yield from (Input(view, render(picture, view)) for view in stills)
+        for crop in crops(picture) if sampling.crops else ():
+            yield from (Input(view, render(crop, view), weight=0) for view in stills)
         return
     with closing(_open_video(piece.path, progress)) as video:
         start, end = _span(piece, video.duration)
-        times = frame_times(start, end, sampling)
-        slack = (end - start) / len(times) / 2  # each frame stays within its own part of the span
-        times = [video.cheapest_time(time, slack) for time in times]
+        times = frame_times(start, end, sampling) if stills else []
+        times = [video.cheapest_time(time, frame_slack((end - start) / len(times))) for time in times]
         wanted = [(time, view) for time in times for view in stills]
         for view in views:
             if view.clip_frames:
@@ -58,22 +58,22 @@ def inputs(
         yield from _render_all(video, wanted)
 
 
-def _render_all(
-    video: "Video | Animation", wanted: Sequence[tuple[float, View]]
-) -> Iterator[tuple[View, np.ndarray]]:
+def _render_all(video: "Video | Animation", wanted: Sequence[tuple[float, View]]) -> Iterator[Input]:
     views_at = defaultdict(list)
     for time, view in wanted:
         views_at[time].append(view)
     times = sorted(views_at)
+    frames = DistinctFrames()
     clips = defaultdict(list)
     for time, picture in zip(times, video.pictures(times), strict=True):
-        for view in views_at[time]:
-            if not view.clip_frames:
-                yield view, render(picture, view)
-                continue
-            clips[view].append(render(picture, view))
+        if stills := [view for view in dict.fromkeys(views_at[time]) if not view.clip_frames]:
+            yield from frames.add(time, picture, stills)
+        for view in (view for view in views_at[time] if view.clip_frames):
+            clips[view].append((time, render(picture, view)))
             if len(clips[view]) == view.clip_frames:
-                yield view, np.stack(clips.pop(view))
+                shown, pixels = zip(*clips.pop(view), strict=True)
+                yield Input(view, np.stack(pixels), shown[len(shown) // 2])
+    yield from frames.finish()
 
 
 def thumbnail(progress: Progress, piece: Piece, size: int) -> Iterator[bytes]:

@@ -2,14 +2,19 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 @dataclass(frozen=True)
 class Sampling:
-    """How many frames of a video the image experts see: `fps` a second, `max_frames` at most."""
+    """What the image experts see: `fps` frames a second, `max_frames` at most, and a picture's `crops`."""
 
     fps: float = 1.0
-    max_frames: int = 8
+    max_frames: int | None = None  # None: as many as it takes to miss no shot of two seconds
+    crops: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,3 +67,12 @@ class View:
             height, width = self.resize
         whole = int if self.round_down else round
         return height, width, whole((height - self.crop[0]) / 2), whole((width - self.crop[1]) / 2)
+
+
+class Input(NamedTuple):
+    """What one forward pass takes."""
+
+    view: View
+    pixels: "np.ndarray"  # uint8 (height, width, 3), or (frames, height, width, 3) for a clip
+    time: float | None = None  # None for a picture or a crop of it
+    weight: int = 1  # in the piece's mean: the sampled frames that it stands for, or 0 for a crop

@@ -1,16 +1,32 @@
 """Which moments of a video the experts see."""
 
+import math
+
 from acp_retrieval.features.decoding.pieces import Sampling
 
+SHORTEST_SHOT = 2.0  # seconds; by default no shot of this length falls between two frames
+FEW_FRAMES = 8  # up to this many, a video is sampled at the full rate
+
+_SECONDS_PER_FRAME = 1.9
 _SECONDS_PER_CLIP = 3
-_MAX_CLIPS = 3
+_FEW_CLIPS = 3
+_SECONDS_PER_LATER_CLIP = 5
 _CLIP_FPS = 30
 
 
 def frame_times(start: float, end: float, sampling: Sampling) -> list[float]:
     """The middles of equal parts of the span."""
-    count = max(1, min(sampling.max_frames, round((end - start) * sampling.fps)))
-    return _middles(start, end, count)
+    most = sampling.max_frames or max(FEW_FRAMES, math.ceil((end - start) / _SECONDS_PER_FRAME))
+    return _middles(start, end, max(1, min(most, round((end - start) * sampling.fps))))
+
+
+def frame_slack(part: float) -> float:
+    """How far a frame may move from the middle of its part, which is `part` seconds long.
+
+    It stays within the part. Where the parts are short enough to miss no shot, it also stays within half
+    a shot of both ends, so that no gap opens to the next frame, even if that belongs to another window.
+    """
+    return (min(part, SHORTEST_SHOT - part) if part <= SHORTEST_SHOT else part) / 2
 
 
 def clip_times(start: float, end: float, frames: int, fps: float) -> list[list[float]]:
@@ -22,7 +38,8 @@ def clip_times(start: float, end: float, frames: int, fps: float) -> list[list[f
     first = round(start * fps)
     last = max(first, round(end * fps) - 1)
     length = frames * step
-    wanted = min(_MAX_CLIPS, round((end - start) / _SECONDS_PER_CLIP))
+    most = max(_FEW_CLIPS, round((end - start) / _SECONDS_PER_LATER_CLIP))
+    wanted = min(most, round((end - start) / _SECONDS_PER_CLIP))
     count = max(1, min(wanted, (last + 1 - first) // length))
     openings = [max(first, int(middle - length / 2)) for middle in _middles(first, last + 1, count)]
     return [[(min(opening + i * step, last) + 0.5) / fps for i in range(frames)] for opening in openings]

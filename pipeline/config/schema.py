@@ -155,7 +155,8 @@ class Target(Section):
 
 class FrameSampling(Section):
     fps: float = Field(default=1.0, gt=0)
-    max_frames: int = Field(default=8, ge=1)
+    max_frames: int | None = Field(default=None, ge=1)
+    crops: bool = False
 
 
 class Precomputed(Section):

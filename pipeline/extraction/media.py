@@ -46,7 +46,7 @@ def extract_domain(run: Run, side: Side, domain: Domain) -> tuple[Domain, Outcom
                 piece_of(items[row], domain.root),
                 items[row].content,
                 tuple(keys[expert][row].decode() for expert in experts),
-                _cost(items[row], experts, run.config.sampling.max_frames),
+                _cost(items[row], experts, run.config.sampling.max_frames or 8),
             )
             groups[experts].append(job)
             item_keys[job.piece] = lacking[row]

@@ -13,6 +13,7 @@ from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.files import file_digest
+from acp_retrieval.features.frames import Features, Frames
 from acp_retrieval.features.store import write_shard
 from acp_retrieval.pipeline.engine.host import Tick
 
@@ -97,7 +98,7 @@ def extract_shard(shard: Shard, tick: Tick | None = None) -> ShardResult:
 
 def _extract_media(shard: Shard, tick: Tick) -> dict[int, Failure]:
     failures: dict[int, Failure] = {}
-    unsaved: list[tuple[MediaJob, dict[str, np.ndarray]]] = []
+    unsaved: list[tuple[MediaJob, Features]] = []
     saved_at = time.monotonic()
     pieces = [job.piece for job in shard.media]
     results = encode.encode_media(pieces, shard.experts, shard.sampling, shard.precision)
@@ -113,7 +114,8 @@ def _extract_media(shard: Shard, tick: Tick) -> dict[int, Failure]:
         if unsaved and (position == len(pieces) - 1 or time.monotonic() - saved_at > SAVE_SECONDS):
             for column, expert in enumerate(shard.experts):
                 vectors = np.stack([rows[expert.name] for _, rows in unsaved])
-                _write(shard, expert, [done.keys[column] for done, _ in unsaved], vectors)
+                frames = Frames.concatenate([rows.frames[expert.name] for _, rows in unsaved])
+                _write(shard, expert, [done.keys[column] for done, _ in unsaved], vectors, frames)
             unsaved, saved_at = [], time.monotonic()
         tick(job.cost)
     return failures
@@ -127,6 +129,8 @@ def _changed(job: MediaJob, hashed_at: float) -> bool:
         return True
 
 
-def _write(shard: Shard, expert: Expert, keys: list[str], vectors: np.ndarray) -> None:
+def _write(
+    shard: Shard, expert: Expert, keys: list[str], vectors: np.ndarray, frames: Frames | None = None
+) -> None:
     precision = encode.resolve_precision(expert, shard.precision)
-    write_shard(shard.store, expert.spec(), precision, keys, vectors, encode.provenance(expert))
+    write_shard(shard.store, expert.spec(), precision, keys, vectors, encode.provenance(expert), frames)

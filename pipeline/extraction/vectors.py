@@ -36,7 +36,7 @@ def piece_of(item: Item, root: Path) -> Piece:
 
 
 def sampling_of(config: Config) -> Sampling:
-    return Sampling(config.sampling.fps, config.sampling.max_frames)
+    return Sampling(config.sampling.fps, config.sampling.max_frames, config.sampling.crops)
 
 
 def seen_by(expert: Expert, items: Sequence[Item]) -> np.ndarray:
@@ -66,7 +66,10 @@ class Vectors:
 
     def key(self, item: Item, sampled: bool = True) -> str:
         """An item's row key. Experts that take clips choose their own frames, so are not `sampled`."""
-        return digest(item_key(item), self._sampling) if item.video and sampled else item_key(item)
+        if item.video:
+            rate = (self._sampling.fps, self._sampling.max_frames) if sampled else None
+            return digest(item_key(item), "frames", rate)
+        return digest(item_key(item), "crops") if self._sampling.crops else item_key(item)
 
     def keys(self, expert: Expert, items: Sequence[Item]) -> np.ndarray:
         return np.array([self.key(item, not expert.video_only) for item in items], KEY)

@@ -72,7 +72,9 @@ def write_video(path, frames, fps=10, codec="libx264", times=None, options=None,
 def decode(piece, view=SQUARE, sampling=Sampling()):  # noqa: B008 - frozen
     """The network inputs of a piece, or its `Failure`."""
     *results, ending = run_jobs([("inputs", (piece, (view,), sampling))], processes=1)
-    return [pixels for _, pixels in results] if ending is Signal.DONE else ending
+    return (
+        [frame.pixels for frame in results for _ in range(frame.weight)] if ending is Signal.DONE else ending
+    )
 
 
 def frames_seen(path, start=None, end=None, **sampling):

@@ -72,6 +72,26 @@ def test_a_video_is_the_mean_of_its_frames_and_an_image_has_no_clip(pictures, tm
     np.testing.assert_allclose([film[name] for name in networks], 120, atol=3)
 
 
+def test_a_repeated_frame_costs_no_pass_and_no_row_but_counts_in_the_mean(tmp_path):
+    video = write_video(tmp_path / "slides.mp4", [grey(40)] * 30 + [grey(200)] * 10)
+    network, sizes = mean_colour()
+    (film,) = stream_features([Piece(str(video), True)], {"still": network}, Sampling())
+    assert sum(sizes) == 2
+    assert film.frames["still"].times.tolist() == [0.5, 3.5]
+    np.testing.assert_allclose(film.frames["still"].vectors[:, 0], [40, 200], atol=3)
+    np.testing.assert_allclose(film["still"], 80, atol=3)
+
+
+def test_crops_are_frames_and_leave_the_pictures_own_vector_as_it_is(tmp_path):
+    scene().save(tmp_path / "scene.png")
+    pieces, networks = [Piece(str(tmp_path / "scene.png"), False)], {"still": mean_colour(batch_size=1)[0]}
+    (plain,), (cropped,) = (stream_features(pieces, networks, Sampling(crops=on)) for on in (False, True))
+    assert plain.frames["still"].counts.tolist() == [0]
+    assert plain["still"].tolist() == cropped["still"].tolist()
+    assert len(np.unique(cropped.frames["still"].vectors, axis=0)) == 6
+    assert np.isnan(cropped.frames["still"].times).all()
+
+
 def test_results_come_before_the_last_file_is_decoded(pictures):
     network, sizes = mean_colour(batch_size=1)
     results = stream_features(pictures * 100, {"still": network}, Sampling())

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from acp_retrieval.features import store
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.files import digest
-from acp_retrieval.features.store import KEY, Table, write_shard
+from acp_retrieval.features.frames import Frames
+from acp_retrieval.features.store import KEY, Table, provenances, write_shard
 
 SPEC = {"name": "timm/some.model", "weights": "a"}
 
@@ -16,9 +17,17 @@ def keys(*numbers):
     return np.array([digest(number) for number in numbers], KEY)
 
 
-def add(folder, numbers, precision="float32", spec=SPEC, offset=0):
+def add(folder, numbers, precision="float32", spec=SPEC, offset=0, revision="r"):
+    """Row n has n % 3 frames."""
     vectors = np.array([[number + offset, -number] for number in numbers], np.float32)
-    return write_shard(folder, spec, precision, keys(*numbers), vectors, {"revision": "r"})
+    return write_shard(
+        folder, spec, precision, keys(*numbers), vectors, {"revision": revision}, frames(numbers)
+    )
+
+
+def frames(numbers):
+    vectors = np.array([[number, frame] for number in numbers for frame in range(number % 3)]).reshape(-1, 2)
+    return Frames(vectors, vectors @ [1, 0.25], np.array(numbers, int) % 3)
 
 
 @given(st.lists(st.lists(st.integers(0, 30), min_size=1), min_size=1, max_size=4), st.data())
@@ -31,11 +40,40 @@ def test_rows_come_back_in_the_order_asked_however_they_were_sharded(tmp_path_fa
     table = Table(folder, SPEC, ["float32"])
     assert table.read(keys(*wanted)).tolist() == [[number, -number] for number in wanted]
     assert np.flatnonzero(table.has(keys(*range(31)))).tolist() == written
+    np.testing.assert_equal(vars(table.read_frames(keys(*wanted))), vars(frames(wanted)))
+    assert table.frame_counts(keys(*wanted)).tolist() == [number % 3 for number in wanted]
+
+
+def test_a_shard_of_format_1_has_rows_and_no_frames(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "FORMAT_VERSION", 1)
+        write_shard(tmp_path, SPEC, "float32", keys(1), np.ones((1, 2)), {"revision": "r"})
+    add(tmp_path, [2])
+    table = Table(tmp_path, SPEC, ["float32"])
+    assert table.read(keys(1, 2)).tolist() == [[1, 1], [2, -2]]
+    assert table.read_frames(keys(1, 2)).counts.tolist() == [0, 2]
+
+
+def test_rows_made_with_other_weights_are_not_seen(tmp_path):
+    add(tmp_path, [1, 2], revision="old")
+    add(tmp_path, [1], revision="new", offset=0.5)
+    old, new = (Table(tmp_path, SPEC, ["float32"], {"revision": name}) for name in ("old", "new"))
+    assert (old.read(keys(1))[0, 0], new.read(keys(1))[0, 0]) == (1, 1.5)
+    assert new.has(keys(1, 2)).tolist() == [True, False]
+    assert old.fingerprint(keys(1)) != new.fingerprint(keys(1))
+    assert Table(tmp_path, SPEC, ["float32"]).fingerprint(keys(2)) == old.fingerprint(keys(2))
+    assert sorted(found["revision"] for found in provenances(tmp_path, SPEC)) == ["new", "old"]
+
+
+def test_a_renamed_local_checkpoint_keeps_its_rows(tmp_path):
+    local = SPEC | {"weights": "xxh3:0123"}
+    add(tmp_path, [1], spec=local)
+    assert Table(tmp_path, local, ["float32"], {"file": "renamed.pth"}).has(keys(1)).all()
 
 
 def test_a_shard_is_plain_hdf5_with_its_version_and_spec(tmp_path):
     with h5py.File(add(tmp_path, [1, 2])) as shard:
-        assert shard.attrs["format_version"] == 1
+        assert shard.attrs["format_version"] == 2
         assert "timm/some.model" in shard.attrs["spec"]
         assert shard["vectors"][:].tolist() == [[1, -1], [2, -2]]
 
@@ -82,7 +120,7 @@ def test_a_users_file_among_the_shards_is_not_taken_for_damage(tmp_path):
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(store, "FORMAT_VERSION", 2)
+        patch.setattr(store, "FORMAT_VERSION", 3)
         add(tmp_path, [1])
     with pytest.raises(UserError, match="newer"):
         Table(tmp_path, SPEC, ["float32"])
