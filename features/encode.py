@@ -9,7 +9,6 @@ from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.weights.download import locate
 from acp_retrieval.features.weights.quiet import quiet_libraries
-from acp_retrieval.features.weights.sources import Url, sha256
 
 if TYPE_CHECKING:
     import numpy as np
@@ -22,6 +21,11 @@ def fetch(experts: Iterable[Expert]) -> None:
     """Download whichever weights are not on this machine yet."""
     for expert in experts:
         locate(expert)
+
+
+def pin(expert: Expert) -> Expert:
+    """The expert, fixed to the weights that it has now. They are downloaded if need be."""
+    return expert.pinned(provenance(expert))
 
 
 def resolve_precision(expert: Expert, requested: str) -> str:
@@ -52,23 +56,39 @@ def encode_texts(texts: Sequence[str], encoder: Expert, precision: str) -> "np.n
     return vectors[[rows[text] for text in texts]]
 
 
-def provenance(expert: Expert) -> dict[str, str]:
-    """Exactly which weights are used, where the address alone does not say."""
+def cut_texts(texts: Sequence[str], encoder: Expert, precision: str) -> list[bool]:
+    """Whether each text is longer than the encoder's limit, so that its end is ignored."""
+    return load(encoder, precision).cut(list(texts)) if texts else []
+
+
+def logit_scale(expert: Expert) -> float | None:
+    """What an image-text model multiplied its cosines by in training. None for other experts."""
+    if expert.text_tower is None:
+        return None
+    from acp_retrieval.features.backbones.image_text import read_logit_scale
+    from acp_retrieval.features.weights.checkpoints import checkpoint_errors
+
     path = locate(expert)
-    if expert.weights:
-        return {"file": path.name}
-    return {"sha256": sha256(path)} if isinstance(expert.source, Url) else {"revision": path.name}
+    with checkpoint_errors(expert, path):
+        return read_logit_scale(path)
+
+
+def provenance(expert: Expert) -> dict[str, str]:
+    """The expert's provenance, once its weights are on this machine."""
+    locate(expert)
+    return expert.provenance() or {}
 
 
 def load(expert: Expert, precision: str) -> Any:
-    """The expert's `VisualNetwork` or `TextNetwork`. It stays loaded for later calls."""
+    """The expert's `VisualNetwork` or `TextEncoder`. It stays loaded for later calls."""
     import torch
 
     from acp_retrieval.features.kernels.hardware import Runtime, best_device
     from acp_retrieval.features.kernels.lanes import lanes
-    from acp_retrieval.features.weights.checkpoints import blaming_the_checkpoint
+    from acp_retrieval.features.weights.checkpoints import checkpoint_errors
 
     runtime = Runtime(best_device(), resolve_precision(expert, precision))
+    expert = pin(expert)
     key = (expert, runtime.precision, expert.spec()["weights"])  # a local checkpoint may have been replaced
     with _loading:
         if key not in _networks:
@@ -76,7 +96,7 @@ def load(expert: Expert, precision: str) -> Any:
             module, function = expert.loader.split(":")
             with quiet_libraries():
                 loader = getattr(importlib.import_module(f"{__package__}.backbones.{module}"), function)
-                with blaming_the_checkpoint(expert, path):
+                with checkpoint_errors(expert, path):
                     # On a lane, weights are packed and rounded alike whatever the process's thread count.
                     _networks[key] = lanes().executor.submit(loader, expert, path, runtime).result()
             if runtime.device.type == "cuda":

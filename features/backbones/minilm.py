@@ -6,7 +6,8 @@ from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn import functional
 
-from acp_retrieval.features.backbones.network import TextNetwork, TokenNetwork
+from acp_retrieval.features.backbones.network import TokenNetwork
+from acp_retrieval.features.backbones.text import TextEncoder
 from acp_retrieval.features.backbones.transformer import Block, Norm, Shape, read_block
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.kernels.hardware import Runtime
@@ -20,7 +21,7 @@ _NAMES = (
 )
 
 
-def load(expert: Expert, path: Path, runtime: Runtime) -> TextNetwork:
+def load(expert: Expert, path: Path, runtime: Runtime) -> TextEncoder:
     if expert.weights:  # a user's own folder may pool or cut its texts differently
         from acp_retrieval.features.backbones import sentences
 
@@ -42,10 +43,13 @@ def load(expert: Expert, path: Path, runtime: Runtime) -> TextNetwork:
     def tokenise(texts: list[str]) -> list[list[int]]:
         return [encoding.ids for encoding in tokeniser.encode_batch_fast(texts)]
 
+    def cut(texts: list[str]) -> list[bool]:
+        return [bool(encoding.overflowing) for encoding in tokeniser.encode_batch_fast(texts)]
+
     def forward(ids: Tensor) -> Tensor:
         tokens = norm(runtime.place(words[ids] + positions[: ids.shape[1]]))
         for block in blocks:
             tokens = block.norm_last(tokens)
         return functional.normalize(tokens.float().mean(dim=1))
 
-    return TokenNetwork(tokenise, forward, runtime)
+    return TextEncoder(TokenNetwork(tokenise, forward, runtime), cut)

@@ -1,13 +1,14 @@
-"""SigLIP B/16 (Zhai et al., 2023): a vision tower and a text tower that share one space."""
+"""SigLIP (Zhai et al., 2023) and SigLIP 2 (Tschannen et al., 2025), of any size and fixed resolution."""
 
-import string
-from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from sentencepiece import SentencePieceProcessor
 from torch import Tensor
 
 from acp_retrieval.features.backbones.network import Forward, TokenNetwork, VisualNetwork
+from acp_retrieval.features.backbones.processors import Preprocessing, preprocessing
+from acp_retrieval.features.backbones.siglip_tokens import load_tokeniser
+from acp_retrieval.features.backbones.text import TextEncoder
 from acp_retrieval.features.backbones.transformer import (
     Block,
     Norm,
@@ -17,89 +18,131 @@ from acp_retrieval.features.backbones.transformer import (
     read_block,
     run_blocks,
 )
-from acp_retrieval.features.decoding.pieces import View
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.kernels.hardware import Runtime
 from acp_retrieval.features.kernels.linear import Linear
-from acp_retrieval.features.weights.checkpoints import Weights, checkpoint_file
+from acp_retrieval.features.weights.checkpoints import Weights
+from acp_retrieval.features.weights.download import companion
+from acp_retrieval.features.weights.folders import read_settings
 
-_WIDTH = 768
-_SHAPE = Shape(_WIDTH, heads=12, depth=12, gelu="tanh", eps=1e-6)
-_VIEW = View((224, 224), (224, 224), "bicubic")
-_PATCH, _PATCHES = 16, 196
-_TOKENS, _VOCABULARY = 64, 32000
+# A model's files leave out whatever has transformers' default, and those describe SigLIP B/16.
+_TOWER_DEFAULTS = {
+    "hidden_size": 768,
+    "intermediate_size": 3072,
+    "num_hidden_layers": 12,
+    "num_attention_heads": 12,
+    "hidden_act": "gelu_pytorch_tanh",
+    "layer_norm_eps": 1e-6,
+    "image_size": 224,
+    "patch_size": 16,
+    "vocab_size": 32000,
+    "max_position_embeddings": 64,
+}
+_PROCESSOR_DEFAULTS = {
+    "resample": 3,
+    "do_rescale": True,
+    "rescale_factor": 1 / 255,
+    "do_normalize": True,
+    "image_mean": 0.5,
+    "image_std": 0.5,
+}
+_GELUS = {"gelu_pytorch_tanh": "tanh", "gelu_new": "tanh", "gelu": "none"}
 _NAMES = (
     "layer_norm1 self_attn.q_proj self_attn.k_proj self_attn.v_proj self_attn.out_proj "
     "layer_norm2 mlp.fc1 mlp.fc2"
 )
-_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
-def load_vision(_expert: Expert, path: Path, runtime: Runtime) -> VisualNetwork:
-    weights = Weights(path, "vision_model.")
+def describes(config: dict[str, Any]) -> bool:
+    """Whether these towers compute the model that has this `config.json`."""
+    towers = (_tower(config, name) for name in ("vision", "text"))
+    return config.get("model_type", "siglip") == "siglip" and all(t["hidden_act"] in _GELUS for t in towers)
+
+
+def load_vision(expert: Expert, path: Path, runtime: Runtime) -> VisualNetwork:
+    config = _tower(read_settings(companion(expert, path, "config.json")), "vision")
+    weights, shape, patch = Weights(path, "vision_model."), _shape(config), config["patch_size"]
+    grid = config["image_size"] // patch
     patches = Patches(
-        weights.layer("embeddings.patch_embedding", _WIDTH, 3, _PATCH, _PATCH),
-        weights.take("embeddings.position_embedding.weight", _PATCHES, _WIDTH),
+        weights.layer("embeddings.patch_embedding", shape.width, 3, patch, patch),
+        weights.take("embeddings.position_embedding.weight", grid**2, shape.width),
         runtime,
     )
-    blocks = _blocks(weights, runtime)
-    norm = Norm(weights.layer("post_layernorm", _WIDTH), _SHAPE, runtime)
-    pool = _attention_pool(weights, runtime)
-    weights.finish()
+    blocks = _blocks(weights, config, runtime)
+    norm = Norm(weights.layer("post_layernorm", shape.width), shape, runtime)
+    pool = _attention_pool(weights, config, runtime)
+    weights.finish(unused=("embeddings.position_ids",))
 
     def forward(pixels: Tensor) -> Tensor:
-        return pool(norm(run_blocks(blocks, patches(pixels))))
+        whole_patches = pixels[..., : grid * patch, : grid * patch]  # 14 does not divide 384
+        return pool(norm(run_blocks(blocks, patches(whole_patches))))
 
-    return VisualNetwork(forward, _VIEW, mean=(0.5,) * 3, std=(0.5,) * 3, runtime=runtime)
+    return VisualNetwork(forward, *_preprocessing(expert, path, config["image_size"]), runtime)
 
 
-def _attention_pool(weights: Weights, runtime: Runtime) -> Forward:
+def load_text(expert: Expert, path: Path, runtime: Runtime) -> TextEncoder:
+    config = _tower(read_settings(companion(expert, path, "config.json")), "text")
+    weights, shape = Weights(path, "text_model."), _shape(config)
+    vocabulary, length = config["vocab_size"], config["max_position_embeddings"]
+    # Most of SigLIP 2's text tower is this table. It stays in the file, and only the rows in use are read.
+    words = weights.take_unread("embeddings.token_embedding.weight", vocabulary, shape.width)
+    positions = weights.take("embeddings.position_embedding.weight", length, shape.width).to(runtime.device)
+    blocks = _blocks(weights, config, runtime)
+    norm = Norm(weights.layer("final_layer_norm", shape.width), shape, runtime)
+    head = Linear(weights.layer("head", config.get("projection_size") or shape.width, shape.width), runtime)
+    weights.finish(unused=("embeddings.position_ids",))
+    tokeniser = load_tokeniser(expert, path, vocabulary, length)
+
+    def forward(ids: Tensor) -> Tensor:
+        tokens = runtime.place(words[ids.cpu()].to(runtime.device) + positions)
+        return head(norm(run_blocks(blocks, tokens, keep=slice(-1, None))))[:, 0]
+
+    return TextEncoder(TokenNetwork(tokeniser, forward, runtime), tokeniser.cut)
+
+
+def _tower(config: dict[str, Any], name: str) -> dict[str, Any]:
+    return _TOWER_DEFAULTS | (config.get(f"{name}_config") or {})
+
+
+def _shape(config: dict[str, Any]) -> Shape:
+    return Shape(
+        width=config["hidden_size"],
+        heads=config["num_attention_heads"],
+        depth=config["num_hidden_layers"],
+        gelu=_GELUS[config["hidden_act"]],
+        eps=config["layer_norm_eps"],
+    )
+
+
+def _preprocessing(expert: Expert, path: Path, side: int) -> Preprocessing:
+    saved = read_settings(companion(expert, path, "preprocessor_config.json", "processor_config.json"))
+    saved = saved.get("image_processor", saved)  # a whole processor's file has them in a section
+    return preprocessing(_PROCESSOR_DEFAULTS | saved | {"size": {"height": side, "width": side}})
+
+
+def _blocks(weights: Weights, config: dict[str, Any], runtime: Runtime) -> list[Block]:
+    shape = _shape(config)
+    layers = (
+        read_block(weights, f"encoder.layers.{index}", _NAMES, shape.width) for index in range(shape.depth)
+    )
+    return [Block(layer, shape, runtime) for layer in layers]
+
+
+def _attention_pool(weights: Weights, config: dict[str, Any], runtime: Runtime) -> Forward:
     """One learned query attends over the patches: (n, patches, width) to (n, width)."""
-    weight = weights.take("head.attention.in_proj_weight", 3 * _WIDTH, _WIDTH)
-    bias = weights.take("head.attention.in_proj_bias", 3 * _WIDTH)
-    query = runtime.place(weights.take("head.probe", 1, 1, _WIDTH) @ weight[:_WIDTH].T + bias[:_WIDTH])
-    keys_and_values = Linear((weight[_WIDTH:], bias[_WIDTH:]), runtime)
-    out = Linear(weights.layer("head.attention.out_proj", _WIDTH, _WIDTH), runtime)
-    norm = Norm(weights.layer("head.layernorm", _WIDTH), _SHAPE, runtime)
-    up = Linear(weights.layer("head.mlp.fc1", 4 * _WIDTH, _WIDTH), runtime, _SHAPE.gelu)
-    down = Linear(weights.layer("head.mlp.fc2", _WIDTH, 4 * _WIDTH), runtime)
+    shape, width, hidden = _shape(config), config["hidden_size"], config["intermediate_size"]
+    weight = weights.take("head.attention.in_proj_weight", 3 * width, width)
+    bias = weights.take("head.attention.in_proj_bias", 3 * width)
+    query = runtime.place(weights.take("head.probe", 1, 1, width) @ weight[:width].T + bias[:width])
+    keys_and_values = Linear((weight[width:], bias[width:]), runtime)
+    out = Linear(weights.layer("head.attention.out_proj", width, width), runtime)
+    norm = Norm(weights.layer("head.layernorm", width), shape, runtime)
+    up = Linear(weights.layer("head.mlp.fc1", hidden, width), runtime, shape.gelu)
+    down = Linear(weights.layer("head.mlp.fc2", width, hidden), runtime)
 
     def pool(tokens: Tensor) -> Tensor:
         keys, values = keys_and_values(tokens).chunk(2, dim=-1)
-        pooled = out(attend(query.expand(len(tokens), -1, -1), keys, values, _SHAPE.heads))
+        pooled = out(attend(query.expand(len(tokens), -1, -1), keys, values, shape.heads))
         return down(up(norm(pooled)), pooled)[:, 0]
 
     return pool
-
-
-def load_text(_expert: Expert, path: Path, runtime: Runtime) -> TokenNetwork:
-    weights = Weights(path, "text_model.")
-    words = weights.take("embeddings.token_embedding.weight", _VOCABULARY, _WIDTH).to(runtime.device)
-    positions = weights.take("embeddings.position_embedding.weight", _TOKENS, _WIDTH).to(runtime.device)
-    blocks = _blocks(weights, runtime)
-    norm = Norm(weights.layer("final_layer_norm", _WIDTH), _SHAPE, runtime)
-    head = Linear(weights.layer("head", _WIDTH, _WIDTH), runtime)
-    weights.finish()
-
-    def forward(ids: Tensor) -> Tensor:
-        tokens = runtime.place(words[ids] + positions)
-        return head(norm(run_blocks(blocks, tokens, keep=slice(-1, None))))[:, 0]
-
-    return TokenNetwork(_tokeniser(checkpoint_file(path).with_name("spiece.model")), forward, runtime)
-
-
-def _tokeniser(path: Path) -> Callable[[list[str]], list[list[int]]]:
-    """The tower was trained to attend to its padding, so every text is padded to the full length."""
-    pieces = SentencePieceProcessor(model_proto=path.read_bytes())
-
-    def tokenise(texts: list[str]) -> list[list[int]]:
-        plain = [" ".join(text.lower().translate(_NO_PUNCTUATION).split()) for text in texts]
-        cut = (ids[: _TOKENS - 1] for ids in pieces.encode(plain))
-        return [ids + [pieces.eos_id()] * (_TOKENS - len(ids)) for ids in cut]
-
-    return tokenise
-
-
-def _blocks(weights: Weights, runtime: Runtime) -> list[Block]:
-    layers = (read_block(weights, f"encoder.layers.{index}", _NAMES, _WIDTH) for index in range(_SHAPE.depth))
-    return [Block(layer, _SHAPE, runtime) for layer in layers]

@@ -1,6 +1,7 @@
 """Any timm model, with the preprocessing that timm records for its weights."""
 
 import math
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +15,29 @@ from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.kernels.convolutions import optimise
 from acp_retrieval.features.kernels.hardware import Runtime
-from acp_retrieval.features.weights.checkpoints import checkpoint_file
+from acp_retrieval.features.weights.folders import checkpoint_files
 
 # These layers find small differences between large numbers, so their rounding costs more than all the rest.
 _RESNET_ENTRANCE = ("conv1", "layer1.0.")
 
 
-def load(expert: Expert, path: Path, runtime: Runtime) -> VisualNetwork:
-    name = expert.source.url.rpartition("/")[2]
+def load(expert: Expert, path: Path, runtime: Runtime, test_size: bool = False) -> VisualNetwork:
+    name = expert.published.url.rpartition("/")[2]
     if name not in timm.list_pretrained():
         raise UserError(f"timm {timm.__version__} has no model '{name}'. Check the name, or upgrade timm.")
-    local = {"file": str(checkpoint_file(path)), "custom_load": False}
-    model = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=local, num_classes=0)
-    model.eval().requires_grad_(False)
-    config = resolve_model_data_config(model)
+    model = _create(name, path)
+    config = resolve_model_data_config(model, use_test_size=test_size)
     view = _view(config)
     return VisualNetwork(_prepare(model, view, runtime), view, config["mean"], config["std"], runtime)
+
+
+load_at_test_size = partial(load, test_size=True)
+
+
+def _create(name: str, path: Path) -> torch.nn.Module:
+    local = {"file": str(checkpoint_files(path)[0]), "custom_load": False}
+    model = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=local, num_classes=0)
+    return model.eval().requires_grad_(False)
 
 
 def _view(config: dict[str, Any]) -> View:

@@ -13,16 +13,17 @@ from torch import nn
 
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.experts import Expert
+from acp_retrieval.features.weights.folders import checkpoint_files
 
 _MESSAGE_LENGTH = 300  # torch lists every key that is missing
 
 
-def checkpoint_file(path: Path) -> Path:
-    return path / "model.safetensors" if path.is_dir() else path
-
-
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    path = checkpoint_file(path)
+    """A safetensors file is mapped into memory, so only the parts that get used are read."""
+    return {key: value for file in checkpoint_files(path) for key, value in _read_file(file).items()}
+
+
+def _read_file(path: Path) -> dict[str, Any]:
     if path.suffix == ".safetensors":
         return load_file(path)
     return torch.load(path, map_location="cpu", weights_only=True, encoding="latin1")  # Python 2 wrote some
@@ -44,12 +45,16 @@ class Weights:
         self._left = {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
 
     def take(self, key: str, *shape: int) -> torch.Tensor:
+        return self.take_unread(key, *shape).float()
+
+    def take_unread(self, key: str, *shape: int) -> torch.Tensor:
+        """In its stored type, for a table of which only a few rows will be wanted."""
         if key not in self._left:
             raise ValueError(f"{key} is missing")
         tensor = self._left.pop(key)
         if tensor.shape != shape:
             raise ValueError(f"{key} has the shape {tuple(tensor.shape)}, not {shape}")
-        return tensor.float()
+        return tensor
 
     def layer(self, name: str, *shape: int) -> tuple[torch.Tensor, torch.Tensor]:
         """A layer's weight, of the given shape, and its bias."""
@@ -61,7 +66,7 @@ class Weights:
 
 
 @contextmanager
-def blaming_the_checkpoint(expert: Expert, path: Path) -> Iterator[None]:
+def checkpoint_errors(expert: Expert, path: Path) -> Iterator[None]:
     """Turns the many ways in which a wrong or damaged file fails to load into one message."""
     try:
         yield
@@ -69,14 +74,24 @@ def blaming_the_checkpoint(expert: Expert, path: Path) -> Iterator[None]:
         raise
     except pickle.UnpicklingError as error:  # torch's own message advises loading it unsafely
         raise _refusal(expert, path, "it holds something other than plain tensors") from error
-    except (RuntimeError, ValueError, LookupError, TypeError, EOFError, OSError, SafetensorError) as error:
+    except (
+        RuntimeError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        EOFError,
+        OSError,
+        SafetensorError,
+    ) as error:
         raise _refusal(expert, path, " ".join(str(error).split())[:_MESSAGE_LENGTH]) from error
 
 
 def _refusal(expert: Expert, path: Path, cause: str) -> UserError:
-    fix = (
-        f"Point weights.{expert.name} at the checkpoint from {expert.source.url}."
-        if expert.weights
-        else "Delete it, and the next run will download it again."
-    )
+    if expert.source is None:
+        fix = "Give the whole folder of an image-text model, with its tokeniser and preprocessor."
+    elif expert.weights:
+        fix = f"Point weights.{expert.name} at the checkpoint from {expert.source.url}."
+    else:
+        fix = "Delete it, and the next run will download it again."
     return UserError(f"{path} cannot be loaded as {expert.name} ({cause or 'it is empty'}). {fix}")

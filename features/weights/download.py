@@ -2,72 +2,122 @@
 
 import http.client
 import shutil
+import time
 import urllib.request
+from dataclasses import replace
 from pathlib import Path
 
 from acp_retrieval.features.errors import DownloadError, UserError
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.files import atomic_path
+from acp_retrieval.features.weights.digests import sha256
+from acp_retrieval.features.weights.folders import files_to_download, folder_of
 from acp_retrieval.features.weights.quiet import quiet_libraries
 from acp_retrieval.features.weights.sources import Hub, Url
 
 _TIMEOUT_SECONDS = 30
 _CHECKPOINT_MARKS = (b"PK", b"\x80\x02")  # torch writes a zip file, and before 1.6 a pickle
+_XET_PAUSES = (1, 4)  # seconds before each further attempt
 
 
 def locate(expert: Expert) -> Path:
     """The expert's checkpoint or model folder on this machine, downloaded first if need be."""
-    if found := expert.weights or expert.source.cached():
-        return found
-    from huggingface_hub.errors import EntryNotFoundError, HTTPError
+    if expert.weights:
+        return expert.weights
+    source = expert.published
+    path = source.cached() or _download(expert, source)
+    if isinstance(source, Url) and not sha256(path).startswith(source.expected_hash):
+        raise UserError(
+            f"{path} is not the checkpoint that {expert.name} needs: its SHA-256 should begin with "
+            f"{source.expected_hash}. Delete it, and the next run will download it again."
+        )
+    return path
+
+
+def companion(expert: Expert, path: Path, *names: str) -> Path | None:
+    """The first of these files that lies with the checkpoint, or else that the published model has."""
+    for name in names:
+        if (found := folder_of(path) / name).is_file():
+            return found
+    if isinstance(expert.source, Hub) and (published := [n for n in names if n in expert.source.files]):
+        source = replace(expert.source, files=(published[0],))
+        return (source.cached() or _download(expert, source)) / published[0]
+    return None
+
+
+def _download(expert: Expert, source: Hub | Url) -> Path:
+    from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, HTTPError
 
     try:
-        if isinstance(expert.source, Url):
-            return _download_file(expert.source)
-        return _download_repository(expert.source)
+        return _download_file(source) if isinstance(source, Url) else _download_repository(source)
+    except GatedRepoError as error:
+        raise UserError(
+            f"{source.url} is gated. Accept its terms on that page, then give this machine a token of "
+            "that account: run `hf auth login`, or set HF_TOKEN."
+        ) from error
     except (OSError, http.client.HTTPException, HTTPError, EntryNotFoundError) as error:
         absent = getattr(getattr(error, "response", None), "status_code", None) in (401, 404)
-        raise (UserError if absent else DownloadError)(_advice(expert, error)) from error
+        raise (UserError if absent else DownloadError)(_advice(expert, source, error, absent)) from error
 
 
 def _download_file(source: Url) -> Path:
     with (
         urllib.request.urlopen(source.url, timeout=_TIMEOUT_SECONDS) as response,
         atomic_path(source.path) as partial,
-        partial.open("wb") as file,
     ):
         # A hotel's login page or half a file must not enter the cache, where it would stay.
         mark = response.read(2)
         if mark not in _CHECKPOINT_MARKS:
             raise OSError("the server sent something other than a checkpoint")
-        file.write(mark)
-        shutil.copyfileobj(response, file)
-        if file.tell() < int(response.headers.get("Content-Length", 0)):
+        with partial.open("wb") as file:
+            file.write(mark)
+            shutil.copyfileobj(response, file)
+        if partial.stat().st_size < int(response.headers.get("Content-Length", 0)):
             raise OSError("the connection closed before the end of the file")
+        if not sha256(partial).startswith(source.expected_hash):
+            raise OSError(f"the file's SHA-256 does not begin with {source.expected_hash}")
     return source.path
 
 
 def _download_repository(source: Hub) -> Path:
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import list_repo_files
 
     with quiet_libraries():
-        paths = [hf_hub_download(source.repository, name) for name in source.files or ("config.json",)]
-        if not source.files:
-            from sentence_transformers import SentenceTransformer
+        for name in source.files or files_to_download(
+            list_repo_files(source.repository, revision=source.revision)
+        ):
+            _download_from_hub(source, name)
+    if folder := source.cached():
+        return folder
+    raise UserError(
+        f"{source.url} does not hold a whole model with a tokeniser, as transformers, Sentence-Transformers "
+        "and open_clip save one. An expert is an image-text model, or a timm model with its tag."
+    )
 
-            SentenceTransformer(source.repository, device="cpu")  # only it knows which files it needs
-    return Path(paths[0]).parent
+
+def _download_from_hub(source: Hub, name: str) -> None:
+    from huggingface_hub import hf_hub_download
+
+    for pause in (*_XET_PAUSES, None):
+        try:
+            hf_hub_download(source.repository, name, revision=source.revision)
+            return
+        except RuntimeError as error:  # all that hf_xet raises for a refusal; a new attempt gets a new token
+            if pause is None:
+                raise ConnectionError(error) from error
+            time.sleep(pause)
 
 
-def _advice(expert: Expert, error: Exception) -> str:
+def _advice(expert: Expert, source: Hub | Url, error: Exception, absent: bool) -> str:
     cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-    ways_out = (
-        "The presets `compact` and `siglip` take their weights from Hugging Face alone."
-        if isinstance(expert.source, Url) or expert.name in ("resnext101", "all-mpnet-base-v2")
-        else "The presets `compact`, `siglip` and `paper` each use different weights."
+    check = "the name, and for a private model HF_TOKEN" if absent else "the name and the connection"
+    others = (
+        " The presets `siglip2`, `siglip` and `compact` take their weights from Hugging Face alone."
+        if isinstance(source, Url) or expert.name == "resnext101"
+        else ""
     )
     return (
-        f"Could not download the weights of {expert.name} from {expert.source.url} ({cause}). "
-        f"Check the name and the connection, or fetch them another way and give their path under the "
-        f"`weights` key, as in `weights: {{{expert.name}: PATH}}`. {ways_out}"
+        f"Could not download the weights of {expert.name} from {source.url} ({cause}). "
+        f"Check {check}, or fetch them another way and give their path under the "
+        f"`weights` key, as in `weights: {{{expert.name}: PATH}}`.{others}"
     )

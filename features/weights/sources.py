@@ -1,20 +1,22 @@
-"""Where published weights come from, and where they are kept."""
+"""Where published weights come from, which version of them is meant, and where they are kept."""
 
-import hashlib
-import json
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+from acp_retrieval.features.weights.digests import sha256
+from acp_retrieval.features.weights.folders import is_whole_model
 
 
 @dataclass(frozen=True)
 class Hub:
-    """Files of a Hugging Face repository. With none named, it is a whole Sentence-Transformer."""
+    """Files of a Hugging Face repository. With none named, it is all that the model's library needs."""
 
     repository: str
     files: tuple[str, ...] = ()
+    revision: str | None = None  # a commit; None is whichever `main` was when it was downloaded
 
     @property
     def url(self) -> str:
@@ -22,24 +24,26 @@ class Hub:
 
     def cached(self) -> Path | None:
         """The folder in Hugging Face's cache that holds the files, if they are all there."""
-        from huggingface_hub import try_to_load_from_cache
+        from huggingface_hub.constants import HF_HUB_CACHE  # its lookup functions are slow to import
 
-        def find(name: str) -> Path | None:
-            found = try_to_load_from_cache(self.repository, name)
-            return Path(found) if isinstance(found, str) else None
+        home = Path(HF_HUB_CACHE, "models--" + self.repository.replace("/", "--"))
+        main = home / "refs" / "main"
+        revision = self.revision or (main.read_text().strip() if main.is_file() else None)
+        if revision is None:
+            return None
+        folder = home / "snapshots" / revision
+        whole = (
+            all((folder / name).is_file() for name in self.files) if self.files else is_whole_model(folder)
+        )
+        return folder if whole else None
 
-        names = self.files or _sentence_transformer_files(find)
-        paths = [find(name) for name in names]
-        return paths[0].parent if paths[0] and all(paths) else None
+    def provenance(self) -> dict[str, str] | None:
+        if self.revision:
+            return {"revision": self.revision}
+        return {"revision": folder.name} if (folder := self.cached()) else None
 
-
-def _sentence_transformer_files(find: Callable[[str], Path | None]) -> list[str]:
-    """Those that show the download to have finished. The pooling module's comes after the tokeniser's."""
-    listing = find("modules.json")
-    modules = json.loads(listing.read_bytes()) if listing else []
-    folders = [module["path"] for module in modules if module["path"] and "Normalize" not in module["type"]]
-    network = "pytorch_model.bin" if find("pytorch_model.bin") else "model.safetensors"
-    return ["config.json", network, "tokenizer_config.json", *(f"{folder}/config.json" for folder in folders)]
+    def pinned(self, provenance: Mapping[str, str]) -> "Hub":
+        return replace(self, revision=provenance.get("revision", self.revision))
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,7 @@ class Url:
     """One checkpoint file on the web."""
 
     url: str
+    sha256: str | None = None
 
     @property
     def path(self) -> Path:
@@ -55,35 +60,19 @@ class Url:
         torch_home = Path(os.environ.get("TORCH_HOME") or Path(cache_home, "torch")).expanduser()
         return torch_home / "hub" / "checkpoints" / self.url.rpartition("/")[2]
 
+    @property
+    def expected_hash(self) -> str:
+        """How the file's SHA-256 must begin. By torch.hub's convention, a file's name may end in that."""
+        named = re.search(r"-([0-9a-f]{8,})\.", self.path.name)
+        return self.sha256 or (named[1] if named else "")
+
     def cached(self) -> Path | None:
         return self.path if self.path.is_file() else None
 
+    def provenance(self) -> dict[str, str] | None:
+        if self.sha256:
+            return {"sha256": self.sha256}
+        return {"sha256": sha256(self.path)} if self.cached() else None
 
-def local_digest(path: Path) -> str:
-    """A hash of a checkpoint file, or of every visible file in a model's folder."""
-    from acp_retrieval.features.files import digest
-
-    if path.is_file():
-        return _file_digest(path)
-    names = sorted(file.relative_to(path) for file in path.rglob("*") if file.is_file())
-    visible = [name for name in names if not any(part.startswith(".") for part in name.parts)]
-    return digest([(name.as_posix(), _file_digest(path / name)) for name in visible])
-
-
-@cache
-def sha256(path: Path) -> str:
-    """The hash that `sha256sum` prints, by which people compare downloads."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _file_digest(path: Path) -> str:
-    status = path.stat()
-    return _remembered_digest(path, status.st_size, status.st_mtime_ns)
-
-
-@cache
-def _remembered_digest(path: Path, _size: int, _modified: int) -> str:
-    from acp_retrieval.features.files import file_digest
-
-    return file_digest(path)
+    def pinned(self, provenance: Mapping[str, str]) -> "Url":
+        return replace(self, sha256=provenance.get("sha256", self.sha256))

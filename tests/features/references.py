@@ -10,7 +10,6 @@ from tests.features.checkpoints import blank_model
 
 IMAGENET = transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 KINETICS = transforms.Normalize((0.43216, 0.394666, 0.37645), (0.22803, 0.22145, 0.216989))
-SIGLIP = "google/siglip-base-patch16-224"
 
 
 @torch.no_grad()
@@ -25,16 +24,18 @@ def picture_features(expert, pictures):
 
         pixels = AutoImageProcessor.from_pretrained("facebook/dinov2-small")(pictures, return_tensors="pt")
         return Dinov2Model.from_pretrained("facebook/dinov2-small")(**pixels).pooler_output.numpy()
-    if expert.name == "siglip":
+    if expert.text_tower:
         from transformers import AutoImageProcessor, SiglipVisionModel
 
-        pixels = AutoImageProcessor.from_pretrained(SIGLIP)(pictures, return_tensors="pt")
-        return SiglipVisionModel.from_pretrained(SIGLIP)(**pixels).pooler_output.numpy()
+        pixels = AutoImageProcessor.from_pretrained(expert.source.repository)(pictures, return_tensors="pt")
+        return SiglipVisionModel.from_pretrained(expert.source.repository)(**pixels).pooler_output.numpy()
     model = timm.create_model(expert.source.repository.removeprefix("timm/"), pretrained=not expert.weights)
     if expert.weights:
         model.load_state_dict(load_file(expert.weights))
     model.reset_classifier(0)
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    transform = timm.data.create_transform(
+        **timm.data.resolve_model_data_config(model, use_test_size=expert.name == "resnext101")
+    )
     return model.eval()(torch.stack([transform(picture) for picture in pictures])).numpy()
 
 
@@ -63,12 +64,15 @@ def paper_pipeline(name, checkpoint):
 @torch.no_grad()
 def text_features(encoder, texts):
     """(len(texts), D)"""
-    if encoder.name == "siglip-text":
-        from transformers import AutoTokenizer, SiglipTextModel
+    if encoder.name.startswith("siglip"):
+        from transformers import Siglip2Tokenizer, SiglipTextModel, SiglipTokenizer
 
-        tokeniser = AutoTokenizer.from_pretrained(SIGLIP)
+        kind = SiglipTokenizer if encoder.name == "siglip-text" else Siglip2Tokenizer
+        tokeniser = kind.from_pretrained(encoder.source.repository)
         ids = tokeniser(texts, padding="max_length", max_length=64, truncation=True, return_tensors="pt")
-        return SiglipTextModel.from_pretrained(SIGLIP)(input_ids=ids.input_ids).pooler_output.numpy()
+        return SiglipTextModel.from_pretrained(encoder.source.repository)(
+            input_ids=ids.input_ids
+        ).pooler_output.numpy()
     from sentence_transformers import SentenceTransformer
 
     return SentenceTransformer(encoder.source.repository, device="cpu").encode(texts)

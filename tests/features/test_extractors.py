@@ -20,6 +20,8 @@ WIDTHS = {
     "resnet50": 2048,
     "dinov2": 384,
     "siglip": 768,
+    "siglip2": 768,
+    "siglip2-text": 768,
     "timm/resnet18.a1_in1k": 512,
     "timm/test_vit.r160_in1k": 64,
     "siglip-text": 768,

@@ -1,0 +1,77 @@
+"""The tokenisers of SigLIP and SigLIP 2, without the slow import of transformers."""
+
+import string
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from sentencepiece import SentencePieceProcessor
+from tokenizers import Tokenizer
+
+from acp_retrieval.features.experts import Expert
+from acp_retrieval.features.weights.download import companion
+from acp_retrieval.features.weights.folders import read_settings
+
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_SPARE_ROWS = 0.1  # a table may be rounded up past its vocabulary, but by no more than this share
+
+
+@dataclass(frozen=True)
+class Tokeniser:
+    split: Callable[[list[str]], list[list[int]]]  # whole texts, with their end token
+    words: int
+    padding: int
+    length: int
+
+    def __call__(self, texts: list[str]) -> list[list[int]]:
+        """The tower was trained to attend to its padding, so every text is padded to the full length."""
+        kept = (ids[:-1][: self.length - 1] + ids[-1:] for ids in self.split(texts))
+        return [ids + [self.padding] * (self.length - len(ids)) for ids in kept]
+
+    def cut(self, texts: list[str]) -> list[bool]:
+        return [len(ids) > self.length for ids in self.split(texts)]
+
+
+def load_tokeniser(expert: Expert, path: Path, words: int, length: int) -> Tokeniser:
+    """For a tower with this many words and positions."""
+    # SigLIP 2's SentencePiece file is an eighth of the size of its JSON, and far quicker to load.
+    file = companion(expert, path, "spiece.model", "tokenizer.model", "tokenizer.json")
+    if file is None:
+        raise ValueError("its tokeniser is missing")
+    settings = read_settings(file.with_name("tokenizer_config.json"))
+    fold = str.lower if settings.get("do_lower_case", True) else str
+    tokeniser = _from_pieces(file, fold, length) if file.suffix == ".model" else None
+    if tokeniser is None or (tokeniser.words != words and file.with_name("tokenizer.json").is_file()):
+        padding = settings.get("pad_token", "<pad>")
+        tokeniser = _from_json(file.with_name("tokenizer.json"), fold, padding, length)
+    if not words * (1 - _SPARE_ROWS) <= tokeniser.words <= words:
+        raise ValueError(
+            f"its text tower has {words:,} words, but the tokeniser {file} has {tokeniser.words:,}"
+        )
+    return tokeniser
+
+
+def _from_pieces(file: Path, fold: Callable[[str], str], length: int) -> Tokeniser:
+    pieces = SentencePieceProcessor(model_proto=file.read_bytes())
+    first_generation = file.name == "spiece.model"
+
+    def split(texts: list[str]) -> list[list[int]]:
+        if first_generation:
+            texts = [" ".join(text.translate(_NO_PUNCTUATION).split()) for text in texts]
+        return [[*pieces.encode(fold(text)), pieces.eos_id()] for text in texts]
+
+    return Tokeniser(split, len(pieces), pieces.eos_id() if first_generation else pieces.pad_id(), length)
+
+
+def _from_json(file: Path, fold: Callable[[str], str], padding: str, length: int) -> Tokeniser:
+    tokeniser = Tokenizer.from_buffer(file.read_bytes())
+    tokeniser.no_padding()
+    tokeniser.no_truncation()
+
+    def split(texts: list[str]) -> list[list[int]]:
+        return [encoding.ids for encoding in tokeniser.encode_batch_fast([fold(text) for text in texts])]
+
+    padding_id = tokeniser.token_to_id(padding)
+    if padding_id is None:
+        raise ValueError(f"{file.name} lacks the padding token {padding}")
+    return Tokeniser(split, tokeniser.get_vocab_size(), padding_id, length)
