@@ -1,0 +1,1 @@
+"""How well a model ranks a gallery for captions that it never saw."""

@@ -1,0 +1,135 @@
+"""Score captions against a gallery in both directions, as search would, in bounded memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from acp_retrieval.models.arrays import blocks, require_finite
+from acp_retrieval.models.errors import DataError
+from acp_retrieval.models.evaluation.counting import Answers, Tile, count_standings
+from acp_retrieval.models.evaluation.metrics import Standings, mean_average_precision, rank_summary
+from acp_retrieval.models.scoring import Gallery, Scoring, offsets_of
+
+# A matrix product may round equal rows differently, so scores this close, relative to their scale, tie.
+TIE_TOLERANCE = 2e-6
+TILE_ROWS = 1 << 15
+
+
+@dataclass(frozen=True)
+class Entries:
+    """What is ranked. An entry is a picture or a whole video, and scores as the best of its items."""
+
+    gallery: Gallery
+    items: np.ndarray
+    """(n,) rows of `gallery`, entry after entry."""
+    offsets: np.ndarray
+    """(G + 1,) entry g has `items[offsets[g] : offsets[g + 1]]`."""
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def items_of(self, entry: int) -> np.ndarray:
+        return self.items[self.offsets[entry] : self.offsets[entry + 1]]
+
+    def take(self, entries: np.ndarray) -> "Entries":
+        items = [self.items_of(entry) for entry in entries]
+        return Entries(self.gallery, np.concatenate(items), offsets_of(np.array([len(own) for own in items])))
+
+
+@dataclass(frozen=True)
+class Captions:
+    """C captions, which have Q distinct texts."""
+
+    queries: np.ndarray
+    """(Q, M) the embedded texts."""
+    texts: np.ndarray
+    """(C,) each caption's row of `queries`."""
+    owners: np.ndarray
+    """(C,) each caption's entry."""
+
+
+def text_to_visual(
+    scoring: Scoring, captions: Captions, entries: Entries
+) -> tuple[dict[str, float], Standings]:
+    """The metrics, and where each caption's own entry stands.
+
+    For recall and rank each caption is a query. For mAP each distinct text is, and every entry that has it
+    is right, so a word given to many items measures search by keyword.
+    """
+    _check(captions, entries)
+    pairs, pair_of = np.unique(np.stack([captions.texts, captions.owners]), axis=1, return_inverse=True)
+    texts, owners = pairs
+    answers = Answers(texts, owners, _pair_scores(scoring, captions.queries, texts, owners, entries))
+    tolerance = _tolerance(captions, entries, entries.gallery.bias)
+    standings = count_standings(answers, _tiles(scoring, captions.queries, entries), tolerance)
+    own = standings.take(pair_of.ravel()).alone()
+    return rank_summary(own) | {"map": mean_average_precision(standings, texts)}, own
+
+
+def visual_to_text(
+    scoring: Scoring, captions: Captions, entries: Entries, text_bias: np.ndarray
+) -> dict[str, float]:
+    """The metrics of ranking all captions, less their text's `text_bias` (Q,), for each captioned entry."""
+    _check(captions, entries)
+    captioned, owners = np.unique(captions.owners, return_inverse=True)
+    gallery, order = entries.gallery, np.argsort(owners, kind="stable")
+    unbiased = replace(
+        gallery, bias=np.zeros_like(gallery.bias), frame_bias=np.zeros_like(gallery.frame_bias)
+    )
+    shown = replace(entries, gallery=unbiased).take(captioned)
+    queries, bias = captions.queries[captions.texts], text_bias[captions.texts]
+    scores = _pair_scores(scoring, queries, order, owners[order], shown) - bias[order]
+    answers = Answers(owners[order], order, scores)
+    tiles = (
+        (some_entries, some_captions, np.ascontiguousarray(tile.T - bias[some_captions]))
+        for some_captions, some_entries, tile in _tiles(scoring, queries, shown)
+    )
+    standings = count_standings(answers, tiles, _tolerance(captions, entries, bias))
+    average_precision = mean_average_precision(standings, answers.queries)
+    return rank_summary(standings.take(answers.best())) | {"map": average_precision}
+
+
+def _check(captions: Captions, entries: Entries) -> None:
+    if not len(captions.owners) or not len(entries):
+        raise DataError("Evaluation needs at least one caption and one item. Check `evaluation.captions`.")
+    widths = captions.queries.shape[1], entries.gallery.rows.shape[1]
+    if widths[0] != widths[1]:
+        raise DataError(f"Texts have {widths[0]} dimensions but items have {widths[1]}.")
+    if captions.owners.min() < 0 or captions.owners.max() >= len(entries):
+        raise DataError(f"Each caption needs an owner among the {len(entries)} entries.")
+    require_finite(captions.queries, "text embeddings")
+
+
+def _tolerance(captions: Captions, entries: Entries, bias: np.ndarray) -> float:
+    right = entries.gallery.rows[entries.items[entries.offsets[np.unique(captions.owners)]]]
+    longest = [np.linalg.norm(rows, axis=1).max() for rows in (captions.queries, right)]
+    return TIE_TOLERANCE * float(longest[0] * longest[1] + np.abs(bias).max())
+
+
+def _pair_scores(
+    scoring: Scoring, queries: np.ndarray, texts: np.ndarray, owners: np.ndarray, entries: Entries
+) -> np.ndarray:
+    """The score (P,) of each of `owners` (P,) for the row of `queries` that `texts` (P,) names."""
+    scores, order = np.empty(len(texts), queries.dtype), np.argsort(owners, kind="stable")
+    for own in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
+        entry = entries.gallery.take(entries.items_of(owners[own[0]]))
+        for block in blocks(len(own), len(entry) + len(entry.frames)):
+            scores[own[block]] = scoring.scores(queries[texts[own[block]]], entry).max(axis=1)
+    return scores
+
+
+def _tiles(scoring: Scoring, queries: np.ndarray, entries: Entries) -> Iterator[Tile]:
+    """The score matrix (Q, G), reading the gallery once."""
+    rows_before = offsets_of(1 + np.diff(entries.gallery.offsets)[entries.items])[entries.offsets[:-1]]
+    for first, last in pairwise(np.flatnonzero(np.diff(rows_before // TILE_ROWS, prepend=-1, append=-1))):
+        offsets = entries.offsets[first : last + 1]
+        part = entries.gallery.take(entries.items[offsets[0] : offsets[-1]])
+        for block in blocks(len(queries), len(part) + len(part.frames)):
+            scores = scoring.scores(queries[block], part)
+            if not np.isfinite(scores[0]).all():
+                raise DataError("An item's embedding holds NaN or infinity. Make the index again.")
+            if len(part) > last - first:
+                scores = np.maximum.reduceat(scores, offsets[:-1] - offsets[0], axis=1)
+            yield block, slice(first, last), scores
