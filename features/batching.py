@@ -7,13 +7,11 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 import numpy as np
-import torch
 
 from acp_retrieval.features.backbones.network import VisualNetwork
 from acp_retrieval.features.decoding.pieces import Failure, Input, Piece, Sampling
 from acp_retrieval.features.decoding.pool import Signal, run_jobs, usable_cores
 from acp_retrieval.features.frames import Features, Frames
-from acp_retrieval.features.kernels.lanes import lanes
 
 _MAX_DECODERS = 16
 _BATCHES_PER_LANE = 3  # running or waiting; this bounds the memory
@@ -62,9 +60,10 @@ class _Batcher:
     def add(self, name: str, tally: _Tally, frame: Input) -> None:
         tally.expect(name, frame)
         self._filling[name].append((tally, frame.pixels))
-        if len(self._filling[name]) >= self._networks[name].batch_size:
+        network = self._networks[name]
+        if len(self._filling[name]) >= network.batches.size:
             self._submit(name)
-        while len(self._running) > _BATCHES_PER_LANE * lanes().count:
+        while len(self._running) > _BATCHES_PER_LANE * network.lanes.count:
             self._collect()
 
     def finish(self) -> None:
@@ -79,28 +78,14 @@ class _Batcher:
 
     def _submit(self, name: str) -> None:
         tallies, inputs = zip(*self._filling.pop(name), strict=True)
-        self._running.append((name, tallies, lanes().executor.submit(infer, self._networks[name], inputs)))
+        network = self._networks[name]
+        self._running.append((name, tallies, network.lanes.executor.submit(network, inputs)))
 
     def _collect(self) -> None:
         """Oldest first, so that vectors arrive in the order of their inputs."""
         name, tallies, future = self._running.popleft()
         for tally, vector in zip(tallies, future.result(), strict=True):
             tally.add(name, vector)
-
-
-def infer(network: VisualNetwork, inputs: Sequence[np.ndarray]) -> np.ndarray:
-    """Float32 (len(inputs), D). After running out of memory, the network keeps a smaller batch."""
-    vectors = []
-    while inputs:
-        size = network.batch_size
-        try:
-            vectors.append(network(inputs[:size]))
-            inputs = inputs[size:]
-        except torch.OutOfMemoryError:
-            if size == 1:
-                raise
-            network.batch_size = size // 2
-    return np.concatenate(vectors)
 
 
 def stream_features(

@@ -6,14 +6,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling
+from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.experts import Expert
+from acp_retrieval.features.kernels.machine import Machine
 from acp_retrieval.features.weights.download import locate
 from acp_retrieval.features.weights.quiet import quiet_libraries
 
 if TYPE_CHECKING:
     import numpy as np
 
-_networks: dict[tuple[Expert, str, str], Any] = {}
+    from acp_retrieval.features.kernels.hardware import Runtime
+
+_networks: dict[tuple[Expert, "Runtime", str, bool], Any] = {}
 _loading = threading.Lock()
 
 
@@ -28,37 +32,63 @@ def pin(expert: Expert) -> Expert:
     return expert.pinned(provenance(expert))
 
 
-def resolve_precision(expert: Expert, requested: str) -> str:
-    """The precision in which this machine would run the expert."""
-    from acp_retrieval.features.kernels.hardware import choose_precision
+def machine(device: str) -> Machine:
+    """What the config's `device` comes to in this process. The first call tries it."""
+    from acp_retrieval.features.kernels.trials import usable_machine
 
-    return choose_precision(expert, requested)
+    return usable_machine(device)
+
+
+def resolve_precision(expert: Expert, requested: str, device: str = "auto") -> str:
+    """The precision in which this machine runs the expert."""
+    found = machine(device)
+    if requested == "int8" and requested not in found.precisions:
+        cause = " ".join(found.notes) or "It runs only on x86 processors with AVX2, and not on a GPU."
+        raise UserError(f"`precision: int8` cannot be used. {cause} Use `precision: auto` on this machine.")
+    return found.precision(expert, requested)
 
 
 def encode_media(
-    pieces: Sequence[Piece], experts: Sequence[Expert], sampling: Sampling, precision: str
+    pieces: Sequence[Piece],
+    experts: Sequence[Expert],
+    sampling: Sampling,
+    precision: str,
+    device: str = "auto",
 ) -> Iterator["dict[str, np.ndarray] | Failure"]:
     """For each piece in order, every expert's mean vector over its frames or clips, float32 (D,).
 
     A video-only expert gives nothing for an image.
     """
     from acp_retrieval.features.batching import stream_features
+    from acp_retrieval.features.kernels.onednn import retrying
 
     any_video = any(piece.video for piece in pieces)
     needed = [expert for expert in experts if pieces and (any_video or not expert.video_only)]
-    return stream_features(pieces, {expert.name: load(expert, precision) for expert in needed}, sampling)
+    networks = retrying(lambda: {expert.name: load(expert, precision, device) for expert in needed})
+    return stream_features(pieces, networks, sampling)
 
 
-def encode_texts(texts: Sequence[str], encoder: Expert, precision: str) -> "np.ndarray":
+def encode_texts(texts: Sequence[str], encoder: Expert, precision: str, device: str = "auto") -> "np.ndarray":
     """Float32 (len(texts), D). A repeated text is encoded once."""
+    from acp_retrieval.features.kernels.lanes import lanes
+    from acp_retrieval.features.kernels.onednn import retrying
+
     rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
-    vectors = load(encoder, precision)(list(rows) or [""])  # even no texts have a width
+
+    def run() -> "np.ndarray":
+        network = load(encoder, precision, device)
+        on_device = lanes(_runtime(encoder, precision, device).device).run
+        return on_device(lambda: network(list(rows) or [""]))  # even no texts have a width
+
+    vectors = retrying(run)
     return vectors[[rows[text] for text in texts]]
 
 
-def cut_texts(texts: Sequence[str], encoder: Expert, precision: str) -> list[bool]:
+def cut_texts(texts: Sequence[str], encoder: Expert, precision: str, device: str = "auto") -> list[bool]:
     """Whether each text is longer than the encoder's limit, so that its end is ignored."""
-    return load(encoder, precision).cut(list(texts)) if texts else []
+    from acp_retrieval.features.kernels.onednn import retrying
+
+    return retrying(lambda: load(encoder, precision, device)).cut(list(texts)) if texts else []
 
 
 def logit_scale(expert: Expert) -> float | None:
@@ -79,17 +109,14 @@ def provenance(expert: Expert) -> dict[str, str]:
     return expert.provenance() or {}
 
 
-def load(expert: Expert, precision: str) -> Any:
+def load(expert: Expert, precision: str, device: str = "auto") -> Any:
     """The expert's `VisualNetwork` or `TextEncoder`. It stays loaded for later calls."""
-    import torch
-
-    from acp_retrieval.features.kernels.hardware import Runtime, best_device
     from acp_retrieval.features.kernels.lanes import lanes
     from acp_retrieval.features.weights.checkpoints import checkpoint_errors
 
-    runtime = Runtime(best_device(), resolve_precision(expert, precision))
-    expert = pin(expert)
-    key = (expert, runtime.precision, expert.spec()["weights"])  # a local checkpoint may have been replaced
+    runtime, expert = _runtime(expert, precision, device), pin(expert)
+    # A local checkpoint may have been replaced, and oneDNN's operators given up.
+    key = (expert, runtime, expert.spec()["weights"], runtime.onednn)
     with _loading:
         if key not in _networks:
             path = locate(expert)
@@ -97,11 +124,16 @@ def load(expert: Expert, precision: str) -> Any:
             with quiet_libraries():
                 loader = getattr(importlib.import_module(f"{__package__}.backbones.{module}"), function)
                 with checkpoint_errors(expert, path):
-                    # On a lane, weights are packed and rounded alike whatever the process's thread count.
-                    _networks[key] = lanes().executor.submit(loader, expert, path, runtime).result()
-            if runtime.device.type == "cuda":
-                torch.cuda.synchronize()  # the other lane's stream must find the weights complete
+                    _networks[key] = lanes(runtime.device).load(lambda: loader(expert, path, runtime))
         return _networks[key]
+
+
+def _runtime(expert: Expert, precision: str, device: str) -> "Runtime":
+    import torch
+
+    from acp_retrieval.features.kernels.hardware import Runtime
+
+    return Runtime(torch.device(machine(device).device), resolve_precision(expert, precision, device))
 
 
 def unload() -> None:

@@ -12,6 +12,7 @@ from acp_retrieval.features.decoding.pieces import View
 from acp_retrieval.features.decoding.pool import usable_cores
 from acp_retrieval.features.kernels.hardware import Runtime
 from acp_retrieval.features.kernels.lanes import lanes
+from acp_retrieval.features.kernels.memory import Batches
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -35,22 +36,35 @@ class VisualNetwork:
         resizable = not view.clip_frames and view.interpolation in ("bilinear", "bicubic")
         self.view = replace(view, on_device=short_of_cores and resizable)
         # One picture fills a core's cache, and alone it cannot be affected by a neighbour.
-        self.batch_size = 1 if runtime.device.type == "cpu" else _GPU_PICTURES // (view.clip_frames or 1)
+        size = 1 if runtime.device.type == "cpu" else _GPU_PICTURES // (view.clip_frames or 1)
+        self.batches = Batches(size, runtime.device)
+        self.lanes = lanes(runtime.device)
         self._forward = forward
         self._runtime = runtime
         # Whole rows of (red, green, blue) vectorise; broadcasting over three channels does not.
         self._scale = (1 / (255 * torch.tensor(std))).repeat(view.crop[1], 1).to(runtime.device)
         self._shift = (-torch.tensor(mean) / torch.tensor(std)).repeat(view.crop[1], 1).to(runtime.device)
 
-    @torch.inference_mode()
     def __call__(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         """Float32 (n, D) from n uint8 arrays that end in (height, width, 3)."""
+        return self.batches.run(self._infer, inputs)
+
+    @torch.inference_mode()
+    def _infer(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        return self._features(inputs).float().cpu().numpy()
+
+    def _features(self, inputs: Sequence[np.ndarray]) -> torch.Tensor:
         if self.view.on_device:
             pixels = torch.stack([self._resized(self._upload([picture])[0]) for picture in inputs])
         else:
             pixels = self._upload(inputs)
+        if (
+            not pixels.is_cpu
+        ):  # a GPU plans its kernels anew for each size of batch, and they round differently
+            spare = pixels.new_zeros(max(0, self.batches.size - len(inputs)), *pixels.shape[1:])
+            pixels = torch.cat([pixels, spare])
         normalised = torch.addcmul(self._shift, pixels.float(), self._scale)
-        return self._forward(normalised.movedim(-1, 1)).float().cpu().numpy()  # channels stay last in memory
+        return self._forward(normalised.movedim(-1, 1))[: len(inputs)]  # channels stay last in memory
 
     def _upload(self, arrays: Sequence[np.ndarray]) -> torch.Tensor:
         """From pinned memory, a copy to the card does not wait for the work that is queued there."""
@@ -88,9 +102,12 @@ class TokenNetwork:
             alone = self.runtime.precision == "int8"  # or else it would share its neighbours' scales
             size = 1 if alone else max(1, _TOKENS_PER_BATCH[self.runtime.device.type] // length)
             batches += [rows[start : start + size] for start in range(0, len(rows), size)]
-        run = map if len(batches) == 1 else lanes().executor.map  # a lone query gets every core
-        vectors = np.concatenate(list(run(self._infer, ([tokens[row] for row in rows] for rows in batches))))
+        ids = [[tokens[row] for row in rows] for rows in batches]
+        vectors = np.concatenate(lanes(self.runtime.device).map(self._infer_what_fits, ids))
         return vectors[np.argsort(np.concatenate(batches))]
+
+    def _infer_what_fits(self, tokens: list[list[int]]) -> np.ndarray:
+        return Batches(len(tokens), self.runtime.device).run(self._infer, tokens)
 
     @torch.inference_mode()
     def _infer(self, tokens: list[list[int]]) -> np.ndarray:

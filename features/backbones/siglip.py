@@ -13,8 +13,8 @@ from acp_retrieval.features.backbones.transformer import (
     Block,
     Norm,
     Patches,
+    ProbeAttention,
     Shape,
-    attend,
     read_block,
     run_blocks,
 )
@@ -123,7 +123,8 @@ def _preprocessing(expert: Expert, path: Path, side: int) -> Preprocessing:
 def _blocks(weights: Weights, config: dict[str, Any], runtime: Runtime) -> list[Block]:
     shape = _shape(config)
     layers = (
-        read_block(weights, f"encoder.layers.{index}", _NAMES, shape.width) for index in range(shape.depth)
+        read_block(weights, f"encoder.layers.{index}", _NAMES, shape.width, config["intermediate_size"])
+        for index in range(shape.depth)
     )
     return [Block(layer, shape, runtime) for layer in layers]
 
@@ -131,18 +132,18 @@ def _blocks(weights: Weights, config: dict[str, Any], runtime: Runtime) -> list[
 def _attention_pool(weights: Weights, config: dict[str, Any], runtime: Runtime) -> Forward:
     """One learned query attends over the patches: (n, patches, width) to (n, width)."""
     shape, width, hidden = _shape(config), config["hidden_size"], config["intermediate_size"]
-    weight = weights.take("head.attention.in_proj_weight", 3 * width, width)
-    bias = weights.take("head.attention.in_proj_bias", 3 * width)
-    query = runtime.place(weights.take("head.probe", 1, 1, width) @ weight[:width].T + bias[:width])
-    keys_and_values = Linear((weight[width:], bias[width:]), runtime)
+    qkv = (
+        weights.take("head.attention.in_proj_weight", 3 * width, width),
+        weights.take("head.attention.in_proj_bias", 3 * width),
+    )
+    attention = ProbeAttention(weights.take("head.probe", 1, 1, width), qkv, shape.heads, runtime)
     out = Linear(weights.layer("head.attention.out_proj", width, width), runtime)
     norm = Norm(weights.layer("head.layernorm", width), shape, runtime)
     up = Linear(weights.layer("head.mlp.fc1", hidden, width), runtime, shape.gelu)
     down = Linear(weights.layer("head.mlp.fc2", width, hidden), runtime)
 
     def pool(tokens: Tensor) -> Tensor:
-        keys, values = keys_and_values(tokens).chunk(2, dim=-1)
-        pooled = out(attend(query.expand(len(tokens), -1, -1), keys, values, shape.heads))
+        pooled = out(attention(tokens))
         return down(up(norm(pooled)), pooled)[:, 0]
 
     return pool

@@ -12,7 +12,17 @@ from torch import Tensor
 from torch.nn import functional
 
 from acp_retrieval.features.kernels.hardware import Runtime
-from acp_retrieval.features.kernels.linear import Layer, Linear, balanced, fastest_linear, stacked
+from acp_retrieval.features.kernels.int8 import ROTATION_WIDTH
+from acp_retrieval.features.kernels.linear import (
+    Int8Linear,
+    Layer,
+    Linear,
+    balanced,
+    fastest_linear,
+    rotating,
+    stacked,
+    suits_int8,
+)
 from acp_retrieval.features.weights.checkpoints import Weights
 
 
@@ -34,16 +44,19 @@ class BlockWeights(NamedTuple):
     down: Layer
 
 
-def read_block(weights: Weights, prefix: str, names: str, width: int) -> BlockWeights:
+def read_block(
+    weights: Weights, prefix: str, names: str, width: int, hidden: int | None = None
+) -> BlockWeights:
     """`names` are the checkpoint's for: attention norm, query, key, value, out, MLP norm, up and down."""
     attention_norm, *qkv, out, mlp_norm, up, down = (f"{prefix}.{name}" for name in names.split())
+    hidden = hidden or 4 * width
     return BlockWeights(
         weights.layer(attention_norm, width),
         stacked(*(weights.layer(name, width, width) for name in qkv)),
         weights.layer(out, width, width),
         weights.layer(mlp_norm, width),
-        weights.layer(up, 4 * width, width),
-        weights.layer(down, width, 4 * width),
+        weights.layer(up, hidden, width),
+        weights.layer(down, width, hidden),
     )
 
 
@@ -87,6 +100,26 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:
     return mixed.transpose(1, 2).flatten(2)
 
 
+class ProbeAttention:
+    """One fixed query attends over (n, tokens, width), giving (n, 1, width).
+
+    The tokens are mixed first and projected afterwards, so that no token's key or value is computed.
+    """
+
+    def __init__(self, probe: Tensor, qkv: Layer, heads: int, runtime: Runtime) -> None:
+        queries, keys, values = qkv[0].unflatten(0, (3, heads, -1))
+        query_bias, _, value_bias = qkv[1].unflatten(0, (3, heads, -1))  # softmax cancels the keys' bias
+        query = (queries @ probe.flatten() + query_bias) * keys.shape[1] ** -0.5
+        self._scores = torch.einsum("hd,hdw->hw", query, keys).to(runtime.device)
+        self._values, self._bias = values.to(runtime.device), value_bias.to(runtime.device)
+
+    def __call__(self, tokens: Tensor) -> Tensor:
+        exact = tokens.float()
+        mixed = (self._scores @ exact.mT).softmax(dim=-1) @ exact
+        pooled = torch.einsum("nhw,hdw->nhd", mixed, self._values) + self._bias
+        return pooled.flatten(1)[:, None].to(tokens.dtype)
+
+
 class Block:
     """Self-attention and an MLP over (n, tokens, width)."""
 
@@ -97,8 +130,7 @@ class Block:
             weights = weights._replace(attention_norm=attention_norm, qkv=qkv, mlp_norm=mlp_norm, up=up)
         self._heads = shape.heads
         self._attention_norm = Norm(weights.attention_norm, shape, runtime)
-        self._qkv = fastest_linear(weights.qkv, runtime)
-        self._out = fastest_linear(weights.out, runtime)
+        self._qkv, self._out = _attention_layers(weights.qkv, weights.out, shape, runtime)
         self._mlp_norm = Norm(weights.mlp_norm, shape, runtime)
         self._up = fastest_linear(weights.up, runtime, shape.gelu)
         self._down = fastest_linear(weights.down, runtime)
@@ -114,6 +146,17 @@ class Block:
         queries, keys, values = self._qkv(x).chunk(3, dim=-1)
         x = self._attention_norm(self._out(attend(queries, keys, values, self._heads), x))
         return self._mlp_norm(self._down(self._up(x), x))
+
+
+def _attention_layers(
+    qkv: Layer, out: Layer, shape: Shape, runtime: Runtime
+) -> tuple[Linear | Int8Linear, Linear | Int8Linear]:
+    """Attention mixes a head's channels all alike, so int8's rotation of them can be done to the values."""
+    if not suits_int8(out, runtime) or shape.width // shape.heads % ROTATION_WIDTH:
+        return fastest_linear(qkv, runtime), fastest_linear(out, runtime)
+    queries, keys, values = zip(*(tensor.chunk(3) for tensor in qkv), strict=True)
+    qkv = stacked(queries, keys, rotating(values))
+    return fastest_linear(qkv, runtime), Int8Linear(out, runtime, rotate=False)
 
 
 def run_blocks(blocks: list[Block], x: Tensor, keep: slice = slice(None)) -> Tensor:

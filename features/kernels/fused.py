@@ -1,8 +1,10 @@
 """A convolution that also adds the residual and applies the ReLU, in three implementations."""
 
-import torch
+from functools import partial
+
 from torch import Tensor, nn
 
+from acp_retrieval.features.kernels import onednn
 from acp_retrieval.features.kernels.hardware import Runtime
 from acp_retrieval.features.kernels.int8 import Int8Weights, quantise
 
@@ -37,7 +39,7 @@ class _Packed(nn.Module):
         super().__init__()
         geometry = (layer.padding, layer.stride, layer.dilation, layer.groups)
         weight = runtime.place(layer.weight)
-        packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, sample[:1].shape)
+        packed = onednn.call("mkldnn._reorder_convolution_weight", weight, *geometry, sample[:1].shape)
         self._layer = (packed, runtime.place(_corrected_bias(layer, weight, sample)), *geometry)
         self._dtype = runtime.dtype
         self._activation: tuple[object, ...] = ("relu" if relu else "none", [], "")
@@ -45,9 +47,15 @@ class _Packed(nn.Module):
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         x = x.to(self._dtype)
         if residual is None:
-            return torch.ops.mkldnn._convolution_pointwise.default(x, *self._layer, *self._activation)
-        return torch.ops.mkldnn._convolution_pointwise_.binary(
-            residual.to(self._dtype), x, *self._layer, "add", 1.0, *self._activation
+            return onednn.call("mkldnn._convolution_pointwise.default", x, *self._layer, *self._activation)
+        return onednn.call(
+            "mkldnn._convolution_pointwise_.binary",
+            residual.to(self._dtype),
+            x,
+            *self._layer,
+            "add",
+            1.0,
+            *self._activation,
         )
 
 
@@ -58,8 +66,8 @@ class _Int8(nn.Module):
         super().__init__()
         geometry = (layer.stride, layer.padding, layer.dilation, layer.groups)
         weights = Int8Weights(layer.weight.detach())
-        packed = torch.ops.onednn.qconv_prepack(
-            weights.integers, weights.scales, 1.0, 0, *geometry, sample[:1].shape
+        packed = onednn.call(
+            "onednn.qconv_prepack", weights.integers, weights.scales, 1.0, 0, *geometry, sample[:1].shape
         )
         self._weights = (packed, weights.scales, weights.zero_points)
         self._layer = (_corrected_bias(layer, weights.values(), sample), *geometry, 1.0, 0)
@@ -68,13 +76,22 @@ class _Int8(nn.Module):
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         operands = (*quantise(x, signed=False), *self._weights)
-        convolve = torch.ops.onednn.qconv_pointwise.default
+        convolve = partial(onednn.call, "onednn.qconv_pointwise.default")
         if x.ndim == 5:  # nothing can be fused in three dimensions
             return _finish(convolve(*operands, *self._layer, x.dtype, "none", [], ""), residual, self._relu)
         if residual is None:
             return convolve(*operands, *self._layer, x.dtype, *self._activation)
-        return torch.ops.onednn.qconv2d_pointwise.binary(
-            *operands, residual, *self._layer, x.dtype, 1.0, 0, "sum", 1.0, *self._activation
+        return onednn.call(
+            "onednn.qconv2d_pointwise.binary",
+            *operands,
+            residual,
+            *self._layer,
+            x.dtype,
+            1.0,
+            0,
+            "sum",
+            1.0,
+            *self._activation,
         )
 
 

@@ -9,7 +9,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from acp_retrieval.features.kernels.hardware import largest_weight
+from acp_retrieval.features.kernels.processor import has_vnni
 
 # At this size float32 has no fraction, so adding it rounds, and the lowest byte is the integer itself.
 # That takes half the time of round() and a cast to uint8.
@@ -24,7 +24,8 @@ class Int8Weights:
 
     def __init__(self, weight: Tensor) -> None:
         rows = weight.flatten(1)
-        self.scales = (rows.abs().amax(dim=1) / largest_weight()).clamp_(min=_SMALLEST_SCALE)
+        largest = 127 if has_vnni() else 63  # 16 bits hold 2 × 255 × 63, but not 2 × 255 × 127
+        self.scales = (rows.abs().amax(dim=1) / largest).clamp_(min=_SMALLEST_SCALE)
         self.integers = (rows / self.scales[:, None]).round_().to(torch.int8).view(weight.shape)
         self.zero_points = torch.zeros(len(weight), dtype=torch.long)
 
@@ -73,3 +74,8 @@ def rotation() -> Tensor:
         matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), matrix)
     signs = torch.tensor([1.0 if pow(i + 1, 33, 67) == 1 else -1.0 for i in range(ROTATION_WIDTH)])
     return matrix * signs / ROTATION_WIDTH**0.5
+
+
+def rotated(x: Tensor) -> Tensor:
+    """Float32 (..., width), with each run of `ROTATION_WIDTH` channels rotated."""
+    return (x.reshape(-1, ROTATION_WIDTH) @ rotation().T).view(x.shape)

@@ -2,54 +2,88 @@
 
 On a CPU, one small batch on each core is faster than one large batch on all of them: activations stay
 in the core's own cache, and no core waits for another after every layer. On a GPU, each lane has its
-own stream, so one lane's copies overlap the other's compute.
+own stream, so one lane's copies overlap the other's compute. MPS has one lane, which does all its work,
+because two threads that use it at once can kill the process.
 """
 
 import ctypes
 import os
 import sys
 import threading
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
+from typing import TypeVar
 
 import torch
 
-from acp_retrieval.features.kernels.hardware import best_device
+from acp_retrieval.features.kernels.memory import out_of_memory, too_little_memory
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _MAX_CPU_LANES = 8  # more would queue for Python's lock; each gets several cores instead
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_starting = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Lanes:
     executor: ThreadPoolExecutor
     count: int
+    device: torch.device
+
+    def load(self, loader: Callable[[], Result]) -> Result:
+        """On a lane, weights are packed and rounded alike whatever the process's thread count."""
+        try:
+            network = self.executor.submit(loader).result()
+        except RuntimeError as error:
+            if out_of_memory(error):
+                raise too_little_memory(self.device) from error
+            raise
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)  # the other lane's stream must find the weights complete
+        return network
+
+    def run(self, work: Callable[[], Result]) -> Result:
+        """Do work that uses the device, on the caller's thread if that is safe."""
+        return self.executor.submit(work).result() if self.device.type == "mps" else work()
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """For use within `run`. A lone item stays on the caller's thread, where it gets every core."""
+        here = self.device.type == "mps" or len(items) == 1
+        return list(map(function, items) if here else self.executor.map(function, items))
+
+
+def lanes(device: torch.device) -> Lanes:
+    """This process's lanes for a device, started on first use."""
+    with _starting:
+        return _start(device)
 
 
 @cache
-def lanes() -> Lanes:
-    """This process's lanes, started on first use."""
+def _start(device: torch.device) -> Lanes:
     _keep_freed_memory()
     threads = torch.get_num_threads()
     each = -(-threads // _MAX_CPU_LANES)  # equal, so that it cannot matter which lane gets a batch
-    count = {"cuda": 2, "mps": 1, "cpu": threads // each}[best_device().type]
+    count = {"cuda": 2, "mps": 1, "cpu": threads // each}[device.type]
     executor = ThreadPoolExecutor(count, thread_name_prefix="lane")
     together = threading.Barrier(count)
 
     def prepare(_lane: int) -> None:
         torch.get_num_threads()  # or else torch would overwrite the count at this thread's first operator
         torch.set_num_threads(each)
-        if best_device().type == "cuda":
-            torch.cuda.set_stream(torch.cuda.Stream())
+        if device.type == "cuda":
+            torch.cuda.set_stream(torch.cuda.Stream(device))
         together.wait()  # so that each call has its own thread
 
     list(executor.map(prepare, range(count)))
     torch.set_num_threads(threads)  # the last count set is what threads started later inherit
-    return Lanes(executor, count)
+    return Lanes(executor, count, device)
 
 
-os.register_at_fork(after_in_child=lanes.cache_clear)
+os.register_at_fork(after_in_child=_start.cache_clear)
 
 
 def _keep_freed_memory() -> None:

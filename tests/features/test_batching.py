@@ -1,6 +1,5 @@
 """The stream of batches, around a stand-in network whose vector is its input's mean colour."""
 
-import threading
 from dataclasses import replace
 
 import numpy as np
@@ -15,24 +14,21 @@ from acp_retrieval.features.decoding.pictures import render
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling, View
 from acp_retrieval.features.experts import find_expert, find_text_encoder
 from acp_retrieval.features.kernels.hardware import Runtime
-from acp_retrieval.features.kernels.lanes import lanes
 from tests.features.media import CLIP, SQUARE, difference, scene, write_video
 
 CPU = Runtime(torch.device("cpu"), "float32")
 
 
-def mean_colour(view=SQUARE, batch_size=4, fits=99):
+def mean_colour(view=SQUARE, batch_size=4):
     """The network, and the sizes of the batches that it ran."""
     sizes = []
 
     def forward(pixels):
-        if len(pixels) > fits:
-            raise torch.OutOfMemoryError
         sizes.append(len(pixels))
         return pixels.flatten(2).mean(dim=2)
 
     network = VisualNetwork(forward, view, mean=(0, 0, 0), std=(1 / 255,) * 3, runtime=CPU)
-    network.batch_size = batch_size
+    network.batches.size = batch_size
     return network, sizes
 
 
@@ -100,14 +96,6 @@ def test_results_come_before_the_last_file_is_decoded(pictures):
     assert len(sizes) < 50
 
 
-def test_running_out_of_device_memory_halves_the_batch(pictures):
-    network, _ = mean_colour(batch_size=8, fits=3)
-    assert levels(stream_features(pictures, {"still": network}, Sampling())) == list(range(10))
-    assert network.batch_size == 2
-    with pytest.raises(torch.OutOfMemoryError):
-        list(stream_features(pictures, {"still": mean_colour(fits=0)[0]}, Sampling()))
-
-
 @pytest.mark.parametrize("view", [View(73, (64, 64), "bicubic"), View((64, 64), (64, 64), "bilinear")])
 def test_resizing_on_the_device_gives_the_decoders_pixels(view):
     network = VisualNetwork(lambda pixels: pixels.movedim(1, -1), view, (0, 0, 0), (1 / 255,) * 3, CPU)
@@ -126,7 +114,7 @@ def test_texts_are_batched_by_length_and_a_repeat_is_encoded_once(monkeypatch):
         return ids.sum(dim=1, keepdim=True)
 
     network = TokenNetwork(lambda texts: [list(map(int, text)) for text in texts], forward, CPU)
-    monkeypatch.setattr(encode, "load", lambda encoder, precision: network)
+    monkeypatch.setattr(encode, "load", lambda *_: network)
     vectors = encode.encode_texts(["12", "7", "12", "45"], find_text_encoder("siglip-text"), "auto")
     assert vectors.tolist() == [[3], [7], [3], [9]]
     assert sorted(shapes) == [(1, 1), (2, 2)]
@@ -136,18 +124,3 @@ def test_a_video_only_expert_is_not_even_loaded_for_images(pictures, tmp_path):
     (tmp_path / "unloadable.pth").touch()
     expert = find_expert("r2plus1d", tmp_path / "unloadable.pth")
     assert list(encode.encode_media(pictures[:1], [expert], Sampling(), "auto")) == [{}]
-
-
-def test_the_lanes_leave_later_threads_all_their_cores():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    try:
-        fresh = lanes.__wrapped__()
-        seen = [fresh.executor.submit(torch.get_num_threads).result()]
-        later = threading.Thread(target=lambda: seen.append(torch.get_num_threads()))
-        later.start()
-        later.join()
-        fresh.executor.shutdown()
-    finally:
-        torch.set_num_threads(before)
-    assert seen == [1, 2]

@@ -8,7 +8,6 @@ from PIL import Image, ImageDraw
 from acp_retrieval.features import encode
 from acp_retrieval.features.decoding.pieces import Piece, Sampling
 from acp_retrieval.features.experts import TEXT_ENCODERS, VISUAL_EXPERTS, find_expert, find_text_encoder
-from acp_retrieval.features.kernels.hardware import fast_precisions
 from tests.features import references
 from tests.features.media import run_python, scene, write_video
 from tests.features.references import cosines
@@ -104,9 +103,9 @@ def test_float32_matches_the_librarys_own_pipeline(expert, files):
     )
 
 
-@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
+@pytest.mark.parametrize("precision", ["float16", "bfloat16", "int8"])
 def test_fast_precisions_are_faithful_and_ignore_the_neighbours(expert, files, precision):
-    if precision not in fast_precisions():
+    if precision not in encode.machine("auto").precisions:
         pytest.skip(f"this machine has no {precision}")
     first, second = two_pieces(expert, files)
     together = vectors(expert, [first, second], precision)

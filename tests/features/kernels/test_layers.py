@@ -8,8 +8,9 @@ from timm.models import ResNet
 from timm.models.resnet import Bottleneck
 from torch.nn import functional
 
+from acp_retrieval.features.backbones.transformer import Block, BlockWeights, ProbeAttention, Shape
 from acp_retrieval.features.decoding.pieces import View
-from acp_retrieval.features.kernels import hardware, int8
+from acp_retrieval.features.kernels import int8, linear, onednn, products
 from acp_retrieval.features.kernels.convolutions import optimise
 from acp_retrieval.features.kernels.hardware import Runtime
 from acp_retrieval.features.kernels.linear import Linear
@@ -24,7 +25,7 @@ def normal(*shape, seed=0):
 @pytest.fixture(params=["oneDNN", "portable, as on a GPU or Arm"])
 def runtime(request, monkeypatch):
     if request.param != "oneDNN":
-        monkeypatch.setattr(hardware, "_has_onednn", lambda: False)
+        monkeypatch.setitem(onednn.failures, onednn.FLOAT, "not wanted")
     return CPU
 
 
@@ -45,6 +46,43 @@ def test_a_fused_linear_layer_computes_the_same_function(runtime):
     plain = functional.linear(x, *layer)
     torch.testing.assert_close(Linear(layer, runtime)(x, residual=x), plain + x)
     torch.testing.assert_close(Linear(layer, runtime, "tanh")(x), functional.gelu(plain, approximate="tanh"))
+
+
+needs_int8 = pytest.mark.skipif("int8" not in onednn.precisions(), reason="this processor has no int8")
+
+
+@needs_int8
+@pytest.mark.parametrize("vnni", [False, True])
+@pytest.mark.parametrize(("heads", "hidden"), [(2, 256), (4, 200)], ids=["as in SigLIP B", "odd sizes"])
+def test_an_int8_block_is_close_to_float32_through_either_product(monkeypatch, vnni, heads, hidden):
+    monkeypatch.setattr(products, "has_vnni", lambda: vnni)
+    shapes = [(128,), (384, 128), (128, 128), (128,), (hidden, 128), (128, hidden)]
+    layers = [(normal(*shape, seed=n), normal(shape[0], seed=9 + n)) for n, shape in enumerate(shapes)]
+    weights = BlockWeights(*((weight / 16 if weight.ndim == 2 else weight, bias) for weight, bias in layers))
+    shape, x, quantised = Shape(128, heads, 1, "tanh", 1e-6), normal(1, 9, 128), Runtime(CPU.device, "int8")
+    expected = Block(weights, shape, CPU).norm_first(x)
+    found = Block(weights, shape, quantised).norm_first(quantised.place(x))
+    assert 0 < (found - expected).norm() < 0.03 * expected.norm()
+
+
+@needs_int8
+def test_the_largest_weights_and_inputs_do_not_overflow():
+    layer, x = (
+        (int8.rotation().sum(dim=0).repeat(64, 1), torch.zeros(64)),
+        int8.rotation().sum(dim=0)[None, None],
+    )
+    quantised = Runtime(CPU.device, "int8")  # both are all ones once they are rotated
+    found = linear.Int8Linear(layer, quantised)(quantised.place(x)).float()
+    torch.testing.assert_close(found, functional.linear(x, *layer), rtol=0.02, atol=0)
+
+
+@torch.no_grad()
+def test_attention_from_a_fixed_query_equals_the_usual_attention():
+    usual = torch.nn.MultiheadAttention(8, 2, batch_first=True)
+    usual.in_proj_bias.copy_(normal(24))
+    probe, tokens = normal(1, 1, 8, seed=1), normal(3, 5, 8, seed=2)
+    ours = ProbeAttention(probe, (usual.in_proj_weight, usual.in_proj_bias), 2, CPU)
+    torch.testing.assert_close(usual.out_proj(ours(tokens)), usual(probe.expand(3, 1, 8), tokens, tokens)[0])
 
 
 @given(st.integers(0, 1000), st.sampled_from([0, 1e-6, 1, 1e6]), st.booleans())
