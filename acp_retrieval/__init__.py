@@ -15,11 +15,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from acp_retrieval.flows.prefect.names import as_list
+from acp_retrieval.pipeline.config.presets import DEFAULT_CONFIG
+
 if TYPE_CHECKING:
     from acp_retrieval.pipeline.engine.host import StageResult
     from acp_retrieval.pipeline.search.searcher import Searcher
-
-DEFAULT_CONFIG = "acp.yaml"
 
 
 def run(
@@ -84,9 +85,9 @@ def load(config: Path | str = DEFAULT_CONFIG, overrides: Sequence[str] = ()) -> 
 
 def _operate(name: str, config: Path | str, overrides: Sequence[str], *arguments: Any) -> Any:
     from acp_retrieval.flows import operations
-    from acp_retrieval.pipeline.config.schema import load_config
+    from acp_retrieval.pipeline.plan import load_plan
 
-    return getattr(operations, name)(load_config(config, operations.as_list(overrides)), *arguments)
+    return getattr(operations, name)(load_plan(config, as_list(overrides)), *arguments)
 
 
 _EXPORTS = {  # imported on first use, since Prefect takes a second to load

@@ -16,10 +16,10 @@ from typing import Any
 
 from acp_retrieval.models.settings import comparison
 from acp_retrieval.pipeline.catalogue.gallery import Gallery, read_gallery
-from acp_retrieval.pipeline.catalogue.sample import draw_sample
 from acp_retrieval.pipeline.commands.compare import examiner, summarise, train_rows
-from acp_retrieval.pipeline.config.schema import Config, load_config
 from acp_retrieval.pipeline.engine.host import Host
+from acp_retrieval.pipeline.plan import Plan, load_plan
+from acp_retrieval.pipeline.stages.features import TARGET_FEATURES
 from acp_retrieval.pipeline.workflow import extract, open_run
 
 SEEDS = 3
@@ -78,11 +78,11 @@ def domains(data: Path, work: Path, shift: str) -> dict[str, dict[str, Any]]:
     return {"source": source, "target": target, "evaluation": {"captions": queries}}
 
 
-def write_config(data: Path, work: Path, preset: str, shift: str, precision: str) -> Config:
+def write_config(data: Path, work: Path, preset: str, shift: str, precision: str) -> Plan:
     path = work / f"{preset}-{shift}-{precision}.yaml"
     settings = {"preset": preset, "store": f"store-{precision}", "precision": precision}
     path.write_text(json.dumps(settings | domains(data, work, shift), default=str, indent=1))
-    return load_config(path)
+    return load_plan(path)
 
 
 def held_out(gallery: Gallery) -> Gallery:
@@ -91,20 +91,20 @@ def held_out(gallery: Gallery) -> Gallery:
     return replace(gallery, texts=[gallery.texts[n] for n in kept], owners=[gallery.owners[n] for n in kept])
 
 
-def measure(config: Config, only: tuple[str, ...] | None) -> dict[str, dict[str, Any]]:
+def measure(config: Plan, only: tuple[str, ...] | None) -> dict[str, dict[str, Any]]:
     rows = {
         name: row
-        for name, row in comparison(config.train, config.aligned).items()
+        for name, row in comparison(config.train, config.backbones.aligned).items()
         if not only or name in only
     }
     with open_run(config, Host(say=lambda line: print(line, file=sys.stderr))) as run:
-        catalogue = extract(run)
-        sample, items = draw_sample(catalogue, config.train.max_items), catalogue.target.items
+        extract(run)
+        items = run.need(TARGET_FEATURES).domain.items
         gallery = read_gallery(config, items)
         halves = {"whole": gallery, "held out": held_out(gallery)}
-        examiners = {half: examiner(run, sample, queries, items) for half, queries in halves.items()}
+        examiners = {half: examiner(run, queries) for half, queries in halves.items()}
         scores: dict[str, dict[str, list]] = defaultdict(lambda: defaultdict(list))
-        for name, model in train_rows(run, sample, rows, SEEDS):
+        for name, model in train_rows(run, rows, SEEDS):
             for half, examine in examiners.items():
                 scores[name][half].append(examine(model))
     return {name: {half: summarise(runs) for half, runs in row.items()} for name, row in scores.items()}

@@ -4,19 +4,17 @@ python benchmarks/commands.py
 """
 
 import os
-import signal
-import socket
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from pathlib import Path
 
-import httpx
 from synthetic import run_with_drawn_features, write_collection
+
+from acp_retrieval.flows.prefect.server import api_url, free_port, own_server
 
 BIN = Path(sys.executable).parent
 LOAD_TEXT_MODEL = """
@@ -34,24 +32,6 @@ def median_seconds(command: Sequence[str | Path], folder: Path, **environment: s
         subprocess.run(command, cwd=folder, env=os.environ | environment, check=True, capture_output=True)
         seconds.append(time.perf_counter() - began)
     return statistics.median(seconds[1:])
-
-
-@contextmanager
-def prefect_server() -> Iterator[str]:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [BIN / "prefect", "server", "start", "--host", "127.0.0.1", "--port", str(port)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
-        url = f"http://127.0.0.1:{port}/api"
-        try:
-            while server.poll() is None:
-                with suppress(httpx.TransportError):
-                    httpx.get(f"{url}/health", trust_env=False)
-                    break
-                time.sleep(0.5)
-            yield url
-        finally:
-            server.send_signal(signal.SIGINT)
 
 
 def main() -> None:
@@ -73,8 +53,8 @@ def main() -> None:
         row("`acp status`", ["status", "acp.yaml"], python)
         row("`acp search`, cold", ["search", "acp.yaml", "a dog on a beach"], model)
         row("`acp run`, no server", ["run", "acp.yaml"], prefect)
-        with prefect_server() as url:
-            row("`acp run`, server running", ["run", "acp.yaml"], prefect, PREFECT_API_URL=url)
+        with own_server(port := free_port(), {}):
+            row("`acp run`, server running", ["run", "acp.yaml"], prefect, PREFECT_API_URL=api_url(port))
 
 
 if __name__ == "__main__":

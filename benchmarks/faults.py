@@ -30,14 +30,15 @@ import acp_retrieval
 from acp_retrieval.flows.prefect.server import api_url, free_port, keep_prefect_private, own_server
 from acp_retrieval.pipeline.commands.export import export
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.engine.journal import STAGES, read_journal
+from acp_retrieval.pipeline.engine.journal import read_journal
 from acp_retrieval.pipeline.search.index import MODEL
+from acp_retrieval.pipeline.workflow import STAGES
 from tests.projects import COLOURS, SHAPES, Project, make_project, shape, write_video
 
 ACP = str(Path(sys.executable).with_name("acp"))
 QUERIES = ("a red circle", "something green", "a triangle drawn in blue")
 STARTUP = "start-up"
-PHASES = (STARTUP, *(stage for stage in STAGES if stage != "catalogue"))  # that is built during start-up
+PHASES = (STARTUP, *(stage.name for stage in STAGES[1:]))  # the catalogue is built during start-up
 KILLS_PER_SERIES = 5
 PAUSE_SECONDS = 15  # the time between two training checkpoints
 PYTHON_SECONDS = 0.3  # until then Ctrl-C may meet Python itself starting, which prints a traceback
@@ -123,7 +124,7 @@ def outcome(project: Project) -> dict[str, object]:
         if isinstance(node, h5py.Dataset):
             found[f"export {name}"] = node[()].tolist()
 
-    export(project.config(), project.folder / "export.h5", Host())
+    export(project.plan(), project.folder / "export.h5", Host())
     with h5py.File(project.folder / "export.h5") as file:
         file.visititems(keep)
     searcher = acp_retrieval.load(project.path)

@@ -17,21 +17,21 @@ from pathlib import Path
 
 from synthetic import run_with_drawn_features, write_collection
 
-from acp_retrieval.pipeline.config.schema import Config
+from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.searcher import Searcher
 
 
-def first_run(config: Config) -> dict[str, float]:
+def first_run(config: Plan) -> dict[str, float]:
     return {f"{result.name} (s)": result.seconds for result in run_with_drawn_features(config)} | _peak("run")
 
 
-def rerun(config: Config) -> dict[str, float]:
+def rerun(config: Plan) -> dict[str, float]:
     began = time.perf_counter()
     assert all(result.cached for result in run_with_drawn_features(config))
     return {"rerun with nothing to do (s)": time.perf_counter() - began}
 
 
-def queries(config: Config) -> dict[str, float]:
+def queries(config: Plan) -> dict[str, float]:
     searcher, seconds = Searcher(config), []
     for number in range(31):
         began = time.perf_counter()
@@ -44,7 +44,7 @@ def _peak(what: str) -> dict[str, float]:
     return {f"peak memory of the {what} (GB)": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20}
 
 
-def in_fresh_process(work: Callable[[Config], dict[str, float]], config: Config) -> dict[str, float]:
+def in_fresh_process(work: Callable[[Plan], dict[str, float]], config: Plan) -> dict[str, float]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(work, config).result()
 

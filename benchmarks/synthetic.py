@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from acp_retrieval.features.store import write_shard
-from acp_retrieval.pipeline.config.schema import Config, load_config
-from acp_retrieval.pipeline.engine.host import Host, StageResult, Tick
-from acp_retrieval.pipeline.extraction.shards import Shard, ShardResult
+from acp_retrieval.pipeline.engine.host import Host, StageResult
+from acp_retrieval.pipeline.extraction.shards import Shard, ShardResult, Tick
+from acp_retrieval.pipeline.plan import Plan, load_plan
 from acp_retrieval.pipeline.workflow import open_run, train
 
 WIDTHS = {"siglip": 768, "siglip-text": 768, "all-MiniLM-L6-v2": 384}
@@ -26,7 +26,7 @@ evaluation: {captions: queries.csv, split: gallery.txt}
 """
 
 
-def write_collection(folder: Path, source: int, target: int) -> Config:
+def write_collection(folder: Path, source: int, target: int) -> Plan:
     """Each source item has one caption. The whole target is the gallery."""
     names = {}
     for domain, count in (("source", source), ("target", target)):
@@ -40,10 +40,10 @@ def write_collection(folder: Path, source: int, target: int) -> Config:
         (folder / file).write_text("image,caption\n" + "".join(lines))
     (folder / "gallery.txt").write_text("\n".join(names["target"]))
     (folder / "acp.yaml").write_text(CONFIG)
-    return load_config(folder / "acp.yaml")
+    return load_plan(folder / "acp.yaml")
 
 
-def run_with_drawn_features(config: Config) -> list[StageResult]:
+def run_with_drawn_features(config: Plan) -> list[StageResult]:
     with open_run(config, Host(run_shards=_draw_shards)) as run:
         train(run)
     return run.results
@@ -60,5 +60,5 @@ def _draw_shards(shards: Sequence[Shard], tick: Tick) -> Iterator[ShardResult]:
         ]
         vectors = centres[np.array(numbers, int) % TOPICS, : WIDTHS[expert.name]]
         vectors += np.random.default_rng(int(keys[0], 16)).standard_normal(vectors.shape, np.float32)
-        write_shard(shard.store, expert.spec(), "float32", keys, vectors, {"weights": "none: synthetic"})
+        write_shard(shard.store, expert.spec(), "float32", keys, vectors, expert.provenance())
         yield ShardResult(shard.index, {})

@@ -6,6 +6,7 @@ docs/storage.md describes the format.
 import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -80,10 +81,18 @@ def inspect_shard(path: Path) -> ShardContents | None:
         return ShardContents(shard["keys"][:], width, counts, orjson.loads(shard.attrs["provenance"]))
 
 
-def provenances(store: Path, spec: Mapping[str, Any]) -> list[Provenance]:
-    """The weights that an extractor's shards were made with, the most recently used first."""
-    shards = map(inspect_shard, _newest_first((store / table_name(spec)).glob("*/*.h5")))
-    return list({digest(shard.provenance): shard.provenance for shard in shards if shard}.values())
+def first_format_origin(
+    store: Path, known: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, str]] | None:
+    """The spec and provenance of the newest shard of format 1 whose spec has what is `known`."""
+    tables = table_name(known).rpartition("-")[0] + "-" + "?" * 16
+    for path in _newest_first(store.glob(f"{tables}/*/*.h5")):
+        with suppress(OSError, KeyError, ValueError), h5py.File(path, locking=False) as shard:
+            spec, provenance = (orjson.loads(shard.attrs[name]) for name in ("spec", "provenance"))
+            if shard.attrs["format_version"] == 1 and known.items() <= spec.items():
+                provenance.pop("file", None)  # a local checkpoint's name
+                return spec, provenance
+    return None
 
 
 def is_shard(path: Path) -> bool:

@@ -3,43 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from acp_retrieval.flows.cli.terminal import note
+from acp_retrieval.flows.prefect.names import EXTRACT_FLOW, TRAIN_FLOW, as_list
 
 if TYPE_CHECKING:
-    from acp_retrieval.pipeline.config.schema import Config
     from acp_retrieval.pipeline.engine.host import StageResult
+    from acp_retrieval.pipeline.plan import Plan
     from acp_retrieval.pipeline.search.searcher import Searcher
 
-EXTRACT_FLOW = "extract-features"
-TRAIN_FLOW = "train-adapt"
+
+def run(plan: Plan, force: Sequence[str]) -> list[StageResult]:
+    return run_flows([EXTRACT_FLOW, TRAIN_FLOW], plan, force)
 
 
-def as_list(value: Sequence[str] | str | None) -> list[str]:
-    """Lets `-p force=train` and `force="train"` stand for a list of one."""
-    return [value] if isinstance(value, str) else list(value or ())
+def extract(plan: Plan, force: Sequence[str]) -> list[StageResult]:
+    return run_flows([EXTRACT_FLOW], plan, force)
 
 
-def run(config: Config, force: Sequence[str]) -> list[StageResult]:
-    return run_flows([EXTRACT_FLOW, TRAIN_FLOW], config, force)
+def train(plan: Plan, force: Sequence[str]) -> list[StageResult]:
+    return run_flows([TRAIN_FLOW], plan, force)
 
 
-def extract(config: Config, force: Sequence[str]) -> list[StageResult]:
-    return run_flows([EXTRACT_FLOW], config, force)
-
-
-def train(config: Config, force: Sequence[str]) -> list[StageResult]:
-    return run_flows([TRAIN_FLOW], config, force)
-
-
-def run_flows(names: Sequence[str], config: Config, force: Sequence[str]) -> list[StageResult]:
+def run_flows(names: Sequence[str], plan: Plan, force: Sequence[str]) -> list[StageResult]:
     """Run flows in this process, holding the workdir from the first to the last."""
     from acp_retrieval.flows.session import open_session
     from acp_retrieval.pipeline import workflow
 
-    with open_session() as session, workflow.open_run(config, session.host(config), as_list(force)) as opened:
+    with open_session() as session, workflow.open_run(plan, session.host(plan), as_list(force)) as opened:
         # The inputs are checked by now, so a mistake never waits for Prefect.
         from acp_retrieval.flows.prefect.recording import recording
         from acp_retrieval.flows.prefect.server import ServerError
@@ -53,60 +47,60 @@ def run_flows(names: Sequence[str], config: Config, force: Sequence[str]) -> lis
         except ServerError as error:
             session.say(f"{error} Going on without a record in Prefect.")
             workflow.extract(opened)
-            if TRAIN_FLOW in names and opened.results[-1].name != "report":
+            if TRAIN_FLOW in names:
                 workflow.train(opened)
         return opened.results
 
 
-def index(config: Config, force: Sequence[str]) -> list[StageResult]:
+def index(plan: Plan, force: Sequence[str]) -> list[StageResult]:
     from acp_retrieval.flows.session import open_session
     from acp_retrieval.pipeline import workflow
 
-    with open_session() as session, workflow.open_run(config, session.host(config), as_list(force)) as opened:
+    with open_session() as session, workflow.open_run(plan, session.host(plan), as_list(force)) as opened:
         workflow.reindex(opened)
         return opened.results
 
 
-def check(config: Config) -> dict[str, Any]:
-    from acp_retrieval.pipeline.commands.check import check, summarise
+def check(plan: Plan) -> dict[str, Any]:
+    from acp_retrieval.pipeline.commands.check import check
 
-    return summarise(check(config))
+    return asdict(check(plan))
 
 
-def evaluate(config: Config) -> dict[str, Any]:
+def evaluate(plan: Plan) -> dict[str, Any]:
     from acp_retrieval.flows.session import open_session
-    from acp_retrieval.pipeline.stages.evaluate import evaluate
+    from acp_retrieval.pipeline.commands.evaluate import evaluate
 
     with open_session() as session:
-        return evaluate(config, session.host(config))
+        return evaluate(plan, session.host(plan))
 
 
-def compare(config: Config, seeds: int) -> dict[str, Any]:
+def compare(plan: Plan, seeds: int) -> dict[str, Any]:
     from acp_retrieval.flows.session import open_session
     from acp_retrieval.pipeline.commands.compare import compare
 
     with open_session() as session:
-        return compare(config, session.host(config), seeds)
+        return compare(plan, session.host(plan), seeds)
 
 
-def status(config: Config) -> dict[str, Any]:
+def status(plan: Plan) -> dict[str, Any]:
     from acp_retrieval.pipeline.commands.status import status
 
-    return status(config)
+    return status(plan)
 
 
-def export(config: Config, out: Path) -> None:
+def export(plan: Plan, out: Path) -> None:
     from acp_retrieval.flows.session import open_session
     from acp_retrieval.pipeline.commands.export import export
 
     with open_session() as session:
-        export(config, out, session.host(config))
+        export(plan, out, session.host(plan))
 
 
-def load(config: Config) -> Searcher:
+def load(plan: Plan) -> Searcher:
     from acp_retrieval.pipeline.search.searcher import Searcher
 
-    searcher = Searcher(config)
+    searcher = Searcher(plan)
     for notice in searcher.notices:
         note(notice)
     return searcher

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from acp_retrieval.flows.cli.terminal import Terminal, open_terminal
 from acp_retrieval.flows.dask.cluster import ShardRunner
-from acp_retrieval.pipeline.config.schema import Config
 from acp_retrieval.pipeline.engine.host import Host, StageResult
+from acp_retrieval.pipeline.plan import Plan
 
 if TYPE_CHECKING:
     from acp_retrieval.flows.prefect.tracking import Tracker
@@ -22,12 +22,12 @@ class Session:
     resources: ExitStack
     tracker: "Tracker | None" = None
 
-    def host(self, config: Config) -> Host:
+    def host(self, plan: Plan) -> Host:
         return Host(
             say=self.say,
             progress=self.progress,
             run_stage=self.run_stage,
-            run_shards=ShardRunner(config, self.say, self.resources),
+            run_shards=ShardRunner(plan, self.say, self.resources),
         )
 
     def say(self, message: str) -> None:

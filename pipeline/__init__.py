@@ -1,1 +1,1 @@
-"""Config, catalogue, stages as plain functions, their cache, search and the report."""
+"""Plan, catalogue, stages as plain functions, their cache, search and the report."""

@@ -1,119 +1,75 @@
-"""The stages in order: `extract`, then `train`, or else `reindex` with the model that is already there."""
+"""What the commands ask of the stages: `extract`, `train`, or `reindex` with the model that is there."""
 
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
-from acp_retrieval.features import encode
+import orjson
+
 from acp_retrieval.features.errors import UserError
-from acp_retrieval.features.files import write_atomically
-from acp_retrieval.pipeline.catalogue.build import build_catalogue
-from acp_retrieval.pipeline.catalogue.items import Catalogue, Domain
-from acp_retrieval.pipeline.catalogue.sample import draw_sample
-from acp_retrieval.pipeline.commands.check import brief, check_catalogue
-from acp_retrieval.pipeline.config.schema import Config
-from acp_retrieval.pipeline.engine.cache import Output
+from acp_retrieval.features.experts import did_you_mean
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.engine.run import Outcome, Run
-from acp_retrieval.pipeline.extraction.filling import extract_texts
-from acp_retrieval.pipeline.extraction.media import extract_domain
+from acp_retrieval.pipeline.engine.run import Run
+from acp_retrieval.pipeline.engine.stage import leading_to
+from acp_retrieval.pipeline.engine.workdir import SETTINGS, require_own_names, write_record
+from acp_retrieval.pipeline.facts import current_facts
+from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.report.page import write_report
-from acp_retrieval.pipeline.search.index import Index, open_index, publish
-from acp_retrieval.pipeline.stages.evaluate import evaluate_index
-from acp_retrieval.pipeline.stages.index import index_step
-from acp_retrieval.pipeline.stages.keels import text_keels_step, visual_keels_step
-from acp_retrieval.pipeline.stages.report import report_step
-from acp_retrieval.pipeline.stages.train import train_step
+from acp_retrieval.pipeline.search.pointer import open_index, publish
+from acp_retrieval.pipeline.stages.catalogue import CATALOGUE
+from acp_retrieval.pipeline.stages.features import CAPTION_FEATURES, SOURCE_FEATURES, TARGET_FEATURES
+from acp_retrieval.pipeline.stages.index import INDEX
+from acp_retrieval.pipeline.stages.report import REPORT
+from acp_retrieval.pipeline.stages.train import TRAIN
 
-
-class CheckedRun(Run):
-    """A run whose inputs have been found and checked."""
-
-    found: Catalogue
-    survey_seconds: float
-    extracted: Catalogue | None = None  # `found` without the items that failed
-
-    def survey(self) -> list[str]:
-        """Build and check the catalogue. Returns a few lines about it."""
-        began = time.monotonic()
-        self.found = build_catalogue(self.config, True, self.progress("catalogue"))
-        findings = check_catalogue(self.config, self.found)
-        self.vectors.supplied["target"] = self.found.target.features
-        self.vectors.supplied["source"] = self.found.source.features if self.found.source else {}
-        self.survey_seconds = time.monotonic() - began
-        return brief(findings)
+STAGES = leading_to(REPORT)
 
 
 @contextmanager
-def open_run(config: Config, host: Host, force: Iterable[str] = ()) -> Iterator[CheckedRun]:
+def open_run(plan: Plan, host: Host, force: Iterable[str] = ()) -> Iterator[Run]:
     """Check the inputs, and only then take the workdir, so that a mistake changes nothing in it."""
-    run = CheckedRun(config, host, force)
-    for line in run.survey():
-        host.say(line)
+    names = [stage.name for stage in STAGES]
+    for name in set(force).difference(names):
+        raise UserError(
+            f"There is no stage '{name}'.{did_you_mean(name, names)} The stages are {', '.join(names)}."
+        )
+    require_own_names(plan)
+    plan = replace(plan, backbones=plan.backbones.pinned())
+    run = Run(plan, host, current_facts(plan), force)
+    run.prepare(CATALOGUE)
     with run.holding_workdir() as waited:
         if waited:
-            run.note_inputs()
-            run.survey()
+            run.facts = current_facts(plan)
+            run.prepare(CATALOGUE)
         yield run
 
 
-def extract(run: CheckedRun) -> Catalogue:
-    """The stages of `extract-features`, unless this run has been through them."""
-    if run.extracted:
-        return run.extracted
-    config, found = run.config, _catalogue(run)
-    captioned, source = found.source, None
-    if captioned:
-        source = run.stage("source-features", lambda: extract_domain(run, "source", captioned))
-    target = run.stage("target-features", lambda: extract_domain(run, "target", found.target))
-    encode.unload()
-    if source:
-        texts = [caption.text for caption in source.captions]
-        encoders = [config.query_encoder(), config.keel_encoder()]
-        run.stage("caption-features", lambda: (None, extract_texts(run, "caption-features", texts, encoders)))
-    run.extracted = Catalogue(source, target)
-    return run.extracted
+def extract(run: Run) -> None:
+    """The stages of `extract-features`."""
+    for stage in (TARGET_FEATURES, SOURCE_FEATURES, CAPTION_FEATURES):
+        if stage.applies(run.plan):
+            run.need(stage)
 
 
-def train(run: CheckedRun) -> None:
+def train(run: Run) -> None:
     """The stages of `train-adapt`, after any extraction that is missing."""
-    config, catalogue = run.config, extract(run)
-    sample, seed = draw_sample(catalogue, config.train.max_items), config.train.seed
-    text_keels = run.step(text_keels_step(run, sample, seed)) if catalogue.source else None
-    visual_keels = run.step(visual_keels_step(run, sample, seed))
-    model = run.step(train_step(run, sample, text_keels, visual_keels))
-    index = _index(run, model, catalogue.target)
-    write_atomically(config.workdir / "config.json", config.model_dump_json(indent=2).encode())
-    evaluation = evaluate_index(run, index) if config.evaluation else None
-    findings = run.step(report_step(run, catalogue, sample, index, text_keels, evaluation))
-    write_report(config, catalogue, run.results, findings)
+    publish(run.plan, run.need(INDEX))
+    settings = orjson.dumps(run.plan.settings, default=str, option=orjson.OPT_INDENT_2)
+    write_record(run.plan.workdir / SETTINGS, settings)
+    findings = run.need(REPORT)
+    run.store.claims.settle()
+    source = run.need(SOURCE_FEATURES).domain if run.plan.source else None
+    write_report(run.plan, source, run.need(TARGET_FEATURES).domain, run.results, findings)
 
 
-def reindex(run: CheckedRun) -> None:
+def reindex(run: Run) -> None:
     """Index the target as it is now with the current model. Only new and edited files are extracted."""
-    current = open_index(run.config)
-    for name, _ in current.card.keel_experts:
-        expected = current.backbone(name).spec() if name in current.card.weights else None
-        expert = run.vectors.experts.get(name)
-        if (expert.spec() if expert else None) != expected or not (expert or name in run.config.features):
-            raise UserError(
-                f"The model was trained on `{name}` features, which the config no longer gives. "
-                "Change `preset`, `experts` or `weights` back, or train again with `acp run`."
-            )
-    found = _catalogue(run)
-    target = run.stage("target-features", lambda: extract_domain(run, "target", found.target))
-    _index(run, current.output, target)
-
-
-def _catalogue(run: CheckedRun) -> Catalogue:
-    found = run.found
-    items = len(found.target.items) + (len(found.source.items) if found.source else 0)
-    fresh = min(found.hashed, items)
-    outcome = Outcome(fresh, items - fresh, earlier_seconds=run.survey_seconds)
-    return run.stage("catalogue", lambda: (found, outcome))
-
-
-def _index(run: Run, model: Output, target: Domain) -> Index:
-    output = run.step(index_step(run, model, target.items))
-    publish(run.config, output, target.root, run.facts_behind("index"))
-    return open_index(run.config)
+    current = open_index(run.plan, any_collection=True)
+    for name in current.card.unlike(run.plan, dict(current.card.keel_experts)):
+        raise UserError(
+            f"The model was trained on `{name}` features, which the config or this release no longer gives. "
+            "Change `preset`, `experts` or `weights` back, or train again with `acp run`."
+        )
+    run.adopt(TRAIN, current.model, current.facts)
+    publish(run.plan, run.need(INDEX))
+    run.store.claims.settle()

@@ -8,7 +8,7 @@ from pathlib import Path
 import av
 from PIL import Image, ImageDraw
 
-from acp_retrieval.pipeline.config.schema import load_config
+from acp_retrieval.pipeline.plan import load_plan
 
 EXPERT = "timm/resnet18.a1_in1k"
 COLOURS = ("red", "green", "blue", "orange")
@@ -56,15 +56,15 @@ class Project:
     def workdir(self):
         return self.folder / "run"
 
-    def config(self, *overrides):
-        return load_config(self.path, overrides)
+    def plan(self, *overrides):
+        return load_plan(self.path, overrides)
 
     def run(self, *overrides, force=(), host=None):
         """Run every stage in this process, without Prefect. Returns the results by stage."""
         from acp_retrieval.pipeline.engine.host import Host
         from acp_retrieval.pipeline.workflow import open_run, train
 
-        with open_run(self.config(*overrides), host or Host(), force) as run:
+        with open_run(self.plan(*overrides), host or Host(), force) as run:
             train(run)
         return {result.name: result for result in run.results}
 

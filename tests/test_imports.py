@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,26 @@ def test_a_package_imports_only_those_below_it(package):
     assert wrong == []
 
 
+def test_no_modules_import_each_other_in_a_circle():
+    def name(path):
+        return ".".join(("acp_retrieval", *path.relative_to(ROOT).with_suffix("").parts)).removesuffix(
+            ".__init__"
+        )
+
+    files = {name(path): path for package in FORBIDDEN for path in (ROOT / package).rglob("*.py")}
+    files["acp_retrieval"] = ROOT / "acp_retrieval/__init__.py"
+    graph = {
+        module: {
+            f"{node.module}.{alias.name}" if f"{node.module}.{alias.name}" in files else node.module
+            for node in ast.walk(ast.parse(path.read_text()))
+            if isinstance(node, ast.ImportFrom)
+            for alias in node.names
+        }
+        for module, path in files.items()
+    }
+    assert set(TopologicalSorter(graph).static_order()) >= files.keys()
+
+
 def loaded_by(code):
     script = f"import sys\n{code}\nprint(*sys.modules)"
     return set(
@@ -51,12 +72,9 @@ def loaded_by(code):
 
 
 def test_the_command_line_and_status_load_nothing_heavy():
-    assert not loaded_by("import acp_retrieval.flows.cli.main, acp_retrieval.pipeline.commands.status") & {
-        "torch",
-        "prefect",
-        "numpy",
-        "h5py",
-    }
+    code = "import acp_retrieval.flows.cli.main, acp_retrieval.pipeline.commands.status"
+    assert not loaded_by(code) & {"torch", "prefect", "scipy", "sklearn", "av", "huggingface_hub"}
+    assert not loaded_by("import acp_retrieval.flows.cli.commands") & {"numpy", "h5py", "pydantic"}
 
 
 def test_a_rerun_with_nothing_to_do_loads_no_backbone(finished):

@@ -4,28 +4,29 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from acp_retrieval import DEFAULT_CONFIG
 from acp_retrieval.flows import operations
 from acp_retrieval.flows.cli import summary
 from acp_retrieval.flows.cli.options import (
     force_option,
     json_option,
-    read_config,
+    read_plan,
     set_option,
     show,
     split_config,
-    takes_config,
+    takes_plan,
 )
 from acp_retrieval.flows.cli.terminal import note, plain
+from acp_retrieval.pipeline.config.presets import DEFAULT_CONFIG, DEFAULT_PRESET, PRESETS
 
 if TYPE_CHECKING:
-    from acp_retrieval.pipeline.config.schema import Config
     from acp_retrieval.pipeline.engine.host import StageResult
+    from acp_retrieval.pipeline.plan import Plan
 
 FilePath = click.Path(path_type=Path, readable=False)
 
@@ -56,7 +57,7 @@ def acp() -> None:
 @click.option("--source", type=FilePath, help="Folder of captioned images or videos to learn from.")
 @click.option("--captions", type=FilePath, help="The source's captions, unless they lie beside its files.")
 @click.option("--evaluation", type=FilePath, help="Captions of the target, only to measure recall.")
-@click.option("--preset", default="siglip", help="siglip, compact or paper.")
+@click.option("--preset", default=DEFAULT_PRESET, help=f"One of {', '.join(PRESETS)}.")
 def init(config: Path, preset: str, **folders: Path | None) -> None:
     """Write a config and the Prefect files. Overwrites nothing."""
     from acp_retrieval.flows.cli.starter import write_project
@@ -65,25 +66,26 @@ def init(config: Path, preset: str, **folders: Path | None) -> None:
 
 
 @acp.command()
-@takes_config
+@takes_plan
 @json_option
-def check(config: Config, as_json: bool) -> None:
+def check(plan: Plan, as_json: bool) -> None:
     """Say what the folders and captions hold. Loads no model."""
-    from acp_retrieval.pipeline.commands.check import check, describe, summarise
+    from acp_retrieval.flows.cli.describe import describe_findings
+    from acp_retrieval.pipeline.commands.check import check
 
-    findings = check(config)
-    show(lambda: summarise(findings), lambda _: describe(findings), as_json)
+    findings = check(plan)
+    show(lambda: asdict(findings), lambda _: describe_findings(findings), as_json)
 
 
-def _add_staged(operation: Callable[[Config, Sequence[str]], list[StageResult]], text: str) -> None:
+def _add_staged(operation: Callable[[Plan, Sequence[str]], list[StageResult]], text: str) -> None:
     @acp.command(operation.__name__, help=text)
-    @takes_config
+    @takes_plan
     @force_option
     @json_option
-    def staged(config: Config, force: tuple[str, ...], as_json: bool) -> None:
+    def staged(plan: Plan, force: tuple[str, ...], as_json: bool) -> None:
         show(
-            lambda: summary.summarise_run(config, operation(config, force)),
-            lambda outcome: summary.describe_run(config, outcome),
+            lambda: summary.summarise_run(plan, operation(plan, force)),
+            lambda outcome: summary.describe_run(plan, outcome),
             as_json,
         )
 
@@ -114,55 +116,55 @@ def search(
     text = " ".join(words)
     if bool(text.strip()) == bool(queries):
         raise click.UsageError("Give either a text to search for or --queries FILE.")
-    config = read_config(path, overrides)
+    plan = read_plan(path, overrides)
     if queries or output:
         from acp_retrieval.flows.cli.batch import search_batch
 
-        search_batch(config, queries or text, top, output, as_json)
+        search_batch(plan, queries or text, top, output, as_json)
     else:
-        found = lambda: [hit.as_json() for hit in operations.load(config).search(text, top)]  # noqa: E731
+        found = lambda: [hit.as_json() for hit in operations.load(plan).search(text, top)]  # noqa: E731
         show(found, summary.describe_hits, as_json)
 
 
 @acp.command()
-@takes_config
+@takes_plan
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, help="Port on 127.0.0.1.")
-def serve(config: Config, port: int) -> None:
+def serve(plan: Plan, port: int) -> None:
     """Open a search page over the target."""
     from acp_retrieval.flows.serve import serve
 
-    serve(config, port)
+    serve(plan, port)
 
 
 @acp.command()
-@takes_config
+@takes_plan
 @json_option
-def evaluate(config: Config, as_json: bool) -> None:
+def evaluate(plan: Plan, as_json: bool) -> None:
     """Measure recall against the evaluation captions."""
-    from acp_retrieval.pipeline.stages.evaluate import describe_metrics
+    from acp_retrieval.flows.cli.describe import describe_metrics
 
-    show(lambda: operations.evaluate(config), describe_metrics, as_json)
+    show(lambda: operations.evaluate(plan), describe_metrics, as_json)
 
 
 @acp.command()
-@takes_config
+@takes_plan
 @click.option("--seeds", type=click.IntRange(min=1), default=3, help="Training runs for each method.")
 @json_option
-def compare(config: Config, seeds: int, as_json: bool) -> None:
+def compare(plan: Plan, seeds: int, as_json: bool) -> None:
     """Train baselines and ablations, and compare their recall."""
-    from acp_retrieval.pipeline.commands.compare import describe_comparison
+    from acp_retrieval.flows.cli.describe import describe_comparison
 
-    show(lambda: operations.compare(config, seeds), describe_comparison, as_json)
+    show(lambda: operations.compare(plan, seeds), describe_comparison, as_json)
 
 
 @acp.command()
-@takes_config
+@takes_plan
 @json_option
-def status(config: Config, as_json: bool) -> None:
+def status(plan: Plan, as_json: bool) -> None:
     """Say which stages are done, stale or failed, and why."""
-    from acp_retrieval.pipeline.commands.status import describe_status
+    from acp_retrieval.flows.cli.describe import describe_status
 
-    show(lambda: operations.status(config), describe_status, as_json)
+    show(lambda: operations.status(plan), describe_status, as_json)
 
 
 @acp.command()
@@ -173,28 +175,30 @@ def export(paths: tuple[str, ...], overrides: tuple[str, ...]) -> None:
     path, rest = (paths[0], paths[1:]) if len(paths) > 1 else split_config(paths)
     if len(rest) != 1:
         raise click.UsageError("Name one HDF5 file to write, as in `acp export acp.yaml features.h5`.")
-    operations.export(read_config(path, overrides), Path(rest[0]).absolute())
+    operations.export(read_plan(path, overrides), Path(rest[0]).absolute())
     note(f"Wrote {rest[0]}.")
 
 
 @acp.command()
-@takes_config
+@takes_plan
 @click.option("--yes", "-y", is_flag=True, help="Delete without asking.")
-def clean(config: Config, yes: bool) -> None:
+def clean(plan: Plan, yes: bool) -> None:
     """Show the stored files that no run uses, and free them."""
     from acp_retrieval.flows.session import open_session
-    from acp_retrieval.pipeline.commands.clean import free, unused
+    from acp_retrieval.pipeline.commands.clean import doubts, free, unused
 
-    if not (shown := unused(config)):
+    for doubt in doubts(plan):
+        print(plain(doubt))
+    if not (shown := unused(plan)):
         print("Nothing to free.")
         return
     print(plain(summary.describe_unused(shown)), flush=True)
     if yes or (sys.stdin.isatty() and click.confirm("Delete these?", err=True)):
         with open_session() as session:
-            freed = free(config, session.host(config), shown)
+            freed = free(plan, session.host(plan), shown)
         print(f"Freed {summary.size(sum(entry.size for entry in freed))}.")
     else:
-        print(plain(f"Nothing was deleted. To free these: {summary.command('clean', config, '--yes')}"))
+        print(plain(f"Nothing was deleted. To free these: {summary.command('clean', plan, '--yes')}"))
 
 
 @acp.command()

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from acp_retrieval import DEFAULT_CONFIG
 from acp_retrieval.flows.cli.terminal import plain
+from acp_retrieval.pipeline.config.presets import DEFAULT_CONFIG
 
 if TYPE_CHECKING:
-    from acp_retrieval.pipeline.config.schema import Config
+    from acp_retrieval.pipeline.plan import Plan
 
 Command = Callable[..., None]
 
@@ -33,20 +33,20 @@ force_option = click.option(
 )
 
 
-def read_config(path: str, overrides: tuple[str, ...]) -> Config:
-    from acp_retrieval.pipeline.config.schema import load_config
+def read_plan(path: str, overrides: tuple[str, ...]) -> Plan:
+    from acp_retrieval.pipeline.plan import load_plan
 
-    return load_config(path, overrides)
+    return load_plan(path, overrides)
 
 
-def takes_config(command: Command) -> Command:
-    """Adds `[CONFIG]` and `--set`, and passes the command the loaded config."""
+def takes_plan(command: Command) -> Command:
+    """Adds `[CONFIG]` and `--set`, and passes the command the plan."""
 
     @click.argument("config", default=DEFAULT_CONFIG)
     @set_option
     @functools.wraps(command)
     def loading(config: str, overrides: tuple[str, ...], **options: Any) -> None:
-        command(read_config(config, overrides), **options)
+        command(read_plan(config, overrides), **options)
 
     return loading
 

@@ -8,7 +8,7 @@ import yaml
 
 from acp_retrieval.flows.cli.summary import command_line, short
 from acp_retrieval.pipeline.config.messages import suggest
-from acp_retrieval.pipeline.config.presets import ALIGNED_EXPERT, PRESETS
+from acp_retrieval.pipeline.config.presets import PRESETS
 from acp_retrieval.pipeline.errors import UserError
 
 TEMPLATES = Path(__file__).with_name("templates")
@@ -34,7 +34,7 @@ def write_project(
     else:
         config.write_text(_config_text(config, preset, given), encoding="utf-8")
         lines.append(f"Wrote {short(config)}.")
-        has_placeholders = not target or (not source and ALIGNED_EXPERT not in PRESETS[preset].experts)
+        has_placeholders = not target or (not source and not PRESETS[preset].zero_shot)
     for name in PREFECT_FILES:
         path, template = config.with_name(name), TEMPLATES / name
         if not os.path.lexists(path):
@@ -79,7 +79,7 @@ def _config_text(config: Path, preset: str, given: dict[str, Path | None]) -> st
     source = ["source:", f"  media: {located('--source', 'path/to/captioned/media')}"]
     if given["--captions"] or not given["--source"]:
         source.append(f"  captions: {located('--captions', 'path/to/captions.csv')}")
-    needs_source = bool(given["--source"]) or ALIGNED_EXPERT not in PRESETS[preset].experts
+    needs_source = bool(given["--source"]) or not PRESETS[preset].zero_shot
     evaluation = ["evaluation:", f"  captions: {located('--evaluation', 'path/to/target-captions.csv')}"]
     return Template((TEMPLATES / "config.yaml").read_text(encoding="utf-8")).substitute(
         preset=preset,

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from acp_retrieval import DEFAULT_CONFIG
 from acp_retrieval.flows.cli.terminal import one_line
+from acp_retrieval.pipeline.config.presets import DEFAULT_CONFIG
 
 if TYPE_CHECKING:
     from acp_retrieval.pipeline.commands.clean import Unused
-    from acp_retrieval.pipeline.config.schema import Config
     from acp_retrieval.pipeline.engine.host import StageResult
+    from acp_retrieval.pipeline.plan import Plan
 
 MAX_LISTED = 20
 
@@ -29,13 +29,13 @@ def command_line(name: str, config: Path, *rest: str) -> str:
     return shlex.join(["acp", name, *([] if short(config) == DEFAULT_CONFIG else [short(config)]), *rest])
 
 
-def command(name: str, config: Config, *rest: str) -> str:
-    overrides = [word for override in config.overrides for word in ("--set", override)]
-    return command_line(name, config.path, *overrides, *rest)
+def command(name: str, plan: Plan, *rest: str) -> str:
+    overrides = [word for override in plan.overrides for word in ("--set", override)]
+    return command_line(name, plan.path, *overrides, *rest)
 
 
-def summarise_run(config: Config, results: Sequence[StageResult]) -> dict[str, Any]:
-    report = config.workdir / "report.html"
+def summarise_run(plan: Plan, results: Sequence[StageResult]) -> dict[str, Any]:
+    report = plan.workdir / "report.html"
     fields = ("name", "cached", "computed", "reused", "seconds")
     failures = dict.fromkeys(failure for result in results for failure in result.failures)
     return {
@@ -46,23 +46,23 @@ def summarise_run(config: Config, results: Sequence[StageResult]) -> dict[str, A
     }
 
 
-def describe_run(config: Config, summary: dict[str, Any]) -> str:
+def describe_run(plan: Plan, summary: dict[str, Any]) -> str:
     sections = []
     if failures := summary["failures"]:
         lines = [one_line(f"  {failure['id']}: {failure['reason']}") for failure in failures[:MAX_LISTED]]
         if len(failures) > MAX_LISTED:
-            lines.append(f"  ... `{command('status', config, '--json')}` lists them all.")
+            lines.append(f"  ... `{command('status', plan, '--json')}` lists them all.")
         sections.append("\n".join([f"Left out, because they could not be read ({len(failures):,}):", *lines]))
     if summary["metrics"]:
-        from acp_retrieval.pipeline.stages.evaluate import describe_metrics
+        from acp_retrieval.flows.cli.describe import describe_metrics
 
         sections.append(describe_metrics(summary["metrics"]))
     if summary["report"]:
         sections.append(f"Report: {short(Path(summary['report']))}")
     if any(stage["name"] == "index" for stage in summary["stages"]):
-        following = [command("search", config, "a dog on a beach"), command("serve", config)]
+        following = [command("search", plan, "a dog on a beach"), command("serve", plan)]
     else:
-        following = [command("train", config)]
+        following = [command("train", plan)]
     sections.append("\n  ".join(["Next:", *following]))
     return "\n" + "\n\n".join(sections)
 

@@ -21,8 +21,8 @@ from acp_retrieval.pipeline.errors import UserError
 if TYPE_CHECKING:
     from distributed import Client, Future
 
-    from acp_retrieval.pipeline.config.schema import Config
     from acp_retrieval.pipeline.extraction.shards import Shard, ShardResult
+    from acp_retrieval.pipeline.plan import Plan
 
 WORKER_WAIT_VARIABLE = "ACP_WORKER_WAIT_SECONDS"
 WORKER_WAIT_SECONDS = 60
@@ -34,14 +34,14 @@ _one_shard_at_a_time = threading.Lock()
 class ShardRunner:
     """A `Host.run_shards`. It connects at the first shard, and keeps its workers until `resources` close."""
 
-    def __init__(self, config: Config, say: Callable[[str], None], resources: ExitStack) -> None:
-        self._config, self._say, self._resources = config, say, resources
+    def __init__(self, plan: Plan, say: Callable[[str], None], resources: ExitStack) -> None:
+        self._plan, self._say, self._resources = plan, say, resources
         self._client: Client | None = None
 
     def __call__(self, shards: Sequence[Shard], tick: Callable[[float], None]) -> Iterator[ShardResult]:
         if self._client is None and shards:
-            if self._config.scheduler:
-                self._client = self._resources.enter_context(connect(self._config.scheduler))
+            if self._plan.scheduler:
+                self._client = self._resources.enter_context(connect(self._plan.scheduler))
             elif len(shards) > 1 and len(gpus := visible_gpus()) > 1:
                 self._say(f"Starting a worker on each of {len(gpus)} GPUs.")
                 self._client = start_gpu_workers(gpus, self._resources)
@@ -52,10 +52,12 @@ class ShardRunner:
     def _run_on_workers(
         self, client: Client, shards: Sequence[Shard], tick: Callable[[float], None]
     ) -> Iterator[ShardResult]:
-        config = self._config
-        config.store.mkdir(parents=True, exist_ok=True)
-        media = [domain.media for domain in (config.source, config.target) if domain and domain.media]
-        requests = [pickle.dumps((shard, [config.store, *media])) for shard in shards]
+        plan = self._plan
+        plan.store.mkdir(parents=True, exist_ok=True)
+        media = [
+            folder for each in (plan.source, plan.target) if each for folder in each.collections.values()
+        ]
+        requests = [pickle.dumps((shard, [plan.store, *media])) for shard in shards]
         finished: SimpleQueue[Future] = SimpleQueue()
         pending = {}
         try:
@@ -80,7 +82,7 @@ class ShardRunner:
         while True:
             with suppress(Empty):
                 return finished.get(timeout=1)
-            address = self._config.scheduler or "this machine"
+            address = self._plan.scheduler or "this machine"
             try:
                 workers = client.nthreads() if client.status == "running" else None
             except OSError:

@@ -10,15 +10,16 @@ from prefect import flow
 from prefect.exceptions import FailedRun, TerminationSignal
 from prefect.states import Completed, Failed, State
 
-from acp_retrieval import DEFAULT_CONFIG
 from acp_retrieval.flows.cli.terminal import plain
 from acp_retrieval.flows.errors import explain
-from acp_retrieval.flows.operations import EXTRACT_FLOW, TRAIN_FLOW, as_list
+from acp_retrieval.flows.prefect.names import EXTRACT_FLOW, TRAIN_FLOW, as_list
 from acp_retrieval.flows.prefect.tracking import Tracker
 from acp_retrieval.flows.session import Session
 from acp_retrieval.pipeline import workflow
-from acp_retrieval.pipeline.config.schema import load_config
+from acp_retrieval.pipeline.config.presets import DEFAULT_CONFIG
+from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.errors import UserError
+from acp_retrieval.pipeline.plan import load_plan
 
 
 @flow(name=EXTRACT_FLOW, persist_result=False)
@@ -56,7 +57,7 @@ def train_adapt(
 @dataclass
 class _Caller:
     session: Session
-    run: workflow.CheckedRun
+    run: Run
     error: Exception | None = None
 
 
@@ -64,13 +65,13 @@ class _Caller:
 _caller: ContextVar[_Caller | None] = ContextVar("caller", default=None)
 
 
-def run_in_place(name: str, session: Session, run: workflow.CheckedRun) -> None:
+def run_in_place(name: str, session: Session, run: Run) -> None:
     """Run a flow on an open run, and raise the very exception that fails it."""
     chosen = {EXTRACT_FLOW: extract_features, TRAIN_FLOW: train_adapt}[name]
     caller = _Caller(session, run)
     token = _caller.set(caller)
     try:
-        state = chosen(str(run.config.path), list(run.config.overrides), sorted(run.force), return_state=True)
+        state = chosen(str(run.plan.path), list(run.plan.overrides), sorted(run.force), return_state=True)
     finally:
         _caller.reset(token)
         session.tracker = None
@@ -81,7 +82,7 @@ def run_in_place(name: str, session: Session, run: workflow.CheckedRun) -> None:
 
 
 def _perform(
-    steps: Callable[[workflow.CheckedRun], object],
+    steps: Callable[[Run], object],
     path: str,
     overrides: list[str] | str | None,
     force: list[str] | str | None,
@@ -95,9 +96,9 @@ def _perform(
             for logger in ("prefect.flow_runs", "prefect.engine"):
                 logging.getLogger(logger).addFilter(_is_news)
             with ExitStack() as resources:
-                config = load_config(path, as_list(overrides))
-                host = Session(None, resources, Tracker()).host(config)
-                with workflow.open_run(config, host, as_list(force)) as run:
+                plan = load_plan(path, as_list(overrides))
+                host = Session(None, resources, Tracker()).host(plan)
+                with workflow.open_run(plan, host, as_list(force)) as run:
                     steps(run)
     except Exception as error:
         if caller:

@@ -11,8 +11,8 @@ from typing import Annotated
 
 from prefect.plugins import HookContext, register_hook
 
-from acp_retrieval import DEFAULT_CONFIG
-from acp_retrieval.flows.operations import EXTRACT_FLOW, TRAIN_FLOW
+from acp_retrieval.flows.prefect.names import EXTRACT_FLOW, TRAIN_FLOW
+from acp_retrieval.pipeline.config.presets import DEFAULT_CONFIG
 
 _COMMANDS = {EXTRACT_FLOW: "extract", TRAIN_FLOW: "train"}
 _OPTIONS_TAKING_NAMES = ("--tag", "--flow-run-name")

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 import httpx
 
 from acp_retrieval.flows.cli.terminal import note
-from acp_retrieval.flows.operations import EXTRACT_FLOW, TRAIN_FLOW
+from acp_retrieval.flows.prefect.names import EXTRACT_FLOW, TRAIN_FLOW
 from acp_retrieval.flows.prefect.server import (
     LOOPBACK,
     api_url,

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from acp_retrieval.pipeline.catalogue.items import Item
-from acp_retrieval.pipeline.config.schema import Config, load_config
+from acp_retrieval.pipeline.engine.workdir import POINTER
 from acp_retrieval.pipeline.errors import UserError
+from acp_retrieval.pipeline.plan import Plan, load_plan
 from acp_retrieval.pipeline.report.keels import Members, keel_members
-from acp_retrieval.pipeline.search.index import POINTER
 from acp_retrieval.pipeline.search.previews import Unavailable, picture_thumbnail
 from acp_retrieval.pipeline.search.searcher import Hit, Searcher
 
@@ -28,8 +28,8 @@ class Upload:
 
 
 class Collection:
-    def __init__(self, config: Config) -> None:
-        self.searcher = Searcher(config)
+    def __init__(self, plan: Plan) -> None:
+        self.searcher = Searcher(plan)
         self.index, self.notices = self.searcher.index, list(self.searcher.notices)
         self._rows = {item.id: row for row, item in enumerate(self.index.items)}
         self._embeddings = self.index.adapted.embeddings
@@ -77,18 +77,18 @@ class Collection:
 class Latest:
     """The workdir's newest index. While a newer one cannot be opened, the one before goes on serving."""
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
         self._opening = threading.Lock()
         self._seen = self._pointer()
-        self._collection = Collection(config)
+        self._collection = Collection(plan)
 
     def get(self) -> Collection:
         with self._opening:
             if (pointer := self._pointer()) != self._seen:
                 self._seen = pointer
                 try:
-                    self._collection = Collection(self._edited_config())
+                    self._collection = Collection(self._edited_plan())
                 except UserError as error:
                     kept = self._collection
                     kept.notices = [
@@ -100,14 +100,14 @@ class Latest:
     def _pointer(self) -> tuple[int, int] | None:
         """Changes whenever an index is published."""
         with suppress(OSError):
-            status = (self._config.workdir / POINTER).stat()
+            status = (self._plan.workdir / POINTER).stat()
             return status.st_ino, status.st_mtime_ns
         return None
 
-    def _edited_config(self) -> Config:
+    def _edited_plan(self) -> Plan:
         """A new index usually follows an edit of the config, without which it would look out of date."""
         with suppress(UserError):
-            edited = load_config(self._config.path, self._config.overrides)
-            if edited.workdir == self._config.workdir:
-                self._config = edited
-        return self._config
+            edited = load_plan(self._plan.path, self._plan.overrides)
+            if edited.workdir == self._plan.workdir:
+                self._plan = edited
+        return self._plan

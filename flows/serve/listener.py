@@ -10,17 +10,17 @@ import uvicorn
 from acp_retrieval.flows.cli.terminal import note
 from acp_retrieval.flows.serve.app import create_app
 from acp_retrieval.flows.serve.collection import Latest
-from acp_retrieval.pipeline.config.schema import Config
 from acp_retrieval.pipeline.errors import UserError
+from acp_retrieval.pipeline.plan import Plan
 
 HOST = "127.0.0.1"
 _SECONDS_TO_FINISH = 1  # a paused video keeps its request open for ever
 
 
-def serve(config: Config, port: int) -> None:
+def serve(plan: Plan, port: int) -> None:
     """Serve the current index until Ctrl-C. Port 0 means any free one."""
     with listen(port) as listener:
-        latest = Latest(config)
+        latest = Latest(plan)
         collection = latest.get()
         for notice in collection.notices:
             note(notice)

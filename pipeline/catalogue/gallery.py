@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from acp_retrieval.features.errors import UserError
 from acp_retrieval.pipeline.catalogue.items import Item
 from acp_retrieval.pipeline.catalogue.matching import Names
 from acp_retrieval.pipeline.catalogue.selection import ORPHANS, select
-from acp_retrieval.pipeline.config.schema import Config
+from acp_retrieval.pipeline.config.messages import listed
+from acp_retrieval.pipeline.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -23,19 +23,15 @@ class Gallery:
     timed: int = 0  # captions whose times are not used
 
 
-def read_gallery(config: Config, items: Sequence[Item]) -> Gallery:
+def read_gallery(plan: Plan, items: Sequence[Item]) -> Gallery:
     """The items in `evaluation.split`, or without one those that have an evaluation caption."""
-    if config.evaluation is None:
-        raise UserError(
-            f"{config.path} has no `evaluation` section. Give captions for some target items as "
-            "`evaluation.captions`; they are used for nothing else."
-        )
+    evaluation = plan.require_evaluation()
     windows = defaultdict(list)
     for row, item in enumerate(items):
         windows[item.whole].append(row)
     names = list(windows)
-    selection = select(config, "evaluation", Names(names, config.target.media))
-    rows = selection.rows if config.evaluation.split else sorted(selection.captions)
+    selection = select(plan, evaluation, Names(names, evaluation.collections.get("")))
+    rows = selection.rows if evaluation.split else sorted(selection.captions)
     queries = [(entry, each) for entry, row in enumerate(rows) for each in selection.captions.get(row, ())]
     return Gallery(
         entries=[windows[names[row]] for row in rows],
@@ -45,3 +41,21 @@ def read_gallery(config: Config, items: Sequence[Item]) -> Gallery:
         orphans=len(selection.left_out[ORPHANS]),
         timed=sum(caption.span is not None for _, caption in queries),
     )
+
+
+def gallery_notes(gallery: Gallery, items: Sequence[Item], trained_on: set[str]) -> list[str]:
+    """What anyone reading the metrics should know. `items` are the target's, as given to `read_gallery`."""
+    notes = []
+    shared = [items[rows[0]].whole for rows in gallery.entries if items[rows[0]].content in trained_on]
+    if shared:
+        same, verdict = ("content", "so") if items[0].file else ("id", "and if they are the same items")
+        notes.append(
+            f"Warning: {len(shared):,} of the {len(gallery.entries):,} gallery items are also in the "
+            f"source, with the same {same} ({listed(shared)}), {verdict} recall is inflated. "
+            "Keep them apart with `source.split` or `evaluation.split`."
+        )
+    if gallery.orphans:
+        notes.append(f"Evaluation captions without a target item are left out: {gallery.orphans:,}.")
+    if gallery.timed:
+        notes.append("Evaluation ignores the captions' times: a query has to find its video, by any window.")
+    return notes

@@ -1,12 +1,17 @@
 """The records that every later stage works from."""
 
 import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from acp_retrieval.pipeline.catalogue.supplied.rows import Supplied
+import numpy as np
+
+from acp_retrieval.features.decoding.pieces import Piece
+from acp_retrieval.features.files import digest
+from acp_retrieval.pipeline.catalogue.files.listing import Stamp
+from acp_retrieval.pipeline.plan import Collections
 
 _PART = re.compile(r"(.+)#t=(\d{1,9}(?:\.\d*)?),(\d{1,9}(?:\.\d*)?)")
 
@@ -15,11 +20,24 @@ class Item(NamedTuple):
     """An image, a video, or the part of a video between two times. It gets one row of features."""
 
     id: str
-    file: str  # under Domain.root; empty where features stand in for media
+    file: str  # under its collection's folder; empty where features stand in for media
     content: str  # a hash of the file's bytes, or of the id where there is no file
     video: bool
     start: float | None = None
     end: float | None = None
+    collection: str = ""
+
+    @property
+    def key(self) -> str:
+        """What the item is, whatever its name."""
+        return self.content if self.start is None else digest(self.content, self.start, self.end)
+
+    def path(self, collections: Collections) -> Path | None:
+        return collections[self.collection] / self.file if self.file and collections else None
+
+    def piece(self, collections: Collections) -> Piece:
+        """What to decode. The item must have a file."""
+        return Piece(str(collections[self.collection] / self.file), self.video, self.start, self.end)
 
     @property
     def whole(self) -> str:
@@ -33,15 +51,35 @@ class Caption(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Domain:
-    """One collection, in order of file name. The parts of a video are adjacent, in order of time."""
+class FeatureFile:
+    """`read` takes increasing positions in `ids`, and yields arrays (n, D) that hold those rows in order."""
 
-    root: Path | None
+    origin: str  # the config key and the path, for messages
+    ids: list[str]
+    stamps: list[Stamp]
+    read: Callable[[Sequence[int]], Iterator[np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Supplied:
+    """A feature file in which each item of a domain has a finite row of `width` numbers."""
+
+    file: FeatureFile
+    rows: dict[str, int]  # by item id
+    width: int
+    digest: str  # of those rows' values
+
+
+@dataclass(frozen=True)
+class Domain:
+    """The source or the target, in order of file name. A video's parts are adjacent, in order of time."""
+
+    collections: Collections
     items: list[Item]
     captions: list[Caption] = field(default_factory=list)
     failures: list[tuple[str, str]] = field(default_factory=list)  # (id, reason); none is among `items`
     left_out: dict[str, list[str]] = field(default_factory=dict)  # why -> the ids, one per thing left out
-    features: dict[str, "Supplied"] = field(default_factory=dict)
+    features: dict[str, Supplied] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

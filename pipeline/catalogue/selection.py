@@ -12,7 +12,8 @@ from acp_retrieval.pipeline.catalogue.files.listing import CAPTION_SUFFIXES, lis
 from acp_retrieval.pipeline.catalogue.items import split_id
 from acp_retrieval.pipeline.catalogue.matching import Names
 from acp_retrieval.pipeline.config.messages import listed, suggest
-from acp_retrieval.pipeline.config.schema import CaptionFile, Config, Split
+from acp_retrieval.pipeline.config.sections import CaptionFile, Split
+from acp_retrieval.pipeline.plan import Dataset, Plan
 
 ORPHANS = "captions without a file"
 
@@ -41,35 +42,34 @@ def require(path: Path, key: str) -> None:
         raise UserError(f"`{key}`: {path} cannot be read: {error.strerror}.") from None
 
 
-def select(config: Config, key: str, names: Names) -> Selection:
-    """Apply the `split` and the `captions` of the config's section `key`."""
-    section = getattr(config, key)
+def select(plan: Plan, dataset: Dataset, names: Names) -> Selection:
+    """Apply the dataset's split and captions."""
     left_out: LeftOut = defaultdict(list)
     rows = list(range(len(names.names)))
-    if section.split:
-        rows = _split_rows(config, key, section.split, names, left_out)
+    if dataset.split:
+        rows = _split_rows(plan, dataset, dataset.split, names, left_out)
     captions = {}
-    if isinstance(section, CaptionFile):
-        captions = _captions(config, key, section, names, set(rows), left_out)
+    if dataset.captions:
+        captions = _captions(plan, dataset.key, dataset.captions, names, set(rows), left_out)
     return Selection(rows, captions, left_out)
 
 
-def _split_rows(config: Config, key: str, split: Split, names: Names, left_out: LeftOut) -> list[int]:
-    section = getattr(config, key)
-    origin = split.file or (section.captions if split.name else f"`{key}.split`")
+def _split_rows(plan: Plan, dataset: Dataset, split: Split, names: Names, left_out: LeftOut) -> list[int]:
+    key, own = dataset.key, None if split.file else dataset.captions
     if split.ids:
-        ids = list(split.ids)
+        ids, origin = list(split.ids), f"`{key}.split`"
     else:
-        own = split.file is None
+        path = own.captions if own else split.file
+        assert path  # the schema wants a file for a split of the target
         request = Request(
-            split.file or section.captions,
+            path,
             key if own else f"{key}.split",
             ids_only=True,
-            id_column=split.id_column or (section.id_column if own else None),
+            id_column=split.id_column or (own.id_column if own else None),
             split_column=split.split_column,
         )
-        entries = _read(config, request, f"{key}.captions" if own else f"{key}.split")
-        ids = [entry.id for entry in _in_split(entries, split, key, request)]
+        entries = _read(plan, request, f"{key}.captions" if own else f"{key}.split")
+        ids, origin = [entry.id for entry in _in_split(entries, split, key, request)], str(path)
     ids = [split_id(name)[0] for name in ids]
     found = names.match(ids, origin, f"narrow `{_media_key(key)}`")
     if not found:
@@ -100,7 +100,7 @@ def _in_split(entries: list[Entry], split: Split, key: str, request: Request) ->
 
 
 def _captions(
-    config: Config, key: str, section: CaptionFile, names: Names, chosen: set[int], left_out: LeftOut
+    plan: Plan, key: str, section: CaptionFile, names: Names, chosen: set[int], left_out: LeftOut
 ) -> dict[int, list[Entry]]:
     split = section.split
     own_split = split if split and split.name and split.file in (None, section.captions) else None
@@ -110,7 +110,7 @@ def _captions(
         split_column=own_split.split_column if own_split else None,
         **section.model_dump(exclude={"captions", "split", "media"}),
     )
-    entries = _read(config, request, f"{key}.captions")
+    entries = _read(plan, request, f"{key}.captions")
     if own_split:
         entries = _in_split(entries, own_split, key, request)
     if not any(entry.text for entry in entries):
@@ -145,10 +145,10 @@ def _captions(
     return captions
 
 
-def _read(config: Config, request: Request, key: str) -> list[Entry]:
+def _read(plan: Plan, request: Request, key: str) -> list[Entry]:
     require(request.path, key)
     if request.path.is_dir():
-        return read_folder(request, list(list_folder(request.path, CAPTION_SUFFIXES, config).files))
+        return read_folder(request, list(list_folder(request.path, CAPTION_SUFFIXES, plan).files))
     return read_file(request)
 
 

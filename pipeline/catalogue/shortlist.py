@@ -2,48 +2,41 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.pipeline.catalogue.captions.entries import Entry
 from acp_retrieval.pipeline.catalogue.files.listing import MEDIA_SUFFIXES, Listing, list_folder, suffix
 from acp_retrieval.pipeline.catalogue.matching import Names
 from acp_retrieval.pipeline.catalogue.selection import LeftOut, require, select
+from acp_retrieval.pipeline.catalogue.supplied.files import open_features
+from acp_retrieval.pipeline.catalogue.supplied.rows import Holdings, holdings, renamed
 from acp_retrieval.pipeline.config.messages import listed
-from acp_retrieval.pipeline.config.schema import Config
-
-if TYPE_CHECKING:
-    from acp_retrieval.pipeline.catalogue.supplied.rows import Holdings
+from acp_retrieval.pipeline.plan import Dataset, Plan
 
 _NOT_MISTAKEN_FOR_MEDIA = frozenset({".txt", ".caption", ".csv", ".tsv", ".json", ".jsonl", ".yaml", ".md"})
 
 
 @dataclass(frozen=True)
-class Plan:
+class Shortlist:
     key: str  # "source" or "target"
     root: Path | None
     listing: Listing
     names: list[str]  # of files, or without media the ids of the features
     captions: dict[str, list[Entry]]
-    features: dict[str, "Holdings"]
+    features: dict[str, Holdings]
     left_out: LeftOut
 
 
-def plan_domain(config: Config, key: str) -> Plan:
-    root: Path | None = getattr(config, key).media
-    listing = _list_media(config, root, key) if root else Listing()
+def shortlist(plan: Plan, dataset: Dataset) -> Shortlist:
+    key, root = dataset.key, dataset.collections.get("")
+    listing = _list_media(plan, root, key) if root else Listing()
     every = [*listing.files, *(name for name in listing.unreadable if not name.endswith("/"))]
-    features = {}
-    if config.features:  # imported here, since NumPy and HDF5 take longer to load than a rerun takes
-        from acp_retrieval.pipeline.catalogue.supplied.files import open_features
-        from acp_retrieval.pipeline.catalogue.supplied.rows import holdings, renamed
-
-        features = {name: holdings(open_features(config, name, key)) for name in config.features}
-        if root is None:
-            first = next(iter(features.values()))
-            every = list(first.whole | first.parts)
+    features = {name: holdings(open_features(plan, dataset, name)) for name in dataset.features}
+    if root is None:
+        first = next(iter(features.values()))
+        every = list(first.whole | first.parts)
     names = Names(sorted(every), root)
-    selection = select(config, key, names)
+    selection = select(plan, dataset, names)
     rows, left_out = selection.rows, selection.left_out
     if key == "source":
         left_out["files without a caption"] = [
@@ -57,14 +50,14 @@ def plan_domain(config: Config, key: str) -> Plan:
         if root or position:
             features[name] = renamed(held, names, set(rows))
     captions = {names.names[row]: entries for row, entries in selection.captions.items()}
-    return Plan(key, root, listing, [names.names[row] for row in rows], captions, features, left_out)
+    return Shortlist(key, root, listing, [names.names[row] for row in rows], captions, features, left_out)
 
 
-def _list_media(config: Config, root: Path, key: str) -> Listing:
+def _list_media(plan: Plan, root: Path, key: str) -> Listing:
     require(root, f"{key}.media")
     if not root.is_dir():
         raise UserError(f"`{key}.media`: {root} is a file. Give the folder that holds the images or videos.")
-    listing = list_folder(root, MEDIA_SUFFIXES, config)
+    listing = list_folder(root, MEDIA_SUFFIXES, plan)
     if listing.files:
         return listing
     if listing.unreadable:

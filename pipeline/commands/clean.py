@@ -1,20 +1,27 @@
-"""`acp clean`: find what no run uses, and free it."""
+"""`acp clean`: find what no run uses, and free it. In doubt, keep it."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from acp_retrieval.features.files import PARTIAL_SUFFIX, remove
 from acp_retrieval.features.store import SHARDS, among, inspect_shard, is_shard
-from acp_retrieval.pipeline.config.schema import Config
 from acp_retrieval.pipeline.engine.cache import is_output_name
-from acp_retrieval.pipeline.engine.claims import claimed_keys
+from acp_retrieval.pipeline.engine.claims import claimed_paths, claimed_rows
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.engine.journal import STAGES, read_journal
+from acp_retrieval.pipeline.engine.journal import read_journal
 from acp_retrieval.pipeline.engine.locks import STORE_LOCK, WORKDIR_LOCK, locked
-from acp_retrieval.pipeline.engine.run import stage_folder
-from acp_retrieval.pipeline.search.index import POINTER, open_index
+from acp_retrieval.pipeline.engine.sharers import find_sharers
+from acp_retrieval.pipeline.engine.workdir import CLAIMS, stage_folder
+from acp_retrieval.pipeline.plan import Plan
+from acp_retrieval.pipeline.search.pointer import published_folder
+
+_INTERRUPTED = "left by an interrupted run"
 
 
 @dataclass(frozen=True)
@@ -24,16 +31,25 @@ class Unused:
     why: str
 
 
-def unused(config: Config) -> list[Unused]:
-    """This workdir's old outputs, and the shards that no workdir of its store last asked for."""
-    return [Unused(path, _size(path), why) for path, why in (*_old_outputs(config), *_spare_shards(config))]
+def unused(plan: Plan) -> list[Unused]:
+    """This workdir's old outputs, and the shards that no workdir of its store claims."""
+    return [Unused(path, _size(path), why) for path, why in (*_old_outputs(plan), *_spare_shards(plan))]
 
 
-def free(config: Config, host: Host, shown: Sequence[Unused]) -> list[Unused]:
+def doubts(plan: Plan) -> list[str]:
+    """Why features that look unused are kept."""
+    return [
+        f"All features are kept, because the workdir {workdir} used this store and cannot be found. "
+        f"If it was moved, run its config once. Then, or if it is gone for good, delete {note}."
+        for note, workdir in find_sharers(plan).lost.items()
+    ]
+
+
+def free(plan: Plan, host: Host, shown: Sequence[Unused]) -> list[Unused]:
     """Delete those of `shown` that are still unused once no run is active. Returns them."""
-    with locked(config.workdir / WORKDIR_LOCK, host.say), locked(config.store / STORE_LOCK, host.say):
+    with locked(plan.workdir / WORKDIR_LOCK, host.say), locked(plan.store / STORE_LOCK, host.say):
         agreed = {entry.path for entry in shown}
-        freed = [entry for entry in unused(config) if entry.path in agreed]
+        freed = [entry for entry in unused(plan) if entry.path in agreed]
         for entry in freed:
             remove(entry.path)
             with suppress(OSError):  # only empty folders go
@@ -42,24 +58,28 @@ def free(config: Config, host: Host, shown: Sequence[Unused]) -> list[Unused]:
     return freed
 
 
-def _old_outputs(config: Config) -> Iterator[tuple[Path, str]]:
-    journal = read_journal(config.workdir)
-    used = {(config.workdir / file).parent for entry in journal.values() for file in entry.files}
-    if (config.workdir / POINTER).exists():
-        used.add(open_index(config).output.folder)
-    for stage in STAGES:
-        if stage not in journal or journal[stage].state != "done":
-            continue  # what an unfinished stage will resume from, or fall back on, is not known
-        for path in sorted(stage_folder(config.workdir, stage).glob("*")):
+def _old_outputs(plan: Plan) -> Iterator[tuple[Path, str]]:
+    used = claimed_paths(plan.workdir, plan) | {published_folder(plan.workdir)}
+    for stage, entry in read_journal(plan.workdir).items():
+        if entry.state != "done":
+            continue  # what an unfinished stage will resume from is not known
+        for path in sorted(stage_folder(plan.workdir, stage).glob("*")):
             if is_output_name(path.name) and path not in used:
                 yield path, f"an earlier output of {stage}"
             elif path.suffix in (PARTIAL_SUFFIX, ".checkpoint"):
-                yield path, "left by an interrupted run"
+                yield path, _INTERRUPTED
+    for path in sorted(plan.workdir.glob(f"{CLAIMS}/*.npz")):
+        if re.fullmatch("[0-9a-f]{32}", path.stem) and path not in used:
+            yield path, "the list of an earlier run's features"
 
 
-def _spare_shards(config: Config) -> Iterator[tuple[Path, str]]:
-    claimed = claimed_keys(config)
-    for path in sorted(filter(is_shard, config.store.glob(SHARDS))):
+def _spare_shards(plan: Plan) -> Iterator[tuple[Path, str]]:
+    yield from ((path, _INTERRUPTED) for path in plan.store.glob(f"*/*/.*{PARTIAL_SUFFIX}"))
+    sharers = find_sharers(plan)
+    if sharers.lost:
+        return
+    claimed = _claimed_keys(plan, sharers.found)
+    for path in sorted(filter(is_shard, plan.store.glob(SHARDS))):
         keys = claimed.get(path.parent)
         if keys is None:
             yield path, "features of an expert or precision that no run uses"
@@ -67,8 +87,16 @@ def _spare_shards(config: Config) -> Iterator[tuple[Path, str]]:
             yield path, "a damaged shard"
         elif not among(contents.keys, keys).any():
             yield path, "features of files or captions that no run uses"
-    for path in config.store.glob(f"*/*/.*{PARTIAL_SUFFIX}"):
-        yield path, "left by an interrupted run"
+
+
+def _claimed_keys(plan: Plan, workdirs: set[Path]) -> dict[Path, np.ndarray]:
+    claimed = defaultdict(list)
+    for workdir in workdirs:
+        paths = claimed_paths(workdir, plan if workdir == plan.workdir.resolve() else None)
+        for path in (path for path in paths if path.suffix == ".npz" and path.exists()):
+            for folder, keys in claimed_rows(path).items():
+                claimed[plan.store / folder].append(keys)
+    return {folder: np.unique(np.concatenate(keys)) for folder, keys in claimed.items()}
 
 
 def _size(path: Path) -> int:

@@ -10,40 +10,51 @@ import numpy as np
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.files import atomic_path
 from acp_retrieval.pipeline.catalogue.items import Domain, Item
-from acp_retrieval.pipeline.config.schema import Config
-from acp_retrieval.pipeline.engine.dependencies import changed, setting_facts
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.engine.run import Run
-from acp_retrieval.pipeline.extraction.vectors import BLOCK_ITEMS, Side, seen_by, text_keys
-from acp_retrieval.pipeline.search.index import POINTER, Index, open_index
+from acp_retrieval.pipeline.extraction.vectors import BLOCK_ITEMS, seen_by
+from acp_retrieval.pipeline.plan import Plan
+from acp_retrieval.pipeline.search.index import Index
+from acp_retrieval.pipeline.search.pointer import has_index, open_index
+from acp_retrieval.pipeline.stages.features import (
+    CAPTION_FEATURES,
+    SOURCE_FEATURES,
+    TARGET_FEATURES,
+    Captions,
+    Features,
+)
 from acp_retrieval.pipeline.workflow import extract, open_run
 
 FORMAT_VERSION = 1
 _MARK = "acp_retrieval_export"
 
 
-def export(config: Config, out: Path, host: Host) -> None:
+def export(plan: Plan, out: Path, host: Host) -> None:
     """Write `out`, after extracting whatever is missing. docs/storage.md lists its datasets."""
-    _require_safe_place(config, out)
-    with open_run(config, host) as run:
-        catalogue = extract(run)
-        index = open_index(config) if (config.workdir / POINTER).exists() else None
-        if index and (changed(index.facts, setting_facts(config)) or index.items != catalogue.target.items):
+    _require_safe_place(plan, out)
+    with open_run(plan, host) as run:
+        extract(run)
+        target = run.need(TARGET_FEATURES)
+        index = open_index(plan, any_collection=True) if has_index(plan) else None
+        if index and (index.other_settings(run.plan) or index.items != target.domain.items):
             host.say("The embeddings are left out, because the index is out of date. `acp run` updates it.")
             index = None
         # Through a Python file, a full disk is an ordinary OSError.
         with atomic_path(out) as partial, partial.open("wb+") as raw, h5py.File(raw, "w") as file:
             file.attrs[_MARK] = file.attrs["format_version"] = FORMAT_VERSION
-            _write_features(file, run, "target", catalogue.target.items)
-            if catalogue.source:
-                _write_features(file, run, "source", catalogue.source.items)
-                _write_captions(file["source"], run, catalogue.source)
+            _write_features(file, target)
             if index:
-                _write_embeddings(file, run, index, catalogue.source)
+                file["target/embeddings"] = index.adapted.embeddings
+                file["target/bias"] = index.adapted.bias
+            if plan.source:
+                source, captions = run.need(SOURCE_FEATURES), run.need(CAPTION_FEATURES)
+                _write_features(file, source)
+                _write_captions(file["source"], plan, source.domain, captions)
+                if index:
+                    _write_source_embeddings(file, index, source, captions)
 
 
-def _require_safe_place(config: Config, out: Path) -> None:
-    if out.resolve().is_relative_to(config.store.resolve()) and config.store != config.workdir:
+def _require_safe_place(plan: Plan, out: Path) -> None:
+    if out.resolve().is_relative_to(plan.store.resolve()) and plan.store != plan.workdir:
         raise UserError(f"{out} is inside the store. Write the export somewhere else.")
     if not out.exists():
         return
@@ -55,43 +66,41 @@ def _require_safe_place(config: Config, out: Path) -> None:
         raise UserError(f"{out} exists and is not an earlier export. Give another name, or remove it first.")
 
 
-def _write_features(file: h5py.File, run: Run, side: Side, items: list[Item]) -> None:
-    group, vectors = file.create_group(side), run.vectors
+def _write_features(file: h5py.File, features: Features) -> None:
+    vectors, items = features.vectors, features.domain.items
+    group = file.create_group(vectors.side)
     _write_strings(group, "ids", [item.id for item in items])
     for name in vectors.names(items):
-        dataset = _write_rows(group, name, items, lambda block, name=name: vectors.rows(name, side, block))
+        dataset = _write_rows(group, name, items, lambda block, name=name: vectors.rows(name, block))
         if expert := vectors.experts.get(name):
             dataset.attrs.update({key: str(value) for key, value in expert.spec().items()})
             if expert.video_only:
                 group[f"{name}_present"] = seen_by(expert, items)
 
 
-def _write_captions(group: h5py.Group, run: Run, source: Domain) -> None:
+def _write_captions(group: h5py.Group, plan: Plan, source: Domain, captions: Captions) -> None:
     texts = [caption.text for caption in source.captions]
     _write_strings(group, "captions", texts)
     _write_strings(group, "caption_ids", [source.items[caption.item].id for caption in source.captions])
-    for encoder in dict.fromkeys((run.config.query_encoder(), run.config.keel_encoder())):
-        _write_rows(
-            group, f"caption_features/{encoder.name}", text_keys(texts), run.vectors.table(encoder).read
-        )
+    encoders = {
+        plan.backbones.query_encoder: captions.as_queries,
+        plan.backbones.keel_encoder: captions.for_keels,
+    }
+    for encoder, vectors in encoders.items():
+        _write_rows(group, f"caption_features/{encoder.name}", texts, vectors.raw)
 
 
-def _write_embeddings(file: h5py.File, run: Run, index: Index, source: Domain | None) -> None:
-    model = index.adapted.model
-    file["target/embeddings"] = index.adapted.embeddings
-    file["target/bias"] = index.adapted.bias
-    if source is None:
-        return
-    widths, encoder = dict(index.card.encoder_experts), run.config.query_encoder()
+def _write_source_embeddings(file: h5py.File, index: Index, source: Features, captions: Captions) -> None:
+    model, widths = index.adapted.model, dict(index.card.encoder_experts)
 
     def embed_items(block: Sequence[Item]) -> np.ndarray:
-        return model.embed_items(run.vectors.joined(widths, "source", block))
+        return model.embed_items(source.vectors.joined(widths, block))
 
     def embed_texts(block: Sequence[str]) -> np.ndarray:
-        return model.embed_texts(run.vectors.texts(encoder, block))
+        return model.embed_texts(captions.as_queries.read(block))
 
-    _write_rows(file, "source/embeddings", source.items, embed_items)
-    _write_rows(file, "source/caption_embeddings", [caption.text for caption in source.captions], embed_texts)
+    _write_rows(file, "source/embeddings", source.domain.items, embed_items)
+    _write_rows(file, "source/caption_embeddings", [text for _, text in source.domain.captions], embed_texts)
 
 
 def _write_rows(

@@ -1,15 +1,11 @@
-"""The config file's keys, and the backbones that follow from them. Imports nothing heavy."""
+"""The config file's top-level keys. Imports nothing heavy."""
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
     ValidationError,
     ValidationInfo,
@@ -18,162 +14,30 @@ from pydantic import (
 )
 
 from acp_retrieval.features.errors import UserError
-from acp_retrieval.features.experts import PRECISIONS, Expert, find_expert, find_text_encoder
+from acp_retrieval.features.experts import PRECISIONS
 from acp_retrieval.models.settings import TrainSettings
 from acp_retrieval.pipeline.config.file import read_document
 from acp_retrieval.pipeline.config.messages import explain, suggest
-from acp_retrieval.pipeline.config.presets import ALIGNED_EXPERT, ALIGNED_TEXT_ENCODER, PRESETS
+from acp_retrieval.pipeline.config.presets import DEFAULT_PRESET, PRESETS
+from acp_retrieval.pipeline.config.sections import (
+    Evaluation,
+    FrameSampling,
+    Location,
+    Names,
+    Precomputed,
+    Section,
+    Source,
+    Target,
+    absolute,
+)
 
-MIN_WINDOW_SECONDS = 0.1
-
-
-def _absolute(value: Any, info: ValidationInfo) -> Path:
-    if not isinstance(value, str | Path) or not str(value).strip() or "\0" in str(value):
-        raise ValueError("give one path.")
-    folder = info.context["folder"] if info.context else Path.cwd()
-    path = folder / os.path.expanduser(value)  # noqa: PTH111 - Path.expanduser raises on a name like ~old
-    # The last part is not followed: model caches link `model.safetensors` to a blob with no suffix.
-    if path.name == "..":
-        return Path(os.path.realpath(path))
-    return Path(os.path.realpath(path.parent), path.name)
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-Location = Annotated[Path, BeforeValidator(_absolute)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _prepare(cls, values: Any, info: ValidationInfo) -> Any:
-        values = cls.expand(values, info)
-        if not isinstance(values, dict):
-            return values
-        # A key left blank means its default, so that the lines under it can be commented out.
-        return {
-            key: value for key, value in values.items() if value is not None or key not in cls.model_fields
-        }
-
-    @classmethod
-    def expand(cls, values: Any, info: ValidationInfo) -> Any:
-        """Spell out short forms, and defaults that depend on other keys."""
-        return values
-
-
-class Split(Section):
-    """Some of a domain's files: `ids`, the ids in `file`, or those that `file` puts in the split `name`.
-
-    With `name` and no `file`, the domain's caption file is meant.
-    """
-
-    ids: Names | None = None
-    file: Location | None = None
-    name: Names = ()
-    id_column: str | None = None
-    split_column: str | None = None
-
-    @classmethod
-    def expand(cls, values: Any, info: ValidationInfo) -> Any:
-        if isinstance(values, list | tuple):
-            return {"ids": values}
-        if isinstance(values, str):
-            is_word = re.fullmatch(r"[\w-]+", values) and not _absolute(values, info).is_file()
-            return {"name" if is_word else "file": values}
-        return values
-
-    @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        if bool(self.ids) == bool(self.file or self.name):
-            raise ValueError("give a list of ids, a file of ids, or a split's `name` with its `file`.")
-        return self
-
-
-class CaptionFile(Section):
-    """Where captions are, and the columns to read when they cannot be recognised."""
-
-    captions: Location
-    split: Split | None = None
-    id_column: str | None = None
-    caption_column: Names = ()
-    start_column: str | None = None
-    end_column: str | None = None
-    timed: bool = True
-
-    @model_validator(mode="after")
-    def _both_times(self) -> Self:
-        if (self.start_column is None) != (self.end_column is None):
-            raise ValueError("give `start_column` and `end_column` together.")
-        return self
-
-
-class Source(CaptionFile):
-    media: Location | None = None
-
-    @classmethod
-    def expand(cls, values: Any, info: ValidationInfo) -> Any:
-        if isinstance(values, dict) and values.get("captions") is None:
-            return values | {"captions": values.get("media")}
-        return values
-
-
-class Evaluation(CaptionFile):
-    pass
-
-
-class Target(Section):
-    """`window_seconds` is None for the default rule, and 0 to keep every video whole."""
-
-    media: Location | None = None
-    window_seconds: float | None = None
-    split: Split | None = None
-
-    @field_validator("window_seconds", mode="before")
-    @classmethod
-    def _off(cls, value: Any) -> Any:
-        return 0 if str(value).lower() in ("off", "false", "no", "none") else value
-
-    @field_validator("window_seconds")
-    @classmethod
-    def _long_enough(cls, value: float) -> float:
-        if value != 0 and value < MIN_WINDOW_SECONDS:
-            raise ValueError(f"give at least {MIN_WINDOW_SECONDS} seconds, or `off` to keep videos whole.")
-        return value
-
-    @field_validator("split")
-    @classmethod
-    def _names_its_file(cls, split: Split) -> Split:
-        if split.name and split.file is None:
-            raise ValueError(f"say which file defines it: `{{file: FILE, name: {split.name[0]}}}`.")
-        return split
-
-
-class FrameSampling(Section):
-    fps: float = Field(default=1.0, gt=0)
-    max_frames: int | None = Field(default=None, ge=1)
-    crops: bool = False
-
-
-class Precomputed(Section):
-    """Features that the user already has. A path may go on inside an HDF5 file: `all.h5/source/resnet50`."""
-
-    source: Location | None = None
-    target: Location
-
-    @classmethod
-    def expand(cls, values: Any, info: ValidationInfo) -> Any:
-        return {"source": values, "target": values} if isinstance(values, str) else values
+_CHOICES = {"preset": tuple(PRESETS), "precision": PRECISIONS, "device": ("auto", "cpu", "cuda", "mps")}
 
 
 class Config(Section):
     path: Path = Field(exclude=True)
     overrides: tuple[str, ...] = Field(default=(), exclude=True)
-    preset: str = "siglip"
+    preset: str = DEFAULT_PRESET
     workdir: Location
     store: Location
     source: Source | None = None
@@ -181,10 +45,11 @@ class Config(Section):
     evaluation: Evaluation | None = None
     experts: Names | None = None
     text_encoder: str | None = None
-    weights: dict[str, Location] = {}
-    features: dict[str, Precomputed] = {}
+    weights: dict[str, Location] = Field(default_factory=dict)
+    features: dict[str, Precomputed] = Field(default_factory=dict)
     sampling: FrameSampling = FrameSampling()
     precision: str = "auto"
+    device: str = "auto"
     scheduler: str | None = None
     max_failed: float = Field(0.1, ge=0, le=1)
     train: TrainSettings = TrainSettings.model_validate({})
@@ -194,10 +59,10 @@ class Config(Section):
         workdir = values.get("workdir") or f"runs/{Path(values['path']).stem}"
         return values | {"workdir": workdir, "store": values.get("store") or f"{workdir}/store"}
 
-    @field_validator("preset", "precision")
+    @field_validator("preset", "precision", "device")
     @classmethod
     def _known(cls, value: str, info: ValidationInfo) -> str:
-        choices = list(PRESETS) if info.field_name == "preset" else PRECISIONS
+        choices = _CHOICES[str(info.field_name)]
         if value.lower() not in choices:
             raise ValueError(f"`{value}` is not known. {suggest(value, choices)}")
         return value.lower()
@@ -214,59 +79,32 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        backbones = self.backbone_names()
+        backbones = self.expert_names()
         if not backbones and not self.features:
             raise ValueError("`experts` is empty. Name an expert, or remove the key to use the preset's.")
         for name, domain in (("source", self.source), ("target", self.target)):
             if domain is not None and domain.media is None and backbones:
                 raise ValueError(f"`{name}.media` is missing. Give the folder of images or videos.")
-        if self.text_encoder == ALIGNED_TEXT_ENCODER and ALIGNED_EXPERT not in backbones:
-            raise ValueError(f"`text_encoder: {ALIGNED_TEXT_ENCODER}` needs `{ALIGNED_EXPERT}` in `experts`.")
-        if self.source is None and not self.aligned:
-            raise ValueError(
-                "`source` is missing. Give a captioned collection as `source.media` and `source.captions`, "
-                "or use `preset: siglip` with its own experts and text encoder, which needs no captions."
-            )
-        if self.train.method == "zero-shot" and not self.aligned:
-            raise ValueError("`train.method: zero-shot` needs the `siglip` expert and its own text encoder.")
         for name, paths in self.features.items():
             if self.source is not None and paths.source is None:
                 raise ValueError(f"`features.{name}.source` is missing. Both domains need the same features.")
         return self
 
-    def backbone_names(self) -> tuple[str, ...]:
+    def expert_names(self) -> tuple[str, ...]:
         """The visual experts to run. The preset's do not apply where `features` stand in for media."""
         names = self.experts
         if names is None:
             has_media = self.target.media and (self.source is None or self.source.media)
             names = PRESETS[self.preset].experts if has_media or not self.features else ()
-        to_run = [name for name in dict.fromkeys(names) if name not in self.features]
-        return tuple(sorted(to_run, key=lambda name: name != ALIGNED_EXPERT))
+        return tuple(name for name in dict.fromkeys(names) if name not in self.features)
 
-    @property
-    def aligned(self) -> bool:
-        """Whether queries and the first expert share a space before any training."""
-        return ALIGNED_EXPERT in self.backbone_names() and self.text_encoder in (None, ALIGNED_TEXT_ENCODER)
-
-    def visual_experts(self) -> tuple[Expert, ...]:
-        return tuple(find_expert(name, self.weights.get(name)) for name in self.backbone_names())
-
-    def query_encoder(self) -> Expert:
-        if self.aligned:
-            return find_text_encoder(ALIGNED_TEXT_ENCODER, self.weights.get(ALIGNED_TEXT_ENCODER))
-        return self.keel_encoder()
-
-    def keel_encoder(self) -> Expert:
-        name = self.text_encoder
-        if name is None or name == ALIGNED_TEXT_ENCODER:
-            name = PRESETS[self.preset].sentence_transformer
-        return find_text_encoder(name, self.weights.get(name))
+    def locate(self, path: str) -> Path:
+        return absolute(path, self.path.parent)
 
 
 def load_config(path: Path | str, overrides: Sequence[str] = ()) -> Config:
     """Read a config file, with overrides such as `train.seed=1`. Looks at none of the inputs."""
-    given = Path(os.path.expanduser(path))  # noqa: PTH111 - as in _absolute
-    file = Path(os.path.realpath(given.parent), given.name)
+    file = absolute(path, Path.cwd())
     document = read_document(file, overrides)
     origin = {"path": file, "overrides": tuple(overrides)}
     for key in origin.keys() & document.values.keys():

@@ -26,9 +26,9 @@ class Output:
     checksums: dict[str, str]
 
     @property
-    def name(self) -> str:
+    def fingerprint(self) -> str:
         """Stands for the output in later stages' keys."""
-        return self.folder.name
+        return digest(self.checksums)
 
     def intact(self, file: str) -> bool:
         path = self.folder / file
@@ -61,10 +61,6 @@ def open_output(folder: Path) -> Output | None:
 def require_known_format(record: dict[str, Any], newest: int, path: Path) -> None:
     if record["format_version"] > newest:
         raise UserError(f"{path} was written by a newer acp-retrieval. Upgrade, or set another `workdir`.")
-
-
-def stage_key(*inputs: object) -> str:
-    return digest(*inputs)[:16]
 
 
 def is_output_name(name: str) -> bool:

@@ -1,15 +1,10 @@
 """What the stages need from whatever runs them. The defaults run everything in place, silently."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from acp_retrieval.pipeline.extraction.shards import Shard, ShardResult
-
-Tick = Callable[[float], None]
+from acp_retrieval.pipeline.extraction.shards import Shard, ShardResult, Tick, extract_shard
 
 
 @dataclass(frozen=True)
@@ -26,8 +21,6 @@ class StageResult:
 
 
 def _run_shards_in_place(shards: Sequence[Shard], tick: Tick) -> Iterator[ShardResult]:
-    from acp_retrieval.pipeline.extraction.shards import extract_shard
-
     return (extract_shard(shard, tick) for shard in shards)
 
 

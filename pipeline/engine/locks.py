@@ -1,10 +1,11 @@
 """One command at a time in a workdir or store. The system frees a lock when its holder dies."""
 
+import errno
+import fcntl
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from acp_retrieval.features.errors import UserError
 
@@ -12,34 +13,62 @@ from acp_retrieval.features.errors import UserError
 WORKDIR_LOCK = ".workdir.lock"
 STORE_LOCK = ".store.lock"
 
+READ_ONLY = (errno.EROFS, errno.EACCES, errno.EPERM)
+
 
 @contextmanager
 def locked(path: Path, say: Callable[[str], None]) -> Iterator[bool]:
     """Hold the lock at `path`, first waiting for any other holder and saying so. Yields if it waited."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except (PermissionError, NotADirectoryError, FileExistsError) as error:
-        raise UserError(
-            f"Cannot make the folder {path.parent}: {error.strerror}. Set another `workdir` or `store`."
-        ) from None
-    lock = FileLock(path, thread_local=False)
-    waited = False
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        waited = True
-        say(f"Waiting for another run that is using {path.parent}.")
-        lock.acquire(poll_interval=0.2)
-        say("The other run has finished with it. Continuing.")
-    try:
+    with _opened(path) as (file, kind):
+        waited = file is not None and not _lock(path, file, kind | fcntl.LOCK_NB)
+        if file is not None and waited:
+            say(f"Waiting for another run that is using {path.parent}.")
+            _lock(path, file, kind)
+            say("The other run has finished with it. Continuing.")
         yield waited
-    finally:
-        lock.release()
 
 
 def is_locked(path: Path) -> bool:
     try:
-        with FileLock(path, blocking=False):
-            return False
-    except Timeout:
-        return True
+        with path.open("rb") as file:
+            return not _lock(path, file.fileno(), fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[int | None, int]]:
+    """A descriptor and the kind of lock to take. One who may not write there only keeps writers waiting."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        if error.errno == errno.ENOSPC:
+            raise
+        raise UserError(
+            f"Cannot make the folder {path.parent}: {error.strerror}. Set another `workdir` or `store`."
+        ) from None
+    file: int | None
+    try:
+        file, kind = os.open(path, os.O_RDWR | os.O_CREAT, 0o666), fcntl.LOCK_EX
+    except OSError as error:
+        if error.errno not in READ_ONLY:
+            raise
+        file, kind = os.open(path, os.O_RDONLY) if path.exists() else None, fcntl.LOCK_SH
+    try:
+        yield file, kind
+    finally:
+        if file is not None:
+            os.close(file)
+
+
+def _lock(path: Path, file: int, operation: int) -> bool:
+    try:
+        fcntl.flock(file, operation)
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        raise UserError(
+            f"The file system of {path.parent} cannot lock files ({error.strerror}), so two runs could "
+            "damage each other's work. Put `workdir` and `store` on one that can, or mount it with locking."
+        ) from None
+    return True

@@ -1,4 +1,4 @@
-"""The source-features and target-features stages."""
+"""Giving a domain's items their rows in the store."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -7,49 +7,50 @@ from pathlib import Path
 import numpy as np
 import orjson
 
+from acp_retrieval.features.decoding.pieces import Sampling
+from acp_retrieval.features.decoding.timing import FEW_FRAMES
 from acp_retrieval.features.experts import VERSION, Expert
 from acp_retrieval.features.files import write_atomically
 from acp_retrieval.pipeline.catalogue.items import Caption, Domain, Item
-from acp_retrieval.pipeline.engine.dependencies import SAMPLING
-from acp_retrieval.pipeline.engine.run import Outcome, Run, StageFailed
-from acp_retrieval.pipeline.extraction.filling import Batch, holding_store, run_batches, shard_files
+from acp_retrieval.pipeline.engine.job import Job
+from acp_retrieval.pipeline.engine.stage import Outcome, StageFailed
+from acp_retrieval.pipeline.extraction.batches import Batch, run_batches, shard_files
 from acp_retrieval.pipeline.extraction.shards import SHARD_PIECES, MediaJob, Shard, ShardResult, cut
-from acp_retrieval.pipeline.extraction.vectors import Side, piece_of, seen_by
+from acp_retrieval.pipeline.extraction.vectors import Vectors, seen_by
 
 _SHOWN_FAILURES = 5
 _CLIPS = 3  # at most how many inputs a video-only expert takes from a video
 
 
-def extract_domain(run: Run, side: Side, domain: Domain) -> tuple[Domain, Outcome]:
+def extract_domain(job: Job, vectors: Vectors, domain: Domain) -> Outcome[Domain]:
     """Give every item its rows. Returns the domain without the items that failed, or their captions."""
-    stage, items, vectors = f"{side}-features", domain.items, run.vectors
-    _require_readable(run, side, domain)
+    plan, items = job.plan, domain.items
+    _require_readable(plan.max_failed, vectors.side, domain)
     seen = {expert: seen_by(expert, items) for expert in vectors.experts.values()}
     keys = {expert: vectors.keys(expert, items) for expert, rows in seen.items() if rows.any()}
     tables = {expert: vectors.table(expert) for expert in keys}
-    forced = stage in run.force
 
-    with holding_store(run, stage, {tables[expert]: keys[expert][seen[expert]] for expert in keys}):
-        missing = {expert: seen[expert] & (~tables[expert].has(keys[expert]) | forced) for expert in keys}
+    wanted = {tables[expert]: keys[expert][seen[expert]] for expert in keys}
+    with job.store.holding(job.stage.name, wanted, job.host.say):
+        missing = {expert: seen[expert] & (~tables[expert].has(keys[expert]) | job.forced) for expert in keys}
         lacking = {
             int(row): vectors.key(items[row]) for rows in missing.values() for row in rows.nonzero()[0]
         }
-        failures = _Failures(run.config.store, retry=set(lacking.values()) if forced else set())
+        failures = _Failures(plan.store, retry=set(lacking.values()) if job.forced else set())
         # One item stands for all that have its content.
         todo = {key: row for row, key in sorted(lacking.items(), reverse=True) if key not in failures.reasons}
         groups: dict[tuple[Expert, ...], list[MediaJob]] = defaultdict(list)
         item_keys = {}
         for row in sorted(todo.values()):
             experts = tuple(expert for expert in keys if missing[expert][row])
-            assert domain.root is not None  # backbones need media
-            job = MediaJob(
-                piece_of(items[row], domain.root),
+            media = MediaJob(
+                items[row].piece(domain.collections),
                 items[row].content,
                 tuple(keys[expert][row].decode() for expert in experts),
-                _cost(items[row], experts, run.config.sampling.max_frames or 8),
+                _cost(items[row], experts, plan.sampling),
             )
-            groups[experts].append(job)
-            item_keys[job.piece] = lacking[row]
+            groups[experts].append(media)
+            item_keys[media.piece] = lacking[row]
 
         def finished(shard: Shard, result: ShardResult) -> None:
             for position, failure in result.failures.items():
@@ -59,21 +60,18 @@ def extract_domain(run: Run, side: Side, domain: Domain) -> tuple[Domain, Outcom
         batches: list[Batch] = [
             (experts, group, ()) for experts, jobs in groups.items() for group in cut(jobs, SHARD_PIECES)
         ]
-        run_batches(run, stage, batches, finished)
+        run_batches(job, batches, finished)
 
     failed = {row: failures.reasons[key] for row, key in sorted(lacking.items()) if key in failures.reasons}
     usable = _without(domain, failed)
-    _require_readable(run, side, usable)
+    _require_readable(plan.max_failed, vectors.side, usable)
     kept = np.ones(len(items), bool)
     kept[list(failed)] = False
     computed = sum(row not in failed for row in todo.values())
     files = shard_files({tables[expert]: keys[expert][seen[expert] & kept] for expert in keys})
-    unused = () if keys and any(item.video for item in items) else (SAMPLING,)
     if dropped := len(domain.captions) - len(usable.captions):
-        run.host.say(f"Captions left out because their files could not be read: {dropped:,}")
-    return usable, Outcome(
-        computed, len(usable.items) - computed, files, usable.failures, unused_facts=unused
-    )
+        job.host.say(f"Captions left out because their files could not be read: {dropped:,}")
+    return Outcome(usable, computed, len(usable.items) - computed, files, usable.failures)
 
 
 class _Failures:
@@ -99,8 +97,8 @@ class _Failures:
             self._saved = dict(self._lasting)
 
 
-def _cost(item: Item, experts: tuple[Expert, ...], max_frames: int) -> float:
-    frames = max_frames if item.video else 1
+def _cost(item: Item, experts: tuple[Expert, ...], sampling: Sampling) -> float:
+    frames = (sampling.max_frames or FEW_FRAMES) if item.video else 1
     return sum(expert.gflops * (_CLIPS if expert.video_only else frames) for expert in experts)
 
 
@@ -117,18 +115,18 @@ def _without(domain: Domain, failed: dict[int, str]) -> Domain:
     )
 
 
-def _require_readable(run: Run, side: Side, domain: Domain) -> None:
+def _require_readable(max_failed: float, side: str, domain: Domain) -> None:
     """Stop if too much failed. A video counts once, however many parts it has."""
     if not domain.failures:
         return
     read = {item.whole for item in domain.items}
     lost = {name.partition("#t=")[0] for name, _ in domain.failures} - read
-    if read and len(lost) <= run.config.max_failed * (len(read) + len(lost)):
+    if read and len(lost) <= max_failed * (len(read) + len(lost)):
         return
     examples = "".join(f"\n  {name}: {reason}" for name, reason in domain.failures[:_SHOWN_FAILURES])
     raise StageFailed(
         f"{len(lost):,} of the {side}'s {len(read) + len(lost):,} files could not be read:{examples}\n"
         f"`acp status` lists them all. Repair or remove them, or raise `max_failed` "
-        f"(now {run.config.max_failed:g}) to go on without them.",
+        f"(now {max_failed:g}) to go on without them.",
         domain.failures,
     )

@@ -1,7 +1,7 @@
 """The unit of extraction. One function runs a shard, in this process or on a Dask worker."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -15,7 +15,6 @@ from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.files import file_digest
 from acp_retrieval.features.frames import Features, Frames
 from acp_retrieval.features.store import write_shard
-from acp_retrieval.pipeline.engine.host import Tick
 
 # A shard closes at either size: about ten seconds' work for two recent cores.
 SHARD_GFLOPS = 8000
@@ -23,6 +22,8 @@ SHARD_PIECES = 512
 SHARD_TEXTS = 8192
 # Slow machines and heavy files still lose little to a crash, because rows are written this often.
 SAVE_SECONDS = 30
+
+Tick = Callable[[float], None]  # told the cost of each piece of work that is done
 
 
 class MediaJob(NamedTuple):

@@ -4,7 +4,6 @@ import base64
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from acp_retrieval.features.decoding.formats import MediaError
@@ -12,7 +11,7 @@ from acp_retrieval.features.decoding.pieces import Piece
 from acp_retrieval.features.decoding.pool import stop_idle_decoders, usable_cores
 from acp_retrieval.features.decoding.thumbnails import thumbnail
 from acp_retrieval.pipeline.catalogue.items import Item
-from acp_retrieval.pipeline.extraction.vectors import piece_of
+from acp_retrieval.pipeline.plan import Collections
 
 SIDE = 112
 SECONDS = 8.0
@@ -22,11 +21,12 @@ class Album:
     """Hands out a number for each item to be shown. `develop` then gives the picture for each number."""
 
     def __init__(self) -> None:
-        self._numbers: dict[tuple[Item, Path | None], int] = {}
+        self._numbers: dict[tuple[Item, Piece | None], int] = {}
         self._places: dict[int, int] = {}  # how early in any strip each number comes
 
-    def strip(self, items: Iterable[Item], root: Path | None) -> list[int]:
-        numbers = [self._numbers.setdefault((item, root), len(self._numbers)) for item in items]
+    def strip(self, items: Iterable[Item], collections: Collections) -> list[int]:
+        entries = ((item, item.piece(collections) if item.file else None) for item in items)
+        numbers = [self._numbers.setdefault(entry, len(self._numbers)) for entry in entries]
         for place, number in enumerate(numbers):
             self._places[number] = min(place, self._places.get(number, place))
         return numbers
@@ -37,9 +37,8 @@ class Album:
         pool, jobs = ThreadPoolExecutor(usable_cores()), {}
         try:
             for number in sorted(self._places, key=self._places.__getitem__):
-                item, root = entries[number]
-                if root and item.file:
-                    jobs[number] = pool.submit(_data_url, piece_of(item, root))
+                if piece := entries[number][1]:
+                    jobs[number] = pool.submit(_data_url, piece)
             wait(jobs.values(), SECONDS)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)

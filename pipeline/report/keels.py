@@ -28,7 +28,11 @@ def visual_strips(index: Index, members: Members, album: Album) -> list[dict[str
     """The more keels there are, the shorter their strips."""
     length = np.clip(_PICTURES // len(members), *_STRIP_LENGTHS)
     return [
-        {"keel": keel, "size": len(rows), "strip": album.strip(map(index.item, rows[:length]), index.root)}
+        {
+            "keel": keel,
+            "size": len(rows),
+            "strip": album.strip(map(index.item, rows[:length]), index.collections),
+        }
         for keel, rows in members.items()
     ]
 

@@ -7,14 +7,13 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from acp_retrieval.features.files import write_atomically
-from acp_retrieval.pipeline.catalogue.items import Catalogue, Domain
-from acp_retrieval.pipeline.config.schema import Config
+from acp_retrieval.pipeline.catalogue.items import Domain
 from acp_retrieval.pipeline.engine.cache import Output
 from acp_retrieval.pipeline.engine.host import StageResult
+from acp_retrieval.pipeline.engine.workdir import REPORT, write_record
+from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.stages.evaluate import DIRECTIONS, MEASURES
 
-REPORT = "report.html"
 FINDINGS = "findings.json"
 TEMPLATES = Path(__file__).parent / "templates"
 THEME = TEMPLATES / "theme.css"
@@ -35,14 +34,14 @@ def template_environment(folder: Path) -> Environment:
 
 
 def write_report(
-    config: Config, catalogue: Catalogue, results: Sequence[StageResult], findings: Output
+    plan: Plan, source: Domain | None, target: Domain, results: Sequence[StageResult], findings: Output
 ) -> None:
-    domains = {"source": catalogue.source, "target": catalogue.target}
+    domains = {"source": source, "target": target}
     page = (
         template_environment(TEMPLATES)
         .get_template(REPORT)
         .render(
-            config=config,
+            plan=plan,
             written=datetime.now().astimezone(),
             domains={side: _contents(domain) for side, domain in domains.items() if domain},
             results=results,
@@ -52,13 +51,13 @@ def write_report(
             found=findings.json(FINDINGS),
         )
     )
-    write_atomically(config.workdir / REPORT, page.encode(errors="backslashreplace"))
+    write_record(plan.workdir / REPORT, page.encode(errors="backslashreplace"))
 
 
 def _contents(domain: Domain) -> dict[str, Any]:
     videos = [item.whole for item in domain.items if item.video]
     return {
-        "root": domain.root,
+        "root": ", ".join(map(str, domain.collections.values())),
         "size": len(domain.items),
         "images": len(domain.items) - len(videos),
         "videos": len(set(videos)),

@@ -29,7 +29,7 @@ def extreme_queries(
     for query, scores in zip(best + worst, embedded @ ranking.embeddings.T - ranking.bias, strict=True):
         top = np.argpartition(-scores, range(min(_RESULTS, len(scores))))[:_RESULTS]
         own = _best_window(index, queries["row"][query], scores)
-        right, *found = album.strip(map(index.item, [own, *top]), index.root)
+        right, *found = album.strip(map(index.item, [own, *top]), index.collections)
         shown.append(
             {"text": queries["text"][query], "rank": float(ranks[query]), "right": right, "found": found}
         )

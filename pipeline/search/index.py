@@ -1,4 +1,4 @@
-"""The index on disk, and the pointer that says which one is current. docs/storage.md has the format."""
+"""An index on disk. docs/storage.md has the format."""
 
 import os
 from dataclasses import dataclass
@@ -8,38 +8,26 @@ from typing import Any
 from urllib.parse import quote, unquote_to_bytes
 
 import numpy as np
-import orjson
 
-from acp_retrieval.features.errors import UserError
-from acp_retrieval.features.experts import Expert, find_expert, find_text_encoder
-from acp_retrieval.features.files import write_atomically
+from acp_retrieval.features.experts import Expert
 from acp_retrieval.models.retriever import Retriever, load_retriever
 from acp_retrieval.pipeline.catalogue.items import Item
-from acp_retrieval.pipeline.config.schema import Config
-from acp_retrieval.pipeline.engine.cache import Output, open_output, require_known_format
-from acp_retrieval.pipeline.engine.dependencies import changed
-
-FORMAT_VERSION = 1
-POINTER = "current.json"
+from acp_retrieval.pipeline.engine.cache import Output
+from acp_retrieval.pipeline.engine.stage import Facts, changed
+from acp_retrieval.pipeline.facts import EXPERTS, TEXT_ENCODER, setting_facts
+from acp_retrieval.pipeline.plan import Collections, Plan
+from acp_retrieval.pipeline.search.card import Card, parse_card
 
 CARD = "model.json"
 HISTORY = "history.json"
 MODEL = "model.safetensors"
 UNADAPTED = "unadapted.safetensors"
 TRAINED_ON = "source-contents.json"
+KEELS = "keels.safetensors"
 ITEMS = "items.json"
 
-
-@dataclass(frozen=True)
-class Card:
-    """What a model was trained with, and so what new items and queries must be encoded with."""
-
-    method: str
-    baseline: str  # what the unadapted model is
-    query_encoder: str
-    encoder_experts: list[tuple[str, int]]  # (name, width), in the order that they are joined
-    keel_experts: list[tuple[str, int]]
-    weights: dict[str, str]  # each backbone's address or checksum
+# An index holds its own copy of these, so it outlives the train stage's output and can stand in for it.
+MODEL_FILES = (CARD, HISTORY, MODEL, UNADAPTED, KEELS, TRAINED_ON)
 
 
 @dataclass(frozen=True)
@@ -53,30 +41,41 @@ class Ranking:
 
 @dataclass(frozen=True)
 class Index:
-    """A published index. Each file is verified when it is first used."""
+    """Each file is verified when it is first used."""
 
     output: Output
-    root: Path | None
+    collections: Collections
     local_weights: dict[str, Path]
-    facts: dict[str, str]  # as in pipeline/engine/dependencies.py
+    facts: Facts  # what it was made from
+    store: Path
+
+    @property
+    def fingerprint(self) -> str:
+        return self.output.fingerprint
+
+    @property
+    def model(self) -> Output:
+        """Its copy of the train stage's output."""
+        return Output(self.output.folder, {file: self.output.checksums[file] for file in MODEL_FILES})
 
     @cached_property
     def card(self) -> Card:
-        return Card(**self.output.json(CARD))
+        return parse_card(self.output.json(CARD), self.store)
 
     @cached_property
-    def _columns(self) -> dict[str, list]:
-        return self.output.json(ITEMS)
+    def _columns(self) -> list[list]:
+        columns = self.output.json(ITEMS)
+        return [columns[name] for name in Item._fields if name in columns]  # format 1 ends at `end`
 
     def __len__(self) -> int:
-        return len(self._columns["id"])
+        return len(self._columns[0])
 
     def item(self, row: int) -> Item:
-        return _item(*(self._columns[name][row] for name in Item._fields))
+        return _item(*(column[row] for column in self._columns))
 
     @cached_property
     def items(self) -> list[Item]:
-        return list(map(_item, *(self._columns[name] for name in Item._fields)))
+        return list(map(_item, *self._columns))
 
     @cached_property
     def adapted(self) -> Ranking:
@@ -97,23 +96,25 @@ class Index:
         return self._array("keel-cosine.npy")
 
     def backbone(self, name: str) -> Expert:
-        """An expert or the query encoder, with the very weights that the model was trained on."""
-        find = find_text_encoder if name == self.card.query_encoder else find_expert
-        local = self.card.weights[name] != find(name).spec()["weights"]
-        expert = find(name, self.local_weights.get(name) if local else None)
-        if expert.spec()["weights"] != self.card.weights[name]:
-            raise UserError(
-                f"The index was made with other weights for {name}. "
-                f"Set `weights.{name}` back to them, or run `acp run` to make a new index."
-            )
-        return expert
+        return self.card.backbone(name, self.local_weights)
 
-    def notices(self, facts: dict[str, str]) -> list[str]:
-        """What a user should know about answers from this index, given the present `facts`."""
+    def other_settings(self, plan: Plan) -> list[str]:
+        """The plan's settings that differ from those which this was made with."""
+        card = self.card
+        differing = [EXPERTS] if card.unlike(plan, dict(card.keel_experts)) else []
+        if card.unlike(plan, [card.query_encoder]) or card.query_encoder != plan.backbones.query_encoder.name:
+            differing.append(TEXT_ENCODER)
+        return list(dict.fromkeys(differing + changed(self.facts, setting_facts(plan))))
+
+    def notices(self, plan: Plan, facts: Facts | None = None) -> list[str]:
+        """What a user should know about answers from this index. Only with `facts` are files compared too."""
         notices = []
         if self.card.method == "zero-shot":
             notices.append("This is zero-shot search: nothing was trained or adapted.")
-        if changes := changed(self.facts, facts):
+        changes = dict.fromkeys(self.other_settings(plan) + changed(self.facts, facts or {}))
+        if len(self.collections) != len(plan.target.collections):
+            changes["`target.media`"] = None
+        if changes:
             notices.append(f"Changed since this index was made: {', '.join(changes)}. `acp run` updates it.")
         return notices
 
@@ -141,38 +142,3 @@ def ranking_files(model: str) -> tuple[str, str]:
     """The files of the embeddings and biases that belong to a model's file."""
     name = Path(model).stem
     return f"{name}-embeddings.npy", f"{name}-bias.npy"
-
-
-def publish(config: Config, output: Output, root: Path | None, facts: dict[str, str]) -> None:
-    """Make `output` the index that searches use. Until this moment they use the one before."""
-    pointer = {
-        "format_version": FORMAT_VERSION,
-        "index": output.folder.relative_to(config.workdir).as_posix(),
-        "media": root,
-        "weights": config.weights,
-        "facts": facts,
-    }
-    content = orjson.dumps(pointer, default=str, option=orjson.OPT_INDENT_2)
-    path = config.workdir / POINTER
-    if not path.is_file() or path.read_bytes() != content:
-        write_atomically(path, content)
-
-
-def open_index(config: Config) -> Index:
-    path = config.workdir / POINTER
-    if not path.is_file():
-        raise UserError(f"There is no index in {config.workdir} yet. Make one with `acp run {config.path}`.")
-    damaged = UserError(f"The index in {config.workdir} is damaged. Rebuild it with `acp run {config.path}`.")
-    try:
-        pointer = orjson.loads(path.read_bytes())
-        require_known_format(pointer, FORMAT_VERSION, path)
-        output = open_output(config.workdir / pointer["index"])
-        media, weights, facts = pointer["media"], pointer["weights"], pointer["facts"]
-    except (ValueError, KeyError, TypeError):
-        raise damaged from None
-    if output is None:
-        raise damaged
-    # Paths that have gone were moved, and the config says where to.
-    root = Path(media) if media and Path(media).is_dir() else config.target.media
-    still_there = {name: Path(file) for name, file in weights.items() if Path(file).exists()}
-    return Index(output, root, config.weights | still_there, facts)

@@ -11,7 +11,6 @@ from acp_retrieval.features.decoding.thumbnails import thumbnail
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.files import file_digest
 from acp_retrieval.pipeline.catalogue.items import Item
-from acp_retrieval.pipeline.extraction.vectors import piece_of
 from acp_retrieval.pipeline.search.index import Index
 
 Kind = Literal["image", "animation", "video", "features"]
@@ -27,7 +26,7 @@ class Unavailable(UserError):
 
 def kind_of(index: Index, item: Item) -> Kind:
     """`features` stands for an item that has no file."""
-    if not (index.root and item.file):
+    if not (index.collections and item.file):
         return "features"
     if not item.video:
         return "image"
@@ -35,9 +34,9 @@ def kind_of(index: Index, item: Item) -> Kind:
 
 
 def indexed_piece(index: Index, item: Item) -> Piece:
-    if not (index.root and item.file):
+    if not (index.collections and item.file):
         raise Unavailable("This item has features but no file. Set `target.media` to see it.")
-    piece = piece_of(item, index.root)
+    piece = item.piece(index.collections)
     try:
         if _unchanged(Path(piece.path), item.content, index):
             return piece

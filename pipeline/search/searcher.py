@@ -13,10 +13,9 @@ from acp_retrieval.features.decoding.pieces import Failure, Piece
 from acp_retrieval.features.decoding.probe import probe
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.models.arrays import blocks, unit
-from acp_retrieval.pipeline.config.schema import Config
-from acp_retrieval.pipeline.engine.dependencies import setting_facts
-from acp_retrieval.pipeline.extraction.vectors import sampling_of
-from acp_retrieval.pipeline.search.index import Ranking, open_index
+from acp_retrieval.pipeline.plan import Plan
+from acp_retrieval.pipeline.search.index import Ranking
+from acp_retrieval.pipeline.search.pointer import open_index
 from acp_retrieval.pipeline.search.queries import clean_query
 
 Value = TypeVar("Value")
@@ -43,11 +42,11 @@ class Hit:
 class Searcher:
     """The index that was current when this was made. The text model loads at the first query."""
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
         self._threads = ThreadpoolController().select(user_api="blas")
-        self.index = open_index(config)
-        self.notices = self.index.notices(setting_facts(config))
+        self.index = open_index(plan)
+        self.notices = self.index.notices(plan)
         self._encoder = self.index.backbone(self.index.card.query_encoder)
 
     def search(self, text: str, top: int = 10, *, adapted: bool = True) -> list[Hit]:
@@ -78,14 +77,14 @@ class Searcher:
         ranking = self._ranking(adapted)
         if not cleaned:
             return np.empty((0, ranking.embeddings.shape[1]), np.float32)
-        features = encode.encode_texts(cleaned, self._encoder, self._config.precision)
+        features = encode.encode_texts(cleaned, self._encoder, self._plan.precision)
         return ranking.model.embed_texts(unit(features))
 
     def embed_files(self, paths: Sequence[str | Path]) -> np.ndarray:
         """Embeddings (n, M) of images or whole videos, which need not be in the index."""
         card, files = self.index.card, [str(path) for path in _listed(paths)]
         widths = dict(card.encoder_experts)
-        if supplied := widths.keys() - card.weights.keys():
+        if supplied := widths.keys() - card.backbones.keys():
             raise UserError(
                 f"This model needs your own `{min(supplied)}` features, so it cannot embed files."
             )
@@ -94,7 +93,7 @@ class Searcher:
         pieces = [
             Piece(file, _ok(file, found).video) for file, found in zip(files, probe(files), strict=True)
         ]
-        results = encode.encode_media(pieces, experts, sampling_of(self._config), self._config.precision)
+        results = encode.encode_media(pieces, experts, self._plan.sampling, self._plan.precision)
         visual = np.zeros((len(files), sum(widths.values())), np.float32)
         for row, (file, result) in enumerate(zip(files, results, strict=True)):
             vectors = _ok(file, result)
@@ -102,9 +101,9 @@ class Searcher:
         return self.index.adapted.model.embed_items(visual)
 
     def hit(self, row: int, score: float) -> Hit:
-        item, root = self.index.item(row), self.index.root
-        path = str(root / item.file) if root and item.file else None
-        return Hit(item.id, path, float(score), item.start, item.end, row)
+        item = self.index.item(row)
+        path = item.path(self.index.collections)
+        return Hit(item.id, str(path) if path else None, float(score), item.start, item.end, row)
 
     def _ranking(self, adapted: bool) -> Ranking:
         return self.index.adapted if adapted else self.index.unadapted

@@ -1,1 +1,1 @@
-"""The stages, as plain functions. pipeline/workflow.py puts them in order."""
+"""The stages. Each declares its version, the facts that it reads, the stages before it, and its work."""

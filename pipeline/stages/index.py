@@ -9,52 +9,51 @@ import numpy as np
 
 from acp_retrieval.models.keels import keel_cosines
 from acp_retrieval.models.retriever import load_retriever
-from acp_retrieval.pipeline.catalogue.items import Item
-from acp_retrieval.pipeline.engine.cache import Output, stage_key, write_json
-from acp_retrieval.pipeline.engine.run import Run, Step
+from acp_retrieval.pipeline.engine.cache import Output, write_json
+from acp_retrieval.pipeline.engine.job import Job
+from acp_retrieval.pipeline.engine.stage import Outcome, Stage
 from acp_retrieval.pipeline.extraction.vectors import BLOCK_ITEMS
+from acp_retrieval.pipeline.search.card import Card, parse_card
 from acp_retrieval.pipeline.search.index import (
     CARD,
-    HISTORY,
     ITEMS,
     MODEL,
-    TRAINED_ON,
+    MODEL_FILES,
     UNADAPTED,
-    Card,
+    Index,
     item_columns,
     ranking_files,
 )
-from acp_retrieval.pipeline.stages.keels import KEELS, read_keels
-
-VERSION = 1
-# An index holds its own copy of these, so it outlives the train stage's output and can stand in for it.
-_MODEL_FILES = (CARD, HISTORY, MODEL, UNADAPTED, KEELS, TRAINED_ON)
+from acp_retrieval.pipeline.stages.features import TARGET_FEATURES, Features
+from acp_retrieval.pipeline.stages.keels import read_keels
+from acp_retrieval.pipeline.stages.train import TRAIN
 
 
-def index_step(run: Run, model: Output, items: list[Item]) -> Step:
-    card = Card(**model.json(CARD))
-    columns = item_columns(items)
-    features = run.vectors.fingerprint(dict(card.keel_experts), "target", items)
+def _index(job: Job, model: Output, target: Features) -> Outcome[Index]:
+    plan, items = job.plan, target.domain.items
+    card, columns = parse_card(model.json(CARD), plan.store), item_columns(items)
 
     def build(folder: Path) -> None:
-        for file in _MODEL_FILES:
+        for file in MODEL_FILES:
             shutil.copyfile(model.verified(file), folder / file)
         write_json(folder / ITEMS, columns)
-        _write_arrays(folder, len(items), _embedded_blocks(run, model, card, items))
+        _write_arrays(folder, len(items), _embedded_blocks(job, model, card, target))
 
-    key = stage_key(VERSION, [model.checksums[file] for file in _MODEL_FILES], features, columns)
-    return Step("index", key, len(items), build)
+    features = target.vectors.fingerprint(dict(card.keel_experts), items)
+    outcome = job.cached(len(items), build, features, columns)
+    local = plan.backbones.local_weights()
+    return outcome.giving(Index(outcome.product, target.domain.collections, local, job.facts, plan.store))
 
 
 def _embedded_blocks(
-    run: Run, model: Output, card: Card, items: list[Item]
+    job: Job, model: Output, card: Card, target: Features
 ) -> Iterator[dict[str, np.ndarray]]:
     retrievers = {file: load_retriever(model.verified(file)) for file in (MODEL, UNADAPTED)}
-    keels = read_keels(model)
+    keels, items = read_keels(model), target.domain.items
     for start in range(0, len(items), BLOCK_ITEMS):
-        run.host.progress("index", start, len(items))
+        job.progress(start, len(items))
         block = items[start : start + BLOCK_ITEMS]
-        visual = run.vectors.joined(dict(card.encoder_experts), "target", block)
+        visual = target.vectors.joined(dict(card.encoder_experts), block)
         arrays: dict[str, np.ndarray] = {}
         for file, retriever in retrievers.items():
             embeddings = retriever.embed_items(visual)
@@ -62,10 +61,10 @@ def _embedded_blocks(
                 zip(ranking_files(file), (embeddings, retriever.item_bias(embeddings)), strict=True)
             )
         if card.keel_experts != card.encoder_experts:
-            visual = run.vectors.joined(dict(card.keel_experts), "target", block)
+            visual = target.vectors.joined(dict(card.keel_experts), block)
         cosines = keel_cosines(keels, visual)
         yield arrays | {"keel.npy": cosines.argmax(axis=1), "keel-cosine.npy": cosines.max(axis=1)}
-    run.host.progress("index", len(items), len(items))
+    job.progress(len(items), len(items))
 
 
 def _write_arrays(folder: Path, rows: int, blocks: Iterator[dict[str, np.ndarray]]) -> None:
@@ -81,3 +80,6 @@ def _write_arrays(folder: Path, rows: int, blocks: Iterator[dict[str, np.ndarray
                         files[name], header | {"shape": (rows, *array.shape[1:])}
                     )
                 files[name].write(array.tobytes())
+
+
+INDEX = Stage("index", version=2, reads=(), after=(TRAIN, TARGET_FEATURES), work=_index)

@@ -7,48 +7,48 @@ import numpy as np
 from safetensors.numpy import load_file, save
 
 from acp_retrieval.models.keels import Keels, fit_keels
-from acp_retrieval.pipeline.catalogue.sample import Sample
-from acp_retrieval.pipeline.engine.cache import Output, stage_key
-from acp_retrieval.pipeline.engine.run import Run, Step
-
-VERSION = 1
-KEELS = "keels.safetensors"
-
-
-def text_keels_step(run: Run, sample: Sample, seed: int) -> Step:
-    encoder, captions = run.config.keel_encoder(), sorted(sample.captions)
-    return _step(
-        "text-keels",
-        run.vectors.text_fingerprint(encoder, captions),
-        len(captions),
-        lambda: run.vectors.texts(encoder, captions),
-        run.config.train.text_keels,
-        seed,
-    )
-
-
-def visual_keels_step(run: Run, sample: Sample, seed: int) -> Step:
-    vectors, items = run.vectors, sample.target
-    names = vectors.names(items)
-    return _step(
-        "visual-keels",
-        vectors.fingerprint(names, "target", items),
-        len(items),
-        lambda: vectors.joined(vectors.widths(names, "target", items), "target", items),
-        run.config.train.visual_keels,
-        seed,
-    )
+from acp_retrieval.pipeline import facts
+from acp_retrieval.pipeline.engine.cache import Output
+from acp_retrieval.pipeline.engine.job import Job
+from acp_retrieval.pipeline.engine.stage import Outcome, Stage
+from acp_retrieval.pipeline.search.index import KEELS
+from acp_retrieval.pipeline.stages.features import CAPTION_FEATURES, TARGET_FEATURES, Captions, Features
 
 
 def read_keels(output: Output) -> Keels:
     return Keels(**load_file(output.verified(KEELS)))
 
 
-def _step(
-    name: str, fingerprint: str, rows: int, read: Callable[[], np.ndarray], count: int | None, seed: int
-) -> Step:
+def _text_keels(job: Job, captions: Captions) -> Outcome[Output]:
+    texts = sorted(captions.texts)
+    return _cluster(job, "text_keels", len(texts), lambda: captions.for_keels.read(texts))
+
+
+def _visual_keels(job: Job, target: Features) -> Outcome[Output]:
+    vectors, items = target.vectors, target.sample
+    return _cluster(job, "visual_keels", len(items), lambda: vectors.joined(vectors.widths(items), items))
+
+
+def _cluster(job: Job, key: str, rows: int, read: Callable[[], np.ndarray]) -> Outcome[Output]:
     def build(folder: Path) -> None:
-        keels = fit_keels(read(), count, seed, f"train.{name.replace('-', '_')}")
+        keels = fit_keels(read(), getattr(job.plan.train, key), job.plan.train.seed, f"train.{key}")
         (folder / KEELS).write_bytes(save(vars(keels)))
 
-    return Step(name, stage_key(VERSION, fingerprint, count, seed), rows, build)
+    return job.cached(rows, build)
+
+
+TEXT_KEELS = Stage(
+    "text-keels",
+    version=1,
+    reads=(facts.TRAIN["text_keels"], facts.TRAIN["seed"]),
+    after=(CAPTION_FEATURES,),
+    work=_text_keels,
+    applies=lambda plan: plan.source,
+)
+VISUAL_KEELS = Stage(
+    "visual-keels",
+    version=1,
+    reads=(facts.TRAIN["visual_keels"], facts.TRAIN["seed"]),
+    after=(TARGET_FEATURES,),
+    work=_visual_keels,
+)

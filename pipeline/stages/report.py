@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from acp_retrieval.pipeline.catalogue.items import Catalogue, Domain
-from acp_retrieval.pipeline.catalogue.sample import Sample
-from acp_retrieval.pipeline.engine.cache import Output, stage_key, write_json
-from acp_retrieval.pipeline.engine.run import Run, Step
+from acp_retrieval.pipeline import facts
+from acp_retrieval.pipeline.engine.cache import Output, write_json
+from acp_retrieval.pipeline.engine.job import Job
+from acp_retrieval.pipeline.engine.stage import Outcome, Stage
+from acp_retrieval.pipeline.extraction.texts import TextVectors
 from acp_retrieval.pipeline.report.album import Album
 from acp_retrieval.pipeline.report.coverage import measure_coverage, own_coverage, probe_rows
 from acp_retrieval.pipeline.report.curves import curves
@@ -27,10 +28,16 @@ from acp_retrieval.pipeline.report.page import FINDINGS
 from acp_retrieval.pipeline.report.projection import MAX_POINTS, panels
 from acp_retrieval.pipeline.report.queries import extreme_queries
 from acp_retrieval.pipeline.search.index import HISTORY, Index
-from acp_retrieval.pipeline.stages.evaluate import QUERIES
-from acp_retrieval.pipeline.stages.keels import read_keels
-
-VERSION = 2
+from acp_retrieval.pipeline.stages.evaluate import EVALUATE, QUERIES
+from acp_retrieval.pipeline.stages.features import (
+    CAPTION_FEATURES,
+    SOURCE_FEATURES,
+    TARGET_FEATURES,
+    Captions,
+    Features,
+)
+from acp_retrieval.pipeline.stages.index import INDEX
+from acp_retrieval.pipeline.stages.keels import TEXT_KEELS, read_keels
 
 # A sample is in order of content hash, so its first rows are a random draw.
 _SOURCE_ITEMS = 8000
@@ -39,41 +46,40 @@ _GAPS = 8
 _GAP_PICTURES = 5
 
 
-def report_step(
-    run: Run,
-    catalogue: Catalogue,
-    sample: Sample,
+def _report(
+    job: Job,
     index: Index,
-    text_keels: Output | None,
     evaluation: Output | None,
-) -> Step:
+    target: Features,
+    source: Features | None,
+    captions: Captions | None,
+    text_keels: Output | None,
+) -> Outcome[Output]:
+    shown = source.sample[:_SOURCE_ITEMS] if source else []
+
     def build(folder: Path) -> None:
         album, members = Album(), keel_members(index.keels, index.keel_cosines)
         largest = dict(islice(members.items(), MAX_KEELS))
-        widths = dict(index.card.encoder_experts)
-        source = run.vectors.joined(widths, "source", sample.source[:_SOURCE_ITEMS])
+        rows = (source or target).vectors.joined(dict(index.card.encoder_experts), shown)
         findings: dict[str, Any] = {
             "card": index.card,
             "curves": curves(index.output.json(HISTORY)),
-            "panels": _panels(index, source[:MAX_POINTS]),
+            "panels": _panels(index, rows[:MAX_POINTS]),
             "keel_count": len(members),
         }
         if evaluation:
-            encoder = run.config.query_encoder()
-            findings["queries"] = extreme_queries(
-                index, evaluation.json(QUERIES), lambda texts: run.vectors.texts(encoder, texts), album
+            vectors = TextVectors(job.store.table(job.plan.backbones.query_encoder))
+            findings["queries"] = extreme_queries(index, evaluation.json(QUERIES), vectors.read, album)
+        if source and captions and text_keels:
+            findings["coverage"] = _coverage(index, largest, target, source, captions, rows, album)
+            texts = captions.texts[:_CAPTIONS]
+            findings["text_keels"] = nearest_captions(
+                read_keels(text_keels), texts, captions.for_keels.read(texts)
             )
-        if catalogue.source and text_keels:
-            findings["coverage"] = _coverage(run, index, largest, catalogue.source, sample, source, album)
-            captions = sample.captions[:_CAPTIONS]
-            vectors = run.vectors.texts(run.config.keel_encoder(), captions)
-            findings["text_keels"] = nearest_captions(read_keels(text_keels), captions, vectors)
         findings["visual_keels"] = visual_strips(index, largest, album)
         write_json(folder / FINDINGS, findings | {"pictures": album.develop()})
 
-    inputs = [output and output.name for output in (index.output, text_keels, evaluation)]
-    seen = [(item.id, item.content) for item in sample.source[:_SOURCE_ITEMS]]
-    return Step("report", stage_key(VERSION, inputs, seen, sample.owners[:_CAPTIONS].tolist()), 1, build)
+    return job.cached(1, build, [item.id for item in shown])
 
 
 def _panels(index: Index, source: np.ndarray) -> list[dict[str, Any]]:
@@ -84,25 +90,40 @@ def _panels(index: Index, source: np.ndarray) -> list[dict[str, Any]]:
 
 
 def _coverage(
-    run: Run, index: Index, members: Members, domain: Domain, sample: Sample, source: np.ndarray, album: Album
+    index: Index,
+    members: Members,
+    target: Features,
+    source: Features,
+    captions: Captions,
+    rows: np.ndarray,
+    album: Album,
 ) -> dict[str, Any]:
-    """The visual keels farthest from the `source` features (S, D), each with its nearest source pair."""
+    """The visual keels farthest from the source's features `rows` (S, D), with their nearest pairs."""
     probes = probe_rows(members)
-    items = [index.item(row) for rows in probes.values() for row in rows]
-    features = run.vectors.joined(dict(index.card.encoder_experts), "target", items)
-    measured = measure_coverage(features, [len(rows) for rows in probes.values()], source)
+    items = [index.item(row) for probed in probes.values() for row in probed]
+    features = target.vectors.joined(dict(index.card.encoder_experts), items)
+    measured = measure_coverage(features, list(map(len, probes.values())), rows)
     ranked = sorted(zip(members, measured, strict=True), key=lambda pair: pair[1].cosine)
     gaps = [
         {
             "keel": keel,
             "size": len(members[keel]),
             "cosine": coverage.cosine,
-            "strip": album.strip(map(index.item, members[keel][:_GAP_PICTURES]), index.root),
-            "nearest": album.strip([sample.source[coverage.source_row]], domain.root)[0],
-            "caption": sample.captions[np.argmax(sample.owners == coverage.source_row)],
+            "strip": album.strip(map(index.item, members[keel][:_GAP_PICTURES]), index.collections),
+            "nearest": album.strip([source.sample[coverage.source_row]], source.domain.collections)[0],
+            "caption": captions.texts[np.argmax(captions.owners == coverage.source_row)],
         }
         for keel, coverage in ranked[: min(_GAPS, (len(ranked) + 1) // 2)]
     ]
-    sizes = [len(rows) for rows in members.values()]
+    sizes = list(map(len, members.values()))
     mean = np.average([coverage.cosine for coverage in measured], weights=sizes)
-    return {"gaps": gaps, "target": mean, "source": own_coverage(source), "compared": len(source)}
+    return {"gaps": gaps, "target": mean, "source": own_coverage(rows), "compared": len(rows)}
+
+
+REPORT = Stage(
+    "report",
+    version=3,
+    reads=(facts.EVALUATION,),
+    after=(INDEX, EVALUATE, TARGET_FEATURES, SOURCE_FEATURES, CAPTION_FEATURES, TEXT_KEELS),
+    work=_report,
+)

@@ -8,7 +8,7 @@ from acp_retrieval.features import store
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.files import digest
 from acp_retrieval.features.frames import Frames
-from acp_retrieval.features.store import KEY, Table, provenances, write_shard
+from acp_retrieval.features.store import KEY, Table, write_shard
 
 SPEC = {"name": "timm/some.model", "weights": "a"}
 
@@ -62,7 +62,6 @@ def test_rows_made_with_other_weights_are_not_seen(tmp_path):
     assert new.has(keys(1, 2)).tolist() == [True, False]
     assert old.fingerprint(keys(1)) != new.fingerprint(keys(1))
     assert Table(tmp_path, SPEC, ["float32"]).fingerprint(keys(2)) == old.fingerprint(keys(2))
-    assert sorted(found["revision"] for found in provenances(tmp_path, SPEC)) == ["new", "old"]
 
 
 def test_a_renamed_local_checkpoint_keeps_its_rows(tmp_path):

@@ -1,7 +1,9 @@
 import pytest
 
 from acp_retrieval.features.errors import UserError
-from acp_retrieval.pipeline.config.schema import Split, load_config
+from acp_retrieval.pipeline.config.schema import load_config
+from acp_retrieval.pipeline.config.sections import Split
+from acp_retrieval.pipeline.plan import make_plan
 
 PLAIN = """\
 preset: compact
@@ -57,7 +59,7 @@ def test_overrides_reach_any_key_and_are_remembered(load):
     )
     config = load(PLAIN, *overrides)
     assert (config.train.seed, config.sampling.fps, config.evaluation.captions.name) == (1, 2, "q.csv")
-    assert names(config.visual_experts()) == ["dinov2", "resnet50"]
+    assert names(make_plan(config).backbones.visual) == ["dinov2", "resnet50"]
     assert config.overrides == overrides
 
 
@@ -68,18 +70,15 @@ def test_a_split_is_a_list_a_name_or_a_file_and_ids_stay_text(load, tmp_path):
 
 
 def test_siglip_needs_no_source_and_encodes_queries_with_its_own_tower(load):
-    config = load("target: {media: mine}")
-    assert names([*config.visual_experts(), config.query_encoder(), config.keel_encoder()]) == [
-        "siglip",
-        "siglip-text",
-        "all-MiniLM-L6-v2",
-    ]
+    backbones = make_plan(load("target: {media: mine}")).backbones
+    assert list(backbones.by_name()) == ["siglip2", "siglip2-text", "all-MiniLM-L6-v2"]
+    assert backbones.query_encoder.name == "siglip2-text"
 
 
 def test_supplied_features_replace_the_experts_only_where_there_is_no_media(load):
-    assert load(PLAIN, "features.mine=all.h5").backbone_names() == ("resnet50", "dinov2")
-    assert load(PLAIN, "features.dinov2=all.h5").backbone_names() == ("resnet50",)
-    assert load(PLAIN, "features.mine=all.h5", "target.media=").backbone_names() == ()
+    assert load(PLAIN, "features.mine=all.h5").expert_names() == ("resnet50", "dinov2")
+    assert load(PLAIN, "features.dinov2=all.h5").expert_names() == ("resnet50",)
+    assert load(PLAIN, "features.mine=all.h5", "target.media=").expert_names() == ()
 
 
 @pytest.mark.parametrize(
@@ -112,7 +111,7 @@ def test_supplied_features_replace_the_experts_only_where_there_is_no_media(load
 )
 def test_a_mistake_names_the_file_the_line_and_the_fix(load, text, message):
     with pytest.raises(UserError, match=f"job.yaml.*{message}") as raised:
-        load(text)
+        make_plan(load(text))
     assert "\n" not in str(raised.value)
 
 

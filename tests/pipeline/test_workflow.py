@@ -8,7 +8,8 @@ import pytest
 
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.search.index import MODEL, open_index
+from acp_retrieval.pipeline.search.index import MODEL
+from acp_retrieval.pipeline.search.pointer import open_index
 from acp_retrieval.pipeline.search.searcher import Searcher
 from acp_retrieval.pipeline.workflow import open_run, reindex
 from tests.projects import shape, write_video
@@ -34,7 +35,7 @@ def test_a_rerun_computes_nothing(finished):
 def test_a_moved_project_computes_nothing_and_is_searched_where_it_is(finished, tmp_path):
     moved = finished.copy(tmp_path / "moved")
     shutil.rmtree(finished.folder)
-    assert Searcher(moved.config()).search("a red circle")[0].path.startswith(str(moved.folder))
+    assert Searcher(moved.plan()).search("a red circle")[0].path.startswith(str(moved.folder))
     assert computed(moved.run()).keys() <= {"catalogue"}
 
 
@@ -63,7 +64,7 @@ def test_added_edited_and_removed_files_cost_only_their_own_extraction(finished)
     counts = computed(finished.run())
     assert counts["target-features"] == 2
     assert not counts.keys() & {"source-features", "caption-features", "text-keels"}
-    ids = {item.id for item in open_index(finished.config()).items}
+    ids = {item.id for item in open_index(finished.plan()).items}
     assert {"new.png", "twin.png"} <= ids
     assert "blue-circle.png" not in ids
 
@@ -122,15 +123,15 @@ def test_a_damaged_file_is_rebuilt_alone(finished, damage, pattern, stage):
 
 def test_the_model_and_index_are_the_same_without_evaluation_captions(project):
     project.run()
-    with_captions = open_index(project.config()).output.checksums
+    with_captions = open_index(project.plan()).output.checksums
     shutil.rmtree(project.workdir)
     (project.folder / "target.csv").unlink()
     assert "evaluate" not in project.run("evaluation=null")
-    assert open_index(project.config()).output.checksums == with_captions
+    assert open_index(project.plan()).output.checksums == with_captions
 
 
 def test_a_failed_run_leaves_the_previous_index_searchable(finished):
-    before = Searcher(finished.config()).search("a blue square")
+    before = Searcher(finished.plan()).search("a blue square")
 
     def fail_indexing(stage, done, total):
         if stage == "index":
@@ -138,7 +139,7 @@ def test_a_failed_run_leaves_the_previous_index_searchable(finished):
 
     with pytest.raises(OSError, match="No space"):
         finished.run("train.seed=5", host=Host(progress=fail_indexing))
-    assert Searcher(finished.config("train.seed=5")).search("a blue square") == before
+    assert Searcher(finished.plan("train.seed=5")).search("a blue square") == before
     assert computed(finished.run("train.seed=5")).keys() == LEARNT - {"train"}
 
 
@@ -154,11 +155,11 @@ def test_a_mistake_changes_nothing_stored(finished):
 
 
 def test_new_files_are_indexed_with_the_trained_model(finished):
-    before = open_index(finished.config())
+    before = open_index(finished.plan())
     shape("black", "circle").save(finished.folder / "target/zzz.png")
-    with open_run(finished.config(), Host()) as run:
+    with open_run(finished.plan(), Host()) as run:
         reindex(run)
-    after = open_index(finished.config())
+    after = open_index(finished.plan())
     assert after.output.checksums[MODEL] == before.output.checksums[MODEL]
     assert after.items[-1].id == "zzz.png"
     np.testing.assert_allclose(after.adapted.embeddings[:-1], before.adapted.embeddings, atol=1e-5)
@@ -167,7 +168,7 @@ def test_new_files_are_indexed_with_the_trained_model(finished):
 
 def test_indexing_with_other_experts_than_the_models_is_refused(finished):
     with (
-        open_run(finished.config("experts=[dinov2]"), Host()) as run,
+        open_run(finished.plan("experts=[dinov2]"), Host()) as run,
         pytest.raises(UserError, match="acp run"),
     ):
         reindex(run)

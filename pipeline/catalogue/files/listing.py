@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from acp_retrieval.features.decoding.formats import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from acp_retrieval.features.files import digest
-from acp_retrieval.pipeline.config.schema import CaptionFile, Config, Split
+from acp_retrieval.pipeline.plan import Dataset, Plan
 
 MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 CAPTION_SUFFIXES = frozenset({".txt", ".caption", ".csv", ".jsonl"})
@@ -45,14 +45,14 @@ def stamp(status: os.stat_result) -> Stamp:
     return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
-def list_folder(root: Path, suffixes: Container[str], config: Config) -> Listing:
+def list_folder(root: Path, suffixes: Container[str], plan: Plan) -> Listing:
     """Every file with one of the suffixes, at any depth, outside the run's own workdir and store."""
     files: dict[str, Stamp] = {}
     unreadable: dict[str, str] = {}
     others = []
     # A link back to a folder above would bring in its neighbours, so those count as seen.
     seen = {*Path(os.path.realpath(root)).parents}
-    own = {Path(os.path.realpath(folder)) for folder in (config.workdir, config.store)}
+    own = {Path(os.path.realpath(folder)) for folder in (plan.workdir, plan.store)}
     waiting = deque([("", str(root))])
     while waiting:
         prefix, folder = waiting.popleft()
@@ -91,7 +91,7 @@ def outer_file(path: Path) -> Path:
     return next((parent for parent in path.parents if os.path.isfile(parent)), path)  # noqa: PTH113 - never raises
 
 
-def input_stamps(config: Config) -> dict[str, str]:
+def input_stamps(plan: Plan) -> dict[str, str]:
     """For each part of the input, a hash of the names, sizes and times of all the files that it reads."""
 
     def stamps(path: Path | None, suffixes: Container[str] = ()) -> object:
@@ -102,25 +102,27 @@ def input_stamps(config: Config) -> dict[str, str]:
                 return stamp(path.stat())[:2]
         except OSError as error:
             return error.errno
-        listing = list_folder(path, suffixes, config)
+        listing = list_folder(path, suffixes, plan)
         return [ascii([*listing.files, *listing.unreadable]), [each[:2] for each in listing.files.values()]]
 
-    def selection(split: Split | None) -> object:
-        return split and stamps(split.file, CAPTION_SUFFIXES)
+    def selection(dataset: Dataset) -> object:
+        return dataset.split and stamps(dataset.split.file, CAPTION_SUFFIXES)
 
-    def captions(section: CaptionFile | None) -> object:
-        return section and [stamps(section.captions, CAPTION_SUFFIXES), selection(section.split)]
-
-    def media(key: str) -> object:
-        if (section := getattr(config, key)) is None:
+    def captions(dataset: Dataset | None) -> object:
+        if not (dataset and dataset.captions):
             return None
-        supplied = [outer_file(getattr(paths, key)) for paths in config.features.values()]
-        features = [stamps(path, FEATURE_SUFFIXES) for path in supplied]
-        return [stamps(section.media, MEDIA_SUFFIXES), selection(section.split), features]
+        return [stamps(dataset.captions.captions, CAPTION_SUFFIXES), selection(dataset)]
+
+    def media(dataset: Dataset | None) -> object:
+        if dataset is None:
+            return None
+        folders = [stamps(folder, MEDIA_SUFFIXES) for folder in dataset.collections.values()]
+        features = [stamps(outer_file(path), FEATURE_SUFFIXES) for path in dataset.features.values()]
+        return [folders, selection(dataset), features]
 
     return {
-        "source_media": digest(media("source")),
-        "source_captions": digest(captions(config.source)),
-        "target_media": digest(media("target")),
-        "evaluation": digest(captions(config.evaluation)),
+        "source_media": digest(media(plan.source)),
+        "source_captions": digest(captions(plan.source)),
+        "target_media": digest(media(plan.target)),
+        "evaluation": digest(captions(plan.evaluation)),
     }

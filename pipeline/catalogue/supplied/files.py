@@ -1,8 +1,7 @@
 """Features as they come: a folder of .npy files, or an HDF5 file with a matrix or a dataset per id."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -17,32 +16,22 @@ from acp_retrieval.pipeline.catalogue.files.listing import (
     outer_file,
     stamp,
 )
-from acp_retrieval.pipeline.catalogue.items import readable
+from acp_retrieval.pipeline.catalogue.items import FeatureFile, readable
 from acp_retrieval.pipeline.catalogue.selection import require
 from acp_retrieval.pipeline.config.messages import listed
-from acp_retrieval.pipeline.config.schema import Config
+from acp_retrieval.pipeline.plan import Dataset, Plan
 
 _BLOCK_BYTES = 32 << 20
 _FORMS = "Give an HDF5 file, or a folder with a .npy for each id."
 
 
-@dataclass(frozen=True)
-class FeatureFile:
-    """`read` takes increasing positions in `ids`, and yields arrays (n, D) that hold those rows in order."""
-
-    origin: str  # the config key and the path, for messages
-    ids: list[str]
-    stamps: list[Stamp]
-    read: Callable[[Sequence[int]], Iterator[np.ndarray]]
-
-
-def open_features(config: Config, name: str, domain: str) -> FeatureFile:
-    location: Path = getattr(config.features[name], domain)
+def open_features(plan: Plan, dataset: Dataset, name: str) -> FeatureFile:
+    location, domain = dataset.features[name], dataset.key
     key, path = f"features.{name}.{domain}", outer_file(location)
     require(path, key)
     origin = f"`{key}` ({location})"
     if path.is_dir():
-        found = _npy_folder(path, origin, config)
+        found = _npy_folder(path, origin, plan)
     else:
         found = _hdf5(path, location.relative_to(path).as_posix(), origin, name, domain)
     if not found.ids:
@@ -50,8 +39,8 @@ def open_features(config: Config, name: str, domain: str) -> FeatureFile:
     return found
 
 
-def _npy_folder(folder: Path, origin: str, config: Config) -> FeatureFile:
-    files = list_folder(folder, FEATURE_SUFFIXES, config).files
+def _npy_folder(folder: Path, origin: str, plan: Plan) -> FeatureFile:
+    files = list_folder(folder, FEATURE_SUFFIXES, plan).files
     names = list(files)
 
     def read(rows: Sequence[int]) -> Iterator[np.ndarray]:

@@ -11,20 +11,9 @@ from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.files import digest
 from acp_retrieval.pipeline.catalogue.captions.entries import Span
 from acp_retrieval.pipeline.catalogue.files.fingerprints import Fingerprints
-from acp_retrieval.pipeline.catalogue.items import Item, split_id
+from acp_retrieval.pipeline.catalogue.items import FeatureFile, Item, Supplied, split_id
 from acp_retrieval.pipeline.catalogue.matching import Names
-from acp_retrieval.pipeline.catalogue.supplied.files import FeatureFile
 from acp_retrieval.pipeline.config.messages import listed
-
-
-@dataclass(frozen=True)
-class Supplied:
-    """A feature file in which each item of a domain has a finite row of `width` numbers."""
-
-    file: FeatureFile
-    rows: dict[str, int]  # by item id
-    width: int
-    digest: str  # of those rows' values
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,7 @@ def test_export_writes_the_named_file(typed, finished):
 
 def test_clean_deletes_only_when_told_to(typed, finished):
     finished.run("train.seed=1")
+    finished.run()
     before = set(finished.workdir.rglob("*"))
     assert "an earlier output of train" in typed("clean").stdout
     assert set(finished.workdir.rglob("*")) == before

@@ -46,7 +46,7 @@ def scheduler():
 
 
 def extract_on(project, address):
-    config = project.config(f"scheduler={address}")
+    config = project.plan(f"scheduler={address}")
     with open_session() as session, open_run(config, session.host(config)) as run:
         extract(run)
     return run.results

@@ -6,9 +6,9 @@ import pytest
 
 import acp_retrieval
 from acp_retrieval.flows.prefect.server import LOOPBACK, api_url
-from acp_retrieval.pipeline import workflow
-from acp_retrieval.pipeline.engine.journal import STAGES
 from acp_retrieval.pipeline.errors import DownloadError, UserError
+from acp_retrieval.pipeline.stages import features
+from acp_retrieval.pipeline.workflow import STAGES
 from tests.flows.programs import records, task_states
 
 
@@ -22,7 +22,7 @@ def on_the_station(station, monkeypatch):
 
 
 def fail_caption_stage(monkeypatch, error, times):
-    calls, real = [], workflow.extract_texts
+    calls, real = [], features.extract_texts
 
     def unreliable(*arguments):
         calls.append(arguments)
@@ -30,7 +30,7 @@ def fail_caption_stage(monkeypatch, error, times):
             raise error
         return real(*arguments)
 
-    monkeypatch.setattr(workflow, "extract_texts", unreliable)
+    monkeypatch.setattr(features, "extract_texts", unreliable)
     return calls
 
 
@@ -78,7 +78,7 @@ def test_a_run_finishes_when_its_server_does_not_answer(finished, monkeypatch, c
         deaf.bind((LOOPBACK, 0))
         with temporary_settings({PREFECT_API_URL: api_url(deaf.getsockname()[1])}):
             results = acp_retrieval.run(finished.path)
-    assert tuple(result.name for result in results) == STAGES
+    assert [result.name for result in results] == [stage.name for stage in STAGES]
     assert "Going on without a record in Prefect" in capsys.readouterr().err
 
 

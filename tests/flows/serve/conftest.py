@@ -13,7 +13,7 @@ from tests.projects import CONFIG, shape, write_video
 @contextmanager
 def served(project):
     """A client of a real server over the project."""
-    server = web_server(Latest(project.config()))
+    server = web_server(Latest(project.plan()))
     with listen(0) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],))

@@ -17,7 +17,7 @@ def ids(response):
 
 @pytest.mark.parametrize("adapted", [True, False])
 def test_the_endpoint_gives_the_hits_of_a_search(client, mixed, adapted):
-    hits = Searcher(mixed.config()).search("a green square", 50, adapted=adapted)
+    hits = Searcher(mixed.plan()).search("a green square", 50, adapted=adapted)
     found = client.get("/api/search", params={"q": "a green square", "top": 50, "adapted": adapted}).json()
     assert found == [hit.as_json() for hit in hits]
     assert any("start" in hit for hit in found)

@@ -36,9 +36,9 @@ def test_a_taken_port_is_named_with_the_fix(finished_once):
     with listen(0) as taken:
         port = taken.getsockname()[1]
         with pytest.raises(UserError, match=f"port {port}: another program is using it.*--port"):
-            serve(finished_once.config(), port)
+            serve(finished_once.plan(), port)
 
 
 def test_without_an_index_it_says_to_run_first(project):
     with pytest.raises(UserError, match="acp run"):
-        serve(project.config(), 0)
+        serve(project.plan(), 0)

@@ -4,7 +4,7 @@ import yaml
 from PIL import Image
 
 from acp_retrieval.pipeline.catalogue.build import build_catalogue
-from acp_retrieval.pipeline.config.schema import load_config
+from acp_retrieval.pipeline.plan import load_plan
 from tests.projects import write_video
 
 
@@ -25,7 +25,7 @@ def video(path, seconds):
 def configure(folder, **keys):
     """A config with `target: {media: target}` unless the keys say otherwise."""
     (folder / "acp.yaml").write_text(yaml.safe_dump({"target": {"media": "target"}} | keys))
-    return load_config(folder / "acp.yaml")
+    return load_plan(folder / "acp.yaml")
 
 
 def source_of(folder, files, captions, **keys):

@@ -2,6 +2,7 @@ import json
 from itertools import pairwise
 
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -10,6 +11,7 @@ from acp_retrieval.features.errors import UserError
 from acp_retrieval.pipeline.catalogue.build import build_catalogue
 from acp_retrieval.pipeline.catalogue.items import part_id, split_id
 from acp_retrieval.pipeline.catalogue.parts import MAX_WINDOWS, windows
+from acp_retrieval.pipeline.plan import load_plan
 from tests.pipeline.catalogue.folders import configure, ids, pairs, put, snapshot, source_of, video
 
 FILES = ["1.jpg", "2.jpg", "3.jpg"]
@@ -192,10 +194,10 @@ def test_a_mistake_names_its_cause_and_stores_nothing(tmp_path, keys, message):
     put(
         tmp_path, {"target/1.jpg": "same", "target/2.jpg": "same", "target/3.jpg": "other", "blank/1.jpg": ""}
     )
-    config = configure(tmp_path, **{"source": SOURCE} | keys)
+    put(tmp_path, {"acp.yaml": yaml.safe_dump({"target": {"media": "target"}, "source": SOURCE} | keys)})
     before = snapshot(tmp_path)
     with pytest.raises(UserError, match=message):
-        build_catalogue(config, remember=True)
+        build_catalogue(load_plan(tmp_path / "acp.yaml"), remember=True)
     assert snapshot(tmp_path) == before
 
 

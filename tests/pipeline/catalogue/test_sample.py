@@ -2,8 +2,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acp_retrieval.features.files import digest
-from acp_retrieval.pipeline.catalogue.items import Caption, Catalogue, Domain, Item
-from acp_retrieval.pipeline.catalogue.sample import draw_sample
+from acp_retrieval.pipeline.catalogue.items import Caption, Domain, Item
+from acp_retrieval.pipeline.catalogue.sample import draw_items, draw_pairs
 
 PAIRS = st.lists(st.tuples(st.integers(0, 9), st.sampled_from("abcd")), min_size=1)
 
@@ -13,9 +13,10 @@ def sampled(pairs, limit):
         Item(f"{row}.jpg", f"{row}.jpg", digest(content), False) for row, (content, _) in enumerate(pairs)
     ]
     captions = [Caption(row, text) for row, (_, text) in enumerate(pairs)]
-    sample = draw_sample(Catalogue(Domain(None, items, captions), Domain(None, items)), limit)
-    owners = [sample.source[owner].content for owner in sample.owners]
-    return list(zip(owners, sample.captions, strict=True)), [item.content for item in sample.target]
+    drawn, sample = draw_pairs(Domain({}, items, captions), limit), draw_items(items, limit)
+    assert drawn.items == sample
+    owners = [drawn.items[owner].content for owner in drawn.owners]
+    return list(zip(owners, drawn.texts, strict=True)), [item.content for item in sample]
 
 
 @given(PAIRS, st.integers(1, 30), st.randoms())

@@ -60,7 +60,7 @@ def test_features_stand_in_for_media(tmp_path, write, monkeypatch):
     assert (ids(found.target), vectors(found.target)) == (sorted(ROWS), IN_ORDER)
     assert (ids(found.source), vectors(found.source)) == (["b", "sub/c"], IN_ORDER[1:])
     assert vectors(found.target, found.target.items[::-2]) == IN_ORDER[::-2]
-    assert (found.target.root, found.hashed) == (None, 5)
+    assert (found.target.collections, found.hashed) == ({}, 5)
 
 
 @pytest.mark.parametrize("write", FORMS)

@@ -2,11 +2,14 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import asdict
 
 import pytest
 
 from acp_retrieval.features.errors import UserError
-from acp_retrieval.pipeline.commands.check import brief, check, describe, summarise
+from acp_retrieval.flows.cli.describe import describe_findings
+from acp_retrieval.pipeline.catalogue.findings import brief
+from acp_retrieval.pipeline.commands.check import check
 from tests.pipeline.catalogue.folders import configure, put, snapshot
 
 
@@ -25,7 +28,7 @@ def config(tmp_path):
 
 def test_it_counts_items_orphans_and_duplicates_and_writes_nothing(config, tmp_path):
     before = snapshot(tmp_path)
-    found = json.loads(json.dumps(summarise(check(config))))
+    found = json.loads(json.dumps(asdict(check(config))))
     assert (found["source"]["items"], found["source"]["captions"], found["target"]["items"]) == (3, 4, 3)
     assert found["source"]["remarks"] == {
         "captions without a file": {"count": 1, "examples": ["gone"]},
@@ -40,8 +43,8 @@ def test_it_counts_items_orphans_and_duplicates_and_writes_nothing(config, tmp_p
 
 def test_the_text_shows_sample_pairs_and_a_run_gets_the_counts_and_warnings(config):
     findings = check(config)
-    assert "2.jpg  'a cat'" in describe(findings)
-    for text in (describe(findings), "\n".join(brief(findings))):
+    assert "2.jpg  'a cat'" in describe_findings(findings)
+    for text in (describe_findings(findings), "\n".join(brief(findings))):
         assert "captions without a file: 1" in text
         assert "1 of the 2 gallery items are also in the source, with the same content (a.jpg)" in text
 
@@ -57,9 +60,9 @@ def test_a_mistake_under_evaluation_is_found_too(config, tmp_path):
 
 def test_it_names_the_downloads_that_the_data_needs_without_importing_torch(config, tmp_path):
     code = (
-        "import sys; from acp_retrieval.pipeline.config.schema import load_config\n"
+        "import sys; from acp_retrieval.pipeline.plan import load_plan\n"
         "from acp_retrieval.pipeline.commands.check import check\n"
-        "print(*check(load_config(sys.argv[1], ['preset=paper'])).downloads)\n"
+        "print(*check(load_plan(sys.argv[1], ['preset=paper'])).downloads)\n"
         "assert 'torch' not in sys.modules"
     )
     empty = dict.fromkeys(("HF_HUB_CACHE", "TORCH_HOME"), str(tmp_path / "cache"))

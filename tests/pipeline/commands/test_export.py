@@ -5,12 +5,12 @@ import pytest
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.pipeline.commands.export import export
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.search.index import open_index
+from acp_retrieval.pipeline.search.pointer import open_index
 from tests.projects import EXPERT, shape
 
 
 def test_the_export_is_plain_hdf5_with_a_row_for_each_id(finished, tmp_path):
-    export(finished.config(), tmp_path / "out.h5", Host())
+    export(finished.plan(), tmp_path / "out.h5", Host())
     with h5py.File(tmp_path / "out.h5") as file:
         assert file["target/ids"].asstr()[:].tolist() == sorted(
             p.name for p in finished.folder.glob("target/*")
@@ -26,12 +26,12 @@ def test_the_export_is_plain_hdf5_with_a_row_for_each_id(finished, tmp_path):
             == 48
         )
         np.testing.assert_array_equal(
-            file["target/embeddings"], open_index(finished.config()).adapted.embeddings
+            file["target/embeddings"], open_index(finished.plan()).adapted.embeddings
         )
 
 
 def test_exported_features_train_the_same_ranking_without_any_media(finished, tmp_path):
-    export(finished.config(), tmp_path / "out.h5", Host())
+    export(finished.plan(), tmp_path / "out.h5", Host())
     expected = finished.run()["evaluate"].metrics["text_to_visual"]
     paths = f"{{source: {tmp_path}/out.h5/source/{EXPERT}, target: {tmp_path}/out.h5/target/{EXPERT}}}"
     results = finished.run("experts=null", "source.media=null", "target.media=null", f"features.mine={paths}")
@@ -44,7 +44,7 @@ def test_exported_features_train_the_same_ranking_without_any_media(finished, tm
 def test_embeddings_that_no_longer_match_the_ids_are_left_out(finished, tmp_path):
     shape("black", "circle").save(finished.folder / "target/new.png")
     said = []
-    export(finished.config(), tmp_path / "out.h5", Host(say=said.append))
+    export(finished.plan(), tmp_path / "out.h5", Host(say=said.append))
     with h5py.File(tmp_path / "out.h5") as file:
         assert len(file["target/ids"]) == 13
         assert "embeddings" not in file["target"]
@@ -53,11 +53,11 @@ def test_embeddings_that_no_longer_match_the_ids_are_left_out(finished, tmp_path
 
 def test_only_an_earlier_export_is_overwritten(finished, tmp_path):
     for _ in range(2):
-        export(finished.config(), tmp_path / "out.h5", Host())
+        export(finished.plan(), tmp_path / "out.h5", Host())
     with h5py.File(tmp_path / "mine.h5", "w") as file:
         file["rows"] = [1]
     for precious in (tmp_path / "mine.h5", finished.path):
         content = precious.read_bytes()
         with pytest.raises(UserError, match="not an earlier export"):
-            export(finished.config(), precious, Host())
+            export(finished.plan(), precious, Host())
         assert precious.read_bytes() == content

@@ -6,15 +6,16 @@ from acp_retrieval.features.errors import UserError
 from acp_retrieval.pipeline.commands.status import status
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.extraction import shards
-from acp_retrieval.pipeline.search.index import open_index
+from acp_retrieval.pipeline.search.pointer import open_index
+from acp_retrieval.pipeline.stages.features import SOURCE_FEATURES
 from acp_retrieval.pipeline.workflow import extract, open_run
 from tests.projects import shape
 
 
 def extracted(project, *overrides, host=None):
-    with open_run(project.config(*overrides), host or Host()) as run:
-        catalogue = extract(run)
-    return catalogue, {result.name: result for result in run.results}
+    with open_run(project.plan(*overrides), host or Host()) as run:
+        extract(run)
+    return run.need(SOURCE_FEATURES).domain, {result.name: result for result in run.results}
 
 
 def counting_shards(ran):
@@ -30,7 +31,7 @@ def test_an_undecodable_file_is_listed_and_tried_again_only_once_it_changes(fini
     broken.write_bytes((finished.folder / "target/red-circle.png").read_bytes()[:100])
     ((name, reason),) = finished.run()["target-features"].failures
     assert (name, bool(reason)) == ("broken.png", True)
-    assert len(open_index(finished.config())) == 12
+    assert len(open_index(finished.plan())) == 12
 
     ran = []
     assert finished.run(host=counting_shards(ran))["target-features"].failures == [(name, reason)]
@@ -43,7 +44,7 @@ def test_an_undecodable_file_is_listed_and_tried_again_only_once_it_changes(fini
 
 def test_a_failed_source_item_takes_only_its_own_captions_with_it(finished):
     (finished.folder / "source/large-blue-circle.png").write_text("not a picture")
-    source = extracted(finished)[0].source
+    source = extracted(finished)[0]
     assert len(source.captions) == 46
     for row, text in source.captions:
         _, colour, kind = source.items[row].id.removesuffix(".png").split("-")
@@ -55,7 +56,7 @@ def test_a_run_stops_when_more_than_a_tenth_of_a_domain_fails(finished):
         (finished.folder / f"target/bad{number}.jpg").write_text(f"junk {number}")
     with pytest.raises(UserError, match=r"(?s)2 of the target's 14 files.*bad0.jpg.*max_failed"):
         finished.run()
-    assert [failure["id"] for failure in status(finished.config())["failures"]] == ["bad0.jpg", "bad1.jpg"]
+    assert [failure["id"] for failure in status(finished.plan())["failures"]] == ["bad0.jpg", "bad1.jpg"]
     assert len(finished.run("max_failed=0.2")["target-features"].failures) == 2
 
 
@@ -84,8 +85,8 @@ def test_an_interrupted_extraction_keeps_its_finished_shards(project, monkeypatc
 
     with pytest.raises(KeyboardInterrupt):
         extracted(project, host=Host(run_shards=stop_after_two))
-    result = extracted(project)[1]["source-features"]
-    assert 0 < result.reused == sum(len(shard.media) for shard in ran) < 24
+    result = extracted(project)[1]["target-features"]
+    assert 0 < result.reused == sum(len(shard.media) for shard in ran) < 12
 
 
 def test_two_workdirs_on_one_store_share_the_work_and_the_second_says_that_it_waits(project):

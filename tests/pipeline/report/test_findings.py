@@ -84,7 +84,9 @@ def test_when_time_runs_out_every_strip_has_its_first_picture(monkeypatch):
     monkeypatch.setattr(album, "SECONDS", 1)
     pictures = album.Album()
     for strip in range(100):
-        pictures.strip([Item(name, name, "", False) for name in (f"{strip}-first", f"{strip}-last")], Path())
+        pictures.strip(
+            [Item(name, name, "", False) for name in (f"{strip}-first", f"{strip}-last")], {"": Path()}
+        )
     developed = pictures.develop()
     released.set()
     assert [bool(picture["src"]) for picture in developed] == [True, False] * 100

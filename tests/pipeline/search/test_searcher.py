@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 from acp_retrieval.features.errors import UserError
+from acp_retrieval.pipeline.commands.evaluate import evaluate
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.search.searcher import Searcher
-from acp_retrieval.pipeline.stages.evaluate import evaluate
 from tests.projects import shape, write_video
 
 
 @pytest.fixture(scope="module")
 def searcher(finished_once):
-    return Searcher(finished_once.config())
+    return Searcher(finished_once.plan())
 
 
 def test_hits_are_the_best_scores_in_order(searcher, finished_once):
@@ -26,10 +26,10 @@ def test_hits_are_the_best_scores_in_order(searcher, finished_once):
 
 
 def test_evaluation_measures_the_ranking_that_search_gives(finished):
-    searcher = Searcher(finished.config())
+    searcher = Searcher(finished.plan())
     pairs = [line.split(",") for line in (finished.folder / "target.csv").read_text().splitlines()[1:]]
     ranks = [[hit.id for hit in searcher.search(text, 12)].index(name) + 1 for name, text in pairs]
-    found = evaluate(finished.config(), Host())
+    found = evaluate(finished.plan(), Host())
     assert (found["queries"], found["gallery"]) == (12, 12)
     assert found["text_to_visual"]["mean_rank"] == pytest.approx(np.mean(ranks))
     assert found["text_to_visual"]["r1"] == pytest.approx(100 * ranks.count(1) / 12)
@@ -58,7 +58,7 @@ def test_bad_queries_are_refused(searcher, text, top):
 
 
 def test_the_index_keeps_its_own_text_encoder_when_the_config_moves_on(searcher, finished_once):
-    other = Searcher(finished_once.config("text_encoder=all-mpnet-base-v2"))
+    other = Searcher(finished_once.plan("text_encoder=all-mpnet-base-v2"))
     assert other.search("a red circle") == searcher.search("a red circle")
     assert "`text_encoder`" in other.notices[0]
     assert searcher.notices == []
@@ -73,7 +73,7 @@ def test_a_long_video_is_found_by_the_moment_and_scored_by_its_best_window(finis
         captions.write("long.mp4,a red circle\n")
     metrics = finished.run("sampling.max_frames=1")["evaluate"].metrics
     assert (metrics["queries"], metrics["gallery"]) == (12, 12)
-    hits = [hit.as_json() for hit in Searcher(finished.config()).search("a red circle", 99) if hit.end]
+    hits = [hit.as_json() for hit in Searcher(finished.plan()).search("a red circle", 99) if hit.end]
     assert len(hits) == 7
     assert (hits[0]["id"], hits[0]["start"], hits[0]["end"]) == ("long.mp4#t=60,70", 60, 70)
 
@@ -82,7 +82,7 @@ def test_a_missing_or_damaged_index_says_how_to_make_it(finished):
     (embeddings,) = finished.workdir.glob("stages/index/*/model-embeddings.npy")
     embeddings.write_bytes(embeddings.read_bytes()[:-4] + bytes(4))
     with pytest.raises(UserError, match=r"damaged.*acp run"):
-        Searcher(finished.config()).search("a dog")
+        Searcher(finished.plan()).search("a dog")
     shutil.rmtree(finished.workdir)
     with pytest.raises(UserError, match=r"no index.*acp run"):
-        Searcher(finished.config())
+        Searcher(finished.plan())

@@ -8,7 +8,8 @@ from safetensors import safe_open
 from acp_retrieval.models import training
 from acp_retrieval.pipeline.commands.export import export
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.search.index import MODEL, open_index
+from acp_retrieval.pipeline.search.index import MODEL
+from acp_retrieval.pipeline.search.pointer import open_index
 from acp_retrieval.pipeline.search.searcher import Searcher
 from tests.features.checkpoints import write_paper_checkpoints
 from tests.projects import shape, write_video
@@ -37,13 +38,13 @@ def test_interrupted_training_ends_with_an_unbroken_runs_model(finished, monkeyp
     finished.run(*ACP, host=Host(say=said.append))
     assert any("Resuming" in line for line in said) != damaged
     assert not checkpoint.exists()
-    resumed = open_index(finished.config()).output.checksums[MODEL]
+    resumed = open_index(finished.plan()).output.checksums[MODEL]
     finished.run(*ACP, force=["train"])
-    assert open_index(finished.config()).output.checksums[MODEL] == resumed
+    assert open_index(finished.plan()).output.checksums[MODEL] == resumed
 
 
 def test_a_model_carries_its_resolved_config(finished_once):
-    with safe_open(open_index(finished_once.config()).output.verified(MODEL), "numpy") as model:
+    with safe_open(open_index(finished_once.plan()).output.verified(MODEL), "numpy") as model:
         saved = json.dumps(model.metadata())
     assert "acp-plus" in saved
     assert "source.csv" in saved
@@ -61,7 +62,7 @@ def test_the_paper_preset_adapts_between_images_and_videos_in_either_direction(p
     shape("green", "square").save(mixed / "still.png")
 
     project.run(*paper, "target.media=mixed")
-    config = project.config(*paper, "target.media=mixed")
+    config = project.plan(*paper, "target.media=mixed")
     card = open_index(config).card
     assert dict(card.encoder_experts) == {"resnext101": 2048, "places365": 2208}
     assert dict(card.keel_experts) == dict(card.encoder_experts) | {"r2plus1d": 512}
@@ -84,6 +85,6 @@ def test_without_a_source_siglip_gives_zero_shot_search_and_says_so(project):
     results = project.run(*zero_shot, host=Host(say=said.append))
     assert any("zero-shot" in line for line in said)
     assert results["evaluate"].metrics["text_to_visual"]["r1"] > 75
-    searcher = Searcher(project.config(*zero_shot))
+    searcher = Searcher(project.plan(*zero_shot))
     assert searcher.search("a blue triangle")[0].id == "blue-triangle.png"
     assert "zero-shot" in searcher.notices[0]

@@ -1,0 +1,61 @@
+"""The answers of `check`, `status`, `evaluate` and `compare`, as text."""
+
+from typing import Any
+
+from acp_retrieval.flows.cli.tables import text_table
+from acp_retrieval.pipeline.catalogue.findings import EXAMPLES, Findings
+from acp_retrieval.pipeline.config.messages import listed
+from acp_retrieval.pipeline.stages.evaluate import DIRECTIONS, MEASURES
+
+SHOWN_FAILURES = 20
+_SHOWN = ("r1", "r5", "r10", "median_rank")
+
+
+def describe_findings(findings: Findings) -> str:
+    lines = []
+    for title, domain in findings.domains():
+        lines.append(f"{title}: {domain.counts()}")
+        lines += [f"  features {name}: {width} numbers a row" for name, width in domain.features.items()]
+        for what, tally in domain.remarks.items():
+            lines.append(f"  {what}: {tally.count:,} ({listed(tally.examples, EXAMPLES)})")
+        if domain.failures:
+            lines.append(f"  failed: {len(domain.failures):,}")
+            lines += [f"    {each['id']}: {each['reason']}" for each in domain.failures[:10]]
+        lines += [f"  {each['id']}  {each['caption'][:100]!r}" for each in domain.samples]
+    if evaluation := findings.evaluation:
+        lines.append(f"Evaluation: {evaluation['queries']:,} queries, a gallery of {evaluation['gallery']:,}")
+    lines.append(f"Experts: {', '.join(findings.experts)}")
+    lines += [f"To download: {url}" for url in findings.downloads] or ["Nothing to download."]
+    return "\n".join(lines + findings.notes)
+
+
+def describe_status(found: dict[str, Any]) -> str:
+    columns = ("name", "state", "computed", "reused", "reason")
+    rows = [[stage[column] for column in columns] for stage in found["stages"]]
+    lines = [text_table(("stage", *columns[1:-1], ""), rows)]
+    if failures := found["failures"]:
+        lines.append(f"\nFiles that could not be read: {len(failures):,}")
+        lines += [f"  {f['domain']}: {f['id']}: {f['reason']}" for f in failures[:SHOWN_FAILURES]]
+        lines += ["  `--json` lists them all."] * (len(failures) > SHOWN_FAILURES)
+    return "\n".join(lines)
+
+
+def describe_metrics(found: dict[str, Any]) -> str:
+    rows = [[label, *(found[direction][key] for key in MEASURES)] for direction, label in DIRECTIONS.items()]
+    heading = f"{found['method']}: {found['queries']:,} queries, gallery of {found['gallery']:,}"
+    return f"{heading}\n{text_table(('', *MEASURES.values()), rows)}"
+
+
+def describe_comparison(found: dict[str, Any]) -> str:
+    header = [
+        f"{side} {MEASURES[m].replace('median rank', 'MedR')}" for side in ("T→V", "V→T") for m in _SHOWN
+    ]
+    rows = [
+        [row["name"], *("{mean:.1f} ± {std:.1f}".format(**row[way][m]) for way in DIRECTIONS for m in _SHOWN)]
+        for row in found["rows"]
+    ]
+    return (
+        f"{found['queries']:,} queries, gallery of {found['gallery']:,}. "
+        f"Mean ± standard deviation over {found['seeds']} seeds. T is text and V is visual.\n"
+        + text_table(["method", *header], rows)
+    )

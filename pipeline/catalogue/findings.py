@@ -1,0 +1,116 @@
+"""What a catalogue holds, in counts and examples."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from acp_retrieval.pipeline.catalogue.gallery import gallery_notes, read_gallery
+from acp_retrieval.pipeline.catalogue.items import Catalogue, Domain, readable
+from acp_retrieval.pipeline.plan import Plan
+
+EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Tally:
+    count: int
+    examples: list[str]
+
+
+@dataclass(frozen=True)
+class DomainFindings:
+    items: int
+    images: int
+    videos: int
+    captions: int
+    features: dict[str, int]  # the width of each that the user supplies
+    remarks: dict[str, Tally]  # what was left out, and what is there twice
+    failures: list[dict[str, str]]
+    samples: list[dict[str, str]]
+
+    def counts(self) -> str:
+        kinds = [_counted(n, noun) for n, noun in ((self.images, "image"), (self.videos, "video")) if n]
+        origin = f" from {' and '.join(kinds)}" if kinds else ""
+        captions = f", {_counted(self.captions, 'caption')}" if self.captions else ""
+        return f"{_counted(self.items, 'item')}{origin}{captions}"
+
+
+@dataclass(frozen=True)
+class Findings:
+    source: DomainFindings | None
+    target: DomainFindings
+    evaluation: dict[str, int] | None
+    experts: list[str]
+    downloads: list[str]
+    notes: list[str]
+
+    def domains(self) -> list[tuple[str, DomainFindings]]:
+        return [*([("Source", self.source)] if self.source else []), ("Target", self.target)]
+
+
+def examine(plan: Plan, catalogue: Catalogue) -> Findings:
+    source, target = catalogue.source, catalogue.target
+    has_video = any(item.video for domain in (source, target) if domain for item in domain.items)
+    experts = [expert for expert in plan.backbones.visual if has_video or not expert.video_only]
+    experts += [plan.backbones.query_encoder, *([plan.backbones.keel_encoder] if source else [])]
+    notes = [] if source else ["There is no `source`, so search is zero-shot: nothing is adapted."]
+    if source and len(source.items) < 2:
+        notes.append("Warning: training needs at least 2 captioned source items. Check `source.captions`.")
+    evaluation = None
+    if plan.evaluation:
+        gallery = read_gallery(plan, target.items)
+        evaluation = {"queries": len(gallery.texts), "gallery": len(gallery.entries)}
+        trained_on = {item.content for item in source.items} if source else set()
+        notes += gallery_notes(gallery, target.items, trained_on)
+    return Findings(
+        source=_domain_findings(source) if source else None,
+        target=_domain_findings(target),
+        evaluation=evaluation,
+        experts=list(dict.fromkeys([*(expert.name for expert in experts), *plan.target.features])),
+        downloads=list(dict.fromkeys(url for expert in experts if (url := expert.pending_download()))),
+        notes=notes,
+    )
+
+
+def brief(findings: Findings) -> list[str]:
+    """The few lines that a run prints before it starts."""
+    lines = []
+    for title, domain in findings.domains():
+        remarks = "".join(f"; {what}: {tally.count:,}" for what, tally in domain.remarks.items())
+        lines.append(f"{title}: {domain.counts()}{remarks}")
+    return lines + [f"To download: {url}" for url in findings.downloads] + findings.notes
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _domain_findings(domain: Domain) -> DomainFindings:
+    files = {item.file: item for item in domain.items if item.file}
+    by_content = defaultdict(list)
+    for item in files.values():
+        by_content[item.content].append(item.whole)
+    repeated: list[str] = []
+    if len(set(domain.captions)) < len(domain.captions):
+        repeated = [
+            domain.items[each.item].id for each, n in Counter(domain.captions).items() for _ in range(1, n)
+        ]
+    remarks = domain.left_out | {
+        "duplicate files (kept)": [f"{ids[0]} = {copy}" for ids in by_content.values() for copy in ids[1:]],
+        "repeated captions (kept)": repeated,
+    }
+    videos = sum(item.video for item in files.values())
+    spread = domain.captions[:: max(1, len(domain.captions) // EXAMPLES)][:EXAMPLES]
+    return DomainFindings(
+        items=len(domain.items),
+        images=len(files) - videos,
+        videos=videos,
+        captions=len(domain.captions),
+        features={name: supplied.width for name, supplied in domain.features.items()},
+        remarks={
+            what: Tally(len(ids), [readable(name) for name in list(dict.fromkeys(ids))[: EXAMPLES + 1]])
+            for what, ids in remarks.items()
+            if ids
+        },
+        failures=[{"id": name, "reason": reason} for name, reason in domain.failures],
+        samples=[{"id": domain.items[each.item].id, "caption": each.text} for each in spread],
+    )

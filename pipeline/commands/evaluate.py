@@ -1,0 +1,29 @@
+"""`acp evaluate`: the current index's recall on the evaluation captions. Nothing is trained."""
+
+from typing import Any
+
+from acp_retrieval.features.errors import UserError
+from acp_retrieval.pipeline.engine.host import Host
+from acp_retrieval.pipeline.engine.run import Run
+from acp_retrieval.pipeline.facts import current_facts
+from acp_retrieval.pipeline.plan import Plan
+from acp_retrieval.pipeline.search.pointer import open_index
+from acp_retrieval.pipeline.stages.evaluate import EVALUATE, METRICS
+from acp_retrieval.pipeline.stages.index import INDEX
+
+
+def evaluate(plan: Plan, host: Host) -> dict[str, Any]:
+    plan.require_evaluation()
+    open_index(plan)  # with no index, say so before making a workdir
+    run = Run(plan, host, current_facts(plan))
+    with run.holding_workdir():
+        index = open_index(plan)
+        if other := index.other_settings(plan):
+            raise UserError(
+                f"The current index was made with other values of {', '.join(other)}, so its figures do not "
+                "answer for these settings. `acp run` with them makes their index, or finds it in the cache."
+            )
+        for notice in index.notices(plan, run.facts):
+            run.host.say(notice)
+        run.adopt(INDEX, index, index.facts)
+        return run.need(EVALUATE).json(METRICS)

@@ -1,0 +1,46 @@
+"""Running the shards that make the rows which the store lacks."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from acp_retrieval.features import encode
+from acp_retrieval.features.experts import Expert
+from acp_retrieval.pipeline.engine.job import Job
+from acp_retrieval.pipeline.engine.store import Wanted
+from acp_retrieval.pipeline.extraction.shards import MediaJob, Shard, ShardResult, TextJob
+
+Batch = tuple[tuple[Expert, ...], tuple[MediaJob, ...], tuple[TextJob, ...]]
+
+
+def run_batches(
+    job: Job,
+    batches: Sequence[Batch],
+    finished: Callable[[Shard, ShardResult], None] = lambda shard, result: None,
+) -> None:
+    """Run each batch as one shard, wherever the host puts it."""
+    if not batches:
+        return
+    plan = job.plan
+    experts = {expert for batch in batches for expert in batch[0]}
+    if not plan.scheduler:  # a download or precision that must fail should do so before the slow work
+        encode.fetch(sorted(experts | {plan.backbones.query_encoder}, key=lambda expert: expert.name))
+        for expert in experts:
+            encode.resolve_precision(expert, plan.precision)
+    shards = [
+        Shard(index, plan.store, needed, plan.precision, plan.sampling, job.began_at, media, texts)
+        for index, (needed, media, texts) in enumerate(batches)
+    ]
+    done, total = 0.0, sum(shard.cost for shard in shards)
+
+    def tick(cost: float) -> None:
+        nonlocal done
+        done += cost
+        job.progress(min(done, total), total)
+
+    tick(0)
+    for result in job.host.run_shards(shards, tick):
+        finished(shards[result.index], result)
+
+
+def shard_files(wanted: Wanted) -> dict[Path, str]:
+    return {path: path.stem for table, keys in wanted.items() for path in table.shards(keys)}

@@ -1,0 +1,56 @@
+"""The features of captions and queries."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from acp_retrieval.features.experts import Expert
+from acp_retrieval.features.files import digest
+from acp_retrieval.features.store import KEY, Table
+from acp_retrieval.models.arrays import unit
+from acp_retrieval.pipeline.engine.job import Job
+from acp_retrieval.pipeline.engine.stage import Outcome
+from acp_retrieval.pipeline.extraction.batches import Batch, run_batches, shard_files
+from acp_retrieval.pipeline.extraction.shards import SHARD_TEXTS, TextJob, cut
+
+
+@dataclass(frozen=True)
+class TextVectors:
+    """One encoder's stored features."""
+
+    table: Table
+
+    def raw(self, texts: Iterable[str]) -> np.ndarray:
+        return self.table.read(text_keys(texts))
+
+    def read(self, texts: Iterable[str]) -> np.ndarray:
+        """Features (n, L), scaled to length 1."""
+        return unit(self.raw(texts))
+
+    def fingerprint(self, texts: Iterable[str]) -> str:
+        return self.table.fingerprint(text_keys(texts))
+
+
+def text_keys(texts: Iterable[str]) -> np.ndarray:
+    return np.array([digest(text) for text in texts], KEY)
+
+
+def extract_texts(job: Job, texts: Sequence[str], encoders: Sequence[Expert]) -> Outcome[list[TextVectors]]:
+    """Encode each distinct text that the store lacks. Gives the vectors of each encoder in turn."""
+    distinct = sorted(set(texts), key=lambda text: (len(text), text))  # like lengths need little padding
+    keys = text_keys(distinct)
+    tables = {encoder: job.store.table(encoder) for encoder in encoders}
+    wanted = dict.fromkeys(tables.values(), keys)
+    with job.store.holding(job.stage.name, wanted, job.host.say):
+        batches: list[Batch] = []
+        computed = np.zeros(len(keys), bool)
+        for encoder, table in tables.items():
+            missing = ~table.has(keys) | job.forced
+            computed |= missing
+            jobs = (TextJob(distinct[n], keys[n].decode(), encoder.gflops) for n in np.flatnonzero(missing))
+            batches += [((encoder,), (), group) for group in cut(jobs, SHARD_TEXTS)]
+        run_batches(job, batches)
+    count = int(computed.sum())
+    vectors = [TextVectors(tables[encoder]) for encoder in encoders]
+    return Outcome(vectors, count, len(texts) - count, shard_files(wanted))

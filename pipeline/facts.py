@@ -1,0 +1,57 @@
+"""The parts of a plan that a result can depend on, each under the name by which users hear that it changed.
+
+A stage lists the facts that it reads. Its output records their hashes, so any later command can tell whether
+that output answers for its own plan.
+"""
+
+import os
+
+from acp_retrieval.features.files import digest
+from acp_retrieval.models.settings import TrainSettings
+from acp_retrieval.pipeline.catalogue.files.listing import input_stamps
+from acp_retrieval.pipeline.engine.stage import Facts
+from acp_retrieval.pipeline.plan import Dataset, Plan
+
+SOURCE, TARGET, EVALUATION = "`source`", "`target`", "`evaluation`"
+EXPERTS, TEXT_ENCODER = "`experts`", "`text_encoder`"
+SAMPLING, CROPS, PRECISION = "`sampling`", "`sampling.crops`", "`precision`"
+TRAIN = {key: f"`train.{key}`" for key in TrainSettings.model_fields}
+
+SOURCE_FILES, SOURCE_CAPTIONS = "the source files", "the source captions"
+TARGET_FILES, EVALUATION_CAPTIONS = "the target files", "the evaluation captions"
+
+
+def setting_facts(plan: Plan) -> Facts:
+    """Folders of media are left out, so that moving a project changes nothing."""
+
+    def described(dataset: Dataset | None) -> object:
+        return dataset and [
+            dataset.split and dataset.split.model_dump(exclude={"file"}),
+            dataset.captions and dataset.captions.model_dump(exclude={"media", "captions", "split"}),
+            [os.path.relpath(path, plan.path.parent) for path in dataset.features.values()],
+        ]
+
+    backbones = plan.backbones
+    values = {
+        SOURCE: described(plan.source),
+        TARGET: [described(plan.target), plan.window_seconds],
+        EVALUATION: described(plan.evaluation),
+        EXPERTS: [[expert.identity() for expert in backbones.visual], list(plan.target.features)],
+        TEXT_ENCODER: [backbones.query_encoder.identity(), backbones.keel_encoder.identity()],
+        SAMPLING: [plan.sampling.fps, plan.sampling.max_frames],
+        CROPS: plan.sampling.crops,
+        PRECISION: plan.precision,
+    }
+    values |= {TRAIN[key]: value for key, value in plan.train.model_dump().items()}
+    return {fact: digest(value) for fact, value in values.items()}
+
+
+def current_facts(plan: Plan) -> Facts:
+    """The settings, and the names, sizes and times of each group of input files. Reads no file."""
+    stamps = input_stamps(plan)
+    return setting_facts(plan) | {
+        SOURCE_FILES: stamps["source_media"],
+        SOURCE_CAPTIONS: stamps["source_captions"],
+        TARGET_FILES: stamps["target_media"],
+        EVALUATION_CAPTIONS: stamps["evaluation"],
+    }

@@ -1,0 +1,107 @@
+"""current.json: which index searches use, and what it was made from."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from acp_retrieval.features.errors import UserError
+from acp_retrieval.features.files import file_digest, write_atomically
+from acp_retrieval.models.arrays import spaced
+from acp_retrieval.pipeline.engine.cache import open_output, require_known_format
+from acp_retrieval.pipeline.engine.journal import migrated_facts
+from acp_retrieval.pipeline.engine.workdir import POINTER
+from acp_retrieval.pipeline.plan import Collections, Plan
+from acp_retrieval.pipeline.search.index import Index
+
+FORMAT_VERSION = 2
+_WITNESSES = 5  # files that are hashed to recognise a collection in a new place
+
+
+def publish(plan: Plan, index: Index) -> None:
+    """Make `index` the one that searches use. Until this moment they use the one before."""
+    pointer = {
+        "format_version": FORMAT_VERSION,
+        "index": index.output.folder.relative_to(plan.workdir).as_posix(),
+        "collections": {name: os.path.realpath(folder) for name, folder in index.collections.items()},
+        "weights": index.local_weights,
+        "facts": index.facts,
+    }
+    content = orjson.dumps(pointer, default=str, option=orjson.OPT_INDENT_2 | orjson.OPT_SORT_KEYS)
+    path = plan.workdir / POINTER
+    if not path.is_file() or path.read_bytes() != content:
+        write_atomically(path, content)
+
+
+def has_index(plan: Plan) -> bool:
+    return (plan.workdir / POINTER).is_file()
+
+
+def published_folder(workdir: Path) -> Path | None:
+    return workdir / _read(workdir)["index"] if (workdir / POINTER).is_file() else None
+
+
+def open_index(plan: Plan, any_collection: bool = False) -> Index:
+    """The current index, with its files where the plan has them. That of another target is refused."""
+    if not has_index(plan):
+        raise UserError(f"There is no index in {plan.workdir} yet. Make one with `acp run {plan.path}`.")
+    pointer = _read(plan.workdir)
+    if (output := open_output(plan.workdir / pointer["index"])) is None:
+        raise _damaged(plan.workdir)
+    still_there = {name: Path(file) for name, file in pointer["weights"].items() if Path(file).exists()}
+    recorded = {name: Path(folder) for name, folder in pointer["collections"].items()}
+    index = Index(
+        output, recorded, plan.backbones.local_weights() | still_there, pointer["facts"], plan.store
+    )
+    return index if any_collection else replace(index, collections=_located(index, plan))
+
+
+def _read(workdir: Path) -> dict[str, Any]:
+    path = workdir / POINTER
+    try:
+        pointer = orjson.loads(path.read_bytes())
+        require_known_format(pointer, FORMAT_VERSION, path)
+        if pointer["format_version"] == 1:
+            pointer["collections"] = {"": pointer["media"]} if pointer["media"] else {}
+        pointer["facts"] = migrated_facts(pointer["facts"], pointer["format_version"])
+        return {key: pointer[key] for key in ("index", "collections", "weights", "facts")}
+    except (ValueError, KeyError, TypeError):
+        raise _damaged(workdir) from None
+
+
+def _damaged(workdir: Path) -> UserError:
+    return UserError(f"The index in {workdir} is damaged. Rebuild it with `acp run`.")
+
+
+def _located(index: Index, plan: Plan) -> Collections:
+    """Each of the index's collections in the plan's folders: at the same place, or else moved or copied."""
+    folders, located = plan.target.collections, {}
+    for name, recorded in index.collections.items():
+        same = (folder for folder in folders.values() if folder.resolve() == recorded.resolve())
+        copies = (folder for folder in folders.values() if _holds(folder, name, index))
+        found = next(same, None) or next(copies, None)
+        if not found and name in folders and not (recorded.is_dir() or folders[name].is_dir()):
+            found = folders[name]  # the project was moved without its media
+        if not found:
+            given = ", ".join(map(str, folders.values())) or "not set"
+            raise UserError(
+                f"The index in {plan.workdir} is of {recorded}, but `target.media` is {given}. "
+                "`acp run` indexes that. Two configs need a `workdir` each, and can share a `store`."
+            )
+        located[name] = found
+    return located
+
+
+def _holds(folder: Path, collection: str, index: Index) -> bool:
+    """Whether most of a few of the collection's files are in `folder`, unchanged."""
+    items = (index.item(row) for row in spaced(len(index), 1000))
+    own = {item.file: item for item in items if item.collection == collection}
+    pool = [item for item in own.values() if not item.video] or list(own.values())  # pictures hash sooner
+    witnesses, found = [pool[row] for row in spaced(len(pool), _WITNESSES)], 0
+    for item in witnesses:
+        with suppress(OSError):
+            found += file_digest(folder / item.file) == item.content
+    return 2 * found > len(witnesses)

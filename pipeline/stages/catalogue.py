@@ -1,0 +1,30 @@
+"""The catalogue stage: lists, hashes and pairs the files, and says what it found."""
+
+from acp_retrieval.pipeline import facts
+from acp_retrieval.pipeline.catalogue.build import build_catalogue
+from acp_retrieval.pipeline.catalogue.findings import brief, examine
+from acp_retrieval.pipeline.catalogue.items import Catalogue
+from acp_retrieval.pipeline.engine.job import Job
+from acp_retrieval.pipeline.engine.stage import Outcome, Stage
+
+SOURCE_INPUTS = (facts.SOURCE, facts.SOURCE_FILES, facts.SOURCE_CAPTIONS)
+TARGET_INPUTS = (facts.TARGET, facts.TARGET_FILES)
+
+
+def _survey(job: Job) -> Outcome[Catalogue]:
+    found = build_catalogue(job.plan, True, job.progress)
+    for line in brief(examine(job.plan, found)):
+        job.host.say(line)
+    items = len(found.target.items) + (len(found.source.items) if found.source else 0)
+    fresh = min(found.hashed, items)
+    return Outcome(found, fresh, items - fresh)
+
+
+CATALOGUE = Stage(
+    "catalogue",
+    version=1,
+    reads=(facts.SOURCE, facts.TARGET),
+    watches=(facts.SOURCE_FILES, facts.SOURCE_CAPTIONS, facts.TARGET_FILES),
+    after=(),
+    work=_survey,
+)

@@ -1,0 +1,96 @@
+"""The three stages that fill the store: target-features, source-features and caption-features."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from acp_retrieval.features import encode
+from acp_retrieval.features.files import digest
+from acp_retrieval.pipeline import facts
+from acp_retrieval.pipeline.catalogue.items import Catalogue, Domain, Item
+from acp_retrieval.pipeline.catalogue.sample import draw_items, draw_pairs
+from acp_retrieval.pipeline.engine.job import Job
+from acp_retrieval.pipeline.engine.stage import Outcome, Stage
+from acp_retrieval.pipeline.extraction.media import extract_domain
+from acp_retrieval.pipeline.extraction.texts import TextVectors, extract_texts
+from acp_retrieval.pipeline.extraction.vectors import Vectors
+from acp_retrieval.pipeline.stages.catalogue import CATALOGUE, SOURCE_INPUTS, TARGET_INPUTS
+
+_VISUAL = (facts.EXPERTS, facts.SAMPLING, facts.CROPS, facts.PRECISION)
+
+
+@dataclass(frozen=True)
+class Features:
+    """A domain without the items that failed, and its features."""
+
+    domain: Domain
+    vectors: Vectors
+    limit: int  # `train.max_items`
+
+    @cached_property
+    def sample(self) -> list[Item]:
+        """The items that are learnt from."""
+        return draw_items(self.domain.items, self.limit)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self.vectors.fingerprint(self.vectors.names(self.sample), self.sample)
+
+
+@dataclass(frozen=True)
+class Captions:
+    """The source captions that are learnt from, and their features."""
+
+    texts: list[str]
+    owners: np.ndarray  # (C,) each text's row of `items`
+    items: list[Item]
+    as_queries: TextVectors
+    for_keels: TextVectors
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest(self.for_keels.fingerprint(sorted(self.texts)))
+
+
+def _target(job: Job, catalogue: Catalogue) -> Outcome[Features]:
+    return _features(job, "target", catalogue.target, unused=SOURCE_INPUTS)
+
+
+def _source(job: Job, catalogue: Catalogue) -> Outcome[Features]:
+    assert catalogue.source
+    return _features(job, "source", catalogue.source, unused=TARGET_INPUTS)
+
+
+def _features(job: Job, side: str, domain: Domain, unused: tuple[str, ...]) -> Outcome[Features]:
+    """`unused` are the facts about the other domain, which the catalogue also holds."""
+    vectors = Vectors(job.store, side, domain.features)
+    outcome = extract_domain(job, vectors, domain)
+    if not (vectors.experts and any(item.video for item in domain.items)):
+        unused += (facts.SAMPLING,)
+    features = Features(outcome.product, vectors, job.plan.train.max_items)
+    return replace(outcome.giving(features), unused_facts=unused)
+
+
+def _captions(job: Job, source: Features) -> Outcome[Captions]:
+    encode.unload()
+    backbones = job.plan.backbones
+    encoders = backbones.query_encoder, backbones.keel_encoder
+    outcome = extract_texts(job, [caption.text for caption in source.domain.captions], encoders)
+    return outcome.giving(Captions(*draw_pairs(source.domain, job.plan.train.max_items), *outcome.product))
+
+
+TARGET_FEATURES = Stage(
+    "target-features", version=1, reads=(*_VISUAL, facts.TRAIN["max_items"]), after=(CATALOGUE,), work=_target
+)
+SOURCE_FEATURES = replace(
+    TARGET_FEATURES, name="source-features", work=_source, applies=lambda plan: plan.source
+)
+CAPTION_FEATURES = Stage(
+    "caption-features",
+    version=1,
+    reads=(facts.TEXT_ENCODER, facts.PRECISION),
+    after=(SOURCE_FEATURES,),
+    work=_captions,
+    applies=lambda plan: plan.source,
+)
