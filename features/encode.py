@@ -15,6 +15,7 @@ from acp_retrieval.features.weights.quiet import quiet_libraries
 if TYPE_CHECKING:
     import numpy as np
 
+    from acp_retrieval.features.frames import Features
     from acp_retrieval.features.kernels.hardware import Runtime
 
 _networks: dict[tuple[Expert, "Runtime", str, bool], Any] = {}
@@ -54,7 +55,7 @@ def encode_media(
     sampling: Sampling,
     precision: str,
     device: str = "auto",
-) -> Iterator["dict[str, np.ndarray] | Failure"]:
+) -> Iterator["Features | Failure"]:
     """For each piece in order, every expert's mean vector over its frames or clips, float32 (D,).
 
     A video-only expert gives nothing for an image.
@@ -95,7 +96,7 @@ def logit_scale(expert: Expert) -> float | None:
     """What an image-text model multiplied its cosines by in training. None for other experts."""
     if expert.text_tower is None:
         return None
-    from acp_retrieval.features.backbones.image_text import read_logit_scale
+    from acp_retrieval.features.backbones.image_text.towers import read_logit_scale
     from acp_retrieval.features.weights.checkpoints import checkpoint_errors
 
     path = locate(expert)

@@ -10,7 +10,7 @@ from typing import Any
 
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.weights.digests import local_digest
-from acp_retrieval.features.weights.folders import checkpoint_files, query_prompt
+from acp_retrieval.features.weights.folders import checkpoint_files, processor_settings, query_prompt
 from acp_retrieval.features.weights.sources import Hub, Url
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16", "int8")
@@ -22,6 +22,7 @@ _FLOATS = ("float32", "float16", "bfloat16")
 # For experts whose every int8 vector was within cosine 0.99 of float32 with the published weights.
 _FLOATS_AND_INT8 = (*_FLOATS, "int8")
 _OWN_PREPROCESSING = "the model's own"
+_BICUBIC = 3  # Pillow's number for it
 _REPOSITORY = r"\w[\w.-]*/\w[\w.-]*"
 
 
@@ -119,8 +120,8 @@ def _image_text(
     texts: str = _OWN_PREPROCESSING,
 ) -> Expert:
     tower = partial(Expert, source=source, licence=licence, quantisable=True, faithful=faithful)
-    text = tower(f"{name}-text", "image_text:load_text", preprocessing=texts, gflops=11)
-    return tower(name, "image_text:load_vision", preprocessing=pictures, gflops=35, text_tower=text)
+    text = tower(f"{name}-text", "image_text.towers:load_text", preprocessing=texts, gflops=11)
+    return tower(name, "image_text.towers:load_vision", preprocessing=pictures, gflops=35, text_tower=text)
 
 
 _SIGLIP = Hub(
@@ -282,5 +283,7 @@ def _with_weights(expert: Expert, weights: Path | None) -> Expert:
             f"Correct the path, or remove the key to download {expert.published.url}."
         )
     tower = expert.text_tower and _with_weights(expert.text_tower, weights)
+    if tower and processor_settings(weights).get("resample", _BICUBIC) != _BICUBIC:  # as in SigLIP 2
+        expert = replace(expert, preprocessing=_OWN_PREPROCESSING)
     # Nobody has measured int8 with these weights, so `auto` does not choose it.
     return replace(expert, weights=weights.absolute(), faithful=_FLOATS, text_tower=tower)

@@ -78,7 +78,9 @@ def inspect_shard(path: Path) -> ShardContents | None:
             raise UserError(f"{path} was written by a newer acp-retrieval. Upgrade, or set another `store`.")
         rows, width = shard["vectors"].shape
         counts = shard["frame_counts"][:] if "frame_counts" in shard else np.zeros(rows, np.int64)
-        return ShardContents(shard["keys"][:], width, counts, orjson.loads(shard.attrs["provenance"]))
+        provenance = orjson.loads(shard.attrs["provenance"])
+        provenance.pop("file", None)  # format 1 named a local checkpoint, whose hash is in the spec
+        return ShardContents(shard["keys"][:], width, counts, provenance)
 
 
 def first_format_origin(
@@ -124,9 +126,7 @@ class Table:
     ) -> None:
         self.folder = store / table_name(spec)
         self.precisions = tuple(precisions)
-        # A local checkpoint's hash is in the folder's name, and its provenance is only a file name.
-        self._local = str(spec.get("weights")).startswith("xxh3:")
-        self.provenance = None if self._local else provenance
+        self.provenance = provenance
         self._contents: dict[Path, ShardContents] = {}
         self.damaged: list[Path] = []
         self.refresh()
@@ -192,10 +192,7 @@ class Table:
 
     def fingerprint(self, keys: np.ndarray) -> str:
         """A hash that changes when `read` would give other rows, however they are spread over shards."""
-        origins = [
-            digest(path.parent.name, None if self._local else self._contents[path].provenance)[:16]
-            for path in self._paths
-        ]
+        origins = [digest(path.parent.name, self._contents[path].provenance)[:16] for path in self._paths]
         made_by = np.array(origins, "S16")[self._locate(keys)[0]]
         return xxhash.xxh3_128_hexdigest(self.folder.name.encode() + keys.tobytes() + made_by.tobytes())
 

@@ -43,6 +43,9 @@ def write_image_text_model(folder, seed=0, side=32, patch=8, hidden=4 * WIDTH, t
             state[name] = random.normal(0, np.prod(shape[1:]) ** -0.5, shape)
         else:  # a norm's gains, or biases
             state[name] = random.normal(name.endswith("weight"), 0.02, shape)
+    # Or else the padding, which is most of every text, would drown the words.
+    state["text_model.embeddings.token_embedding.weight"][0] = 0
+    state["text_model.embeddings.position_embedding.weight"] *= 1e-3
     save_file(
         {name: tensor.astype(np.float32) for name, tensor in state.items()}, folder / "model.safetensors"
     )

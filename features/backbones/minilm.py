@@ -11,7 +11,7 @@ from acp_retrieval.features.backbones.text import TextEncoder
 from acp_retrieval.features.backbones.transformer import Block, Norm, Shape, read_block
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.kernels.hardware import Runtime
-from acp_retrieval.features.weights.checkpoints import Weights
+from acp_retrieval.features.weights.checkpoints import Weights, reading
 
 _SHAPE = Shape(width=384, heads=12, depth=6, gelu="none", eps=1e-12)
 _VOCABULARY, _POSITIONS, _MAX_TOKENS = 30522, 512, 256
@@ -36,7 +36,8 @@ def load(expert: Expert, path: Path, runtime: Runtime) -> TextEncoder:
     blocks = [Block(layer, _SHAPE, runtime) for layer in layers]
     weights.finish(unused=("pooler.", "embeddings.position_ids"))
 
-    tokeniser = Tokenizer.from_file(str(path / "tokenizer.json"))
+    with reading():
+        tokeniser = Tokenizer.from_buffer((path / "tokenizer.json").read_bytes())
     tokeniser.no_padding()
     tokeniser.enable_truncation(_MAX_TOKENS)
 

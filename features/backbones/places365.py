@@ -12,7 +12,7 @@ from acp_retrieval.features.decoding.pieces import View
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.kernels.convolutions import optimise
 from acp_retrieval.features.kernels.hardware import Runtime
-from acp_retrieval.features.weights.checkpoints import fill, read_checkpoint
+from acp_retrieval.features.weights.checkpoints import fill, read_checkpoint, reading
 
 _VIEW = View(256, (224, 224), "bilinear")
 
@@ -20,7 +20,9 @@ _VIEW = View(256, (224, 224), "bilinear")
 def load(_expert: Expert, path: Path, runtime: Runtime) -> VisualNetwork:
     with torch.device("meta"):
         model = densenet161(num_classes=365)
-    fill(model, {_modern(key): tensor for key, tensor in read_checkpoint(path)["state_dict"].items()})
+    with reading():
+        state = {_modern(key): tensor for key, tensor in read_checkpoint(path)["state_dict"].items()}
+    fill(model, state)
     model.classifier = nn.Identity()
     return VisualNetwork(optimise(model, _VIEW, runtime), _VIEW, IMAGENET_MEAN, IMAGENET_STD, runtime)
 

@@ -12,7 +12,7 @@ from acp_retrieval.features.decoding.pieces import View
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.kernels.convolutions import optimise
 from acp_retrieval.features.kernels.hardware import Runtime
-from acp_retrieval.features.weights.checkpoints import fill, read_checkpoint
+from acp_retrieval.features.weights.checkpoints import fill, read_checkpoint, reading
 
 _VIEW = View((128, 171), (112, 112), "bilinear", clip_frames=8)
 _MEAN = (0.43216, 0.394666, 0.37645)
@@ -37,7 +37,8 @@ def architecture(classes: int) -> VideoResNet:
 
 def load(_expert: Expert, path: Path, runtime: Runtime) -> VisualNetwork:
     state = read_checkpoint(path)
-    classes = len(state["fc.bias"])
+    with reading():
+        classes = len(state["fc.bias"])
     with torch.device("meta"):
         model = architecture(classes)
     fill(model, state)

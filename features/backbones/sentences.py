@@ -9,13 +9,16 @@ from sentence_transformers import SentenceTransformer
 from acp_retrieval.features.backbones.text import TextEncoder
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.kernels.hardware import Runtime
+from acp_retrieval.features.weights.checkpoints import BadCheckpoint, reading
+from acp_retrieval.features.weights.quiet import quiet_transformers
 
 
 def load(expert: Expert, path: Path, runtime: Runtime) -> TextEncoder:
     if not path.is_dir():
-        raise ValueError("a Sentence-Transformer is a folder, not a single file")
-    model = SentenceTransformer(str(path), device=str(runtime.device), local_files_only=True)
-    model.to(runtime.dtype)
+        raise BadCheckpoint("a Sentence-Transformer is a folder, not a single file")
+    with reading(), quiet_transformers():
+        model = SentenceTransformer(str(path), device="cpu", local_files_only=True)
+    model.to(runtime.device, runtime.dtype)
     batch_size = 64 if runtime.device.type == "cpu" else 256
     tokenising = threading.Lock()  # the library reconfigures its tokeniser on every call
 

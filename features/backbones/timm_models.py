@@ -1,5 +1,6 @@
 """Any timm model, with the preprocessing that timm records for its weights."""
 
+import inspect
 import math
 from functools import partial
 from pathlib import Path
@@ -9,12 +10,14 @@ import timm
 import torch
 from timm.data import resolve_model_data_config
 
+from acp_retrieval.features.backbones.library import autocast
 from acp_retrieval.features.backbones.network import Forward, VisualNetwork
 from acp_retrieval.features.decoding.pieces import View
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.kernels.convolutions import optimise
 from acp_retrieval.features.kernels.hardware import Runtime
+from acp_retrieval.features.weights.checkpoints import reading, require_match
 from acp_retrieval.features.weights.folders import checkpoint_files
 
 # These layers find small differences between large numbers, so their rounding costs more than all the rest.
@@ -35,8 +38,16 @@ load_at_test_size = partial(load, test_size=True)
 
 
 def _create(name: str, path: Path) -> torch.nn.Module:
-    local = {"file": str(checkpoint_files(path)[0]), "custom_load": False}
-    model = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=local, num_classes=0)
+    """The model without its classifier. timm's own loading would then overlook any missing tensor."""
+    model = timm.create_model(name, num_classes=0)
+    from_other_layouts = getattr(inspect.getmodule(model), "checkpoint_filter_fn", None)
+    with reading():
+        file = str(checkpoint_files(path)[0])
+        keys = timm.models.load_checkpoint(model, file, strict=False, filter_fn=from_other_layouts)
+    classifiers = model.pretrained_cfg.get("classifier") or ()
+    heads = {name.split(".")[0] for name in ([classifiers] if isinstance(classifiers, str) else classifiers)}
+    extra = [key for key in keys.unexpected_keys if key.split(".")[0] not in heads | {"AuxLogits"}]
+    require_match(keys.missing_keys, extra)
     return model.eval().requires_grad_(False)
 
 
@@ -50,11 +61,10 @@ def _view(config: dict[str, Any]) -> View:
 def _prepare(model: torch.nn.Module, view: View, runtime: Runtime) -> Forward:
     if type(model) is timm.models.ResNet:
         return optimise(model, view, runtime, _RESNET_ENTRANCE)
-    # Other families may not be traceable, and some need parts kept in float32, which autocast sees to.
-    model.to(runtime.device)
+    model.to(runtime.device)  # other families may not be traceable
 
     def forward(pixels: torch.Tensor) -> torch.Tensor:
-        with torch.autocast(runtime.device.type, runtime.dtype, enabled=runtime.dtype != torch.float32):
+        with autocast(runtime):
             return model(pixels)
 
     return forward

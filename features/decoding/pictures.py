@@ -10,6 +10,7 @@ from acp_retrieval.features.decoding.pieces import View
 # for every expert, so that one expert's features do not depend on which others were asked for.
 WORKING_SIDE = 512
 _PANORAMA = 3  # long side over short side
+_STRIP = 16
 _SENT_WHOLE_PIXELS = 2 * WORKING_SIDE**2  # sending more takes longer than resizing it here
 
 # Pillow knows more formats, and hands some of them to outside programs.
@@ -84,6 +85,10 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
 
 def render(picture: Image.Image, view: View) -> np.ndarray:
     """The view's pixels, uint8 (height, width, 3), or the whole picture where the device will resize it."""
+    if view.whole:  # a library would enlarge a thin strip whole, to gigabytes, before it cropped
+        width, height = (min(side, _STRIP * min(picture.size)) for side in picture.size)
+        left, top = (picture.width - width) // 2, (picture.height - height) // 2
+        return np.asarray(picture.crop((left, top, left + width, top + height)))
     larger = min(picture.size) > max(view.crop)
     if view.on_device and larger and picture.width * picture.height <= _SENT_WHOLE_PIXELS:
         return np.asarray(picture)

@@ -57,6 +57,7 @@ class View:
     clip_frames: int = 0  # consecutive frames per input; 0 for single pictures
     round_down: bool = False  # an odd margin, as transformers does; torchvision rounds to even
     on_device: bool = False  # the network takes mid-sized pictures whole, and resizes them itself
+    whole: bool = False  # the network takes every picture as it was decoded
 
     def geometry(self, height: int, width: int) -> tuple[int, int, int, int]:
         """For a picture of this size: its height and width once resized, and the crop's top and left."""
@@ -67,6 +68,9 @@ class View:
             height, width = self.resize
         whole = int if self.round_down else round
         return height, width, whole((height - self.crop[0]) / 2), whole((width - self.crop[1]) / 2)
+
+
+WHOLE_PICTURE = View(0, (0, 0), "none", whole=True)
 
 
 class Input(NamedTuple):

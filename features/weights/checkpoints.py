@@ -1,7 +1,7 @@
 """Reading checkpoints strictly, and without running any code that they hold."""
 
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,45 @@ from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.weights.folders import checkpoint_files
 
 _MESSAGE_LENGTH = 300  # torch lists every key that is missing
+_LIBRARY_ERRORS = (RuntimeError, ValueError, LookupError, TypeError, AttributeError, EOFError, OSError)
 
 
+class BadCheckpoint(Exception):
+    """A model's files are damaged, or are not those of the network that reads them."""
+
+
+@contextmanager
+def reading() -> Iterator[None]:
+    """Turns the many ways in which libraries fail on a wrong or damaged file into `BadCheckpoint`.
+
+    Keep devices and operators out of the block, as their failures are of the same types.
+    """
+    try:
+        yield
+    except pickle.UnpicklingError as error:  # torch's own message advises loading it unsafely
+        raise BadCheckpoint("it holds something other than plain tensors") from error
+    except (*_LIBRARY_ERRORS, SafetensorError) as error:
+        if "allocate memory" in str(error):
+            raise MemoryError(error) from error
+        raise BadCheckpoint(" ".join(str(error).split())[:_MESSAGE_LENGTH] or "it is empty") from error
+
+
+@contextmanager
+def checkpoint_errors(expert: Expert, path: Path) -> Iterator[None]:
+    """Tells the user of a `BadCheckpoint`, and what to do about it."""
+    try:
+        yield
+    except BadCheckpoint as error:
+        if expert.source is None:
+            fix = "Give the whole folder of an image-text model, with its tokeniser and preprocessor."
+        elif expert.weights:
+            fix = f"Point weights.{expert.name} at a checkpoint laid out like that of {expert.source.url}."
+        else:
+            fix = "If it is damaged, delete it, and the next run will download it again."
+        raise UserError(f"{path} cannot be loaded as {expert.name} ({error}). {fix}") from error
+
+
+@reading()
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """A safetensors file is mapped into memory, so only the parts that get used are read."""
     return {key: value for file in checkpoint_files(path) for key, value in _read_file(file).items()}
@@ -29,6 +66,7 @@ def _read_file(path: Path) -> dict[str, Any]:
     return torch.load(path, map_location="cpu", weights_only=True, encoding="latin1")  # Python 2 wrote some
 
 
+@reading()
 def fill(model: nn.Module, state: Mapping[str, torch.Tensor]) -> nn.Module:
     """Give a model that was built on the meta device every one of its weights, and no other."""
     # Checkpoints from before 2018 lack these counters, which only training uses.
@@ -37,23 +75,33 @@ def fill(model: nn.Module, state: Mapping[str, torch.Tensor]) -> nn.Module:
     return model.float().eval().requires_grad_(False)
 
 
+def require_match(missing: Sequence[str] = (), unexpected: Sequence[str] = ()) -> None:
+    """Refuse what a lenient library let pass. A missing tensor would be left random."""
+    for keys, fault in ((missing, "missing"), (unexpected, "unexpected")):
+        if keys:
+            others = f", as are {len(keys) - 1} more" if len(keys) > 1 else ""
+            raise BadCheckpoint(f"{keys[0]} is {fault}{others}")
+
+
 class Weights:
     """One tower of a checkpoint. Every tensor must be taken, in the shape that is expected of it."""
 
     def __init__(self, path: Path, prefix: str = "") -> None:
         state = read_checkpoint(path)
-        self._left = {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
+        self._prefix = prefix
+        self._left = {key: tensor for key, tensor in state.items() if key.startswith(prefix)}
 
     def take(self, key: str, *shape: int) -> torch.Tensor:
         return self.take_unread(key, *shape).float()
 
     def take_unread(self, key: str, *shape: int) -> torch.Tensor:
         """In its stored type, for a table of which only a few rows will be wanted."""
+        key = self._prefix + key
         if key not in self._left:
-            raise ValueError(f"{key} is missing")
+            raise BadCheckpoint(f"{key} is missing")
         tensor = self._left.pop(key)
         if tensor.shape != shape:
-            raise ValueError(f"{key} has the shape {tuple(tensor.shape)}, not {shape}")
+            raise BadCheckpoint(f"{key} has the shape {tuple(tensor.shape)}, not {shape}")
         return tensor
 
     def layer(self, name: str, *shape: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -61,37 +109,5 @@ class Weights:
         return self.take(f"{name}.weight", *shape), self.take(f"{name}.bias", shape[0])
 
     def finish(self, unused: tuple[str, ...] = ()) -> None:
-        if unexpected := [key for key in self._left if not key.startswith(unused)]:
-            raise ValueError(f"{unexpected[0]} is unexpected")
-
-
-@contextmanager
-def checkpoint_errors(expert: Expert, path: Path) -> Iterator[None]:
-    """Turns the many ways in which a wrong or damaged file fails to load into one message."""
-    try:
-        yield
-    except torch.OutOfMemoryError:
-        raise
-    except pickle.UnpicklingError as error:  # torch's own message advises loading it unsafely
-        raise _refusal(expert, path, "it holds something other than plain tensors") from error
-    except (
-        RuntimeError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        EOFError,
-        OSError,
-        SafetensorError,
-    ) as error:
-        raise _refusal(expert, path, " ".join(str(error).split())[:_MESSAGE_LENGTH]) from error
-
-
-def _refusal(expert: Expert, path: Path, cause: str) -> UserError:
-    if expert.source is None:
-        fix = "Give the whole folder of an image-text model, with its tokeniser and preprocessor."
-    elif expert.weights:
-        fix = f"Point weights.{expert.name} at the checkpoint from {expert.source.url}."
-    else:
-        fix = "Delete it, and the next run will download it again."
-    return UserError(f"{path} cannot be loaded as {expert.name} ({cause or 'it is empty'}). {fix}")
+        left = [key for key in self._left if not key.removeprefix(self._prefix).startswith(unused)]
+        require_match(unexpected=left)

@@ -5,7 +5,9 @@ import shutil
 import time
 import urllib.request
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from acp_retrieval.features.errors import DownloadError, UserError
 from acp_retrieval.features.experts import Expert
@@ -63,29 +65,28 @@ def _download(expert: Expert, source: Hub | Url) -> Path:
 def _download_file(source: Url) -> Path:
     with (
         urllib.request.urlopen(source.url, timeout=_TIMEOUT_SECONDS) as response,
-        atomic_path(source.path) as partial,
+        atomic_path(source.path) as unfinished,
     ):
         # A hotel's login page or half a file must not enter the cache, where it would stay.
         mark = response.read(2)
         if mark not in _CHECKPOINT_MARKS:
             raise OSError("the server sent something other than a checkpoint")
-        with partial.open("wb") as file:
+        with unfinished.open("wb") as file:
             file.write(mark)
             shutil.copyfileobj(response, file)
-        if partial.stat().st_size < int(response.headers.get("Content-Length", 0)):
+        if unfinished.stat().st_size < int(response.headers.get("Content-Length", 0)):
             raise OSError("the connection closed before the end of the file")
-        if not sha256(partial).startswith(source.expected_hash):
+        if not sha256(unfinished).startswith(source.expected_hash):
             raise OSError(f"the file's SHA-256 does not begin with {source.expected_hash}")
     return source.path
 
 
 def _download_repository(source: Hub) -> Path:
-    from huggingface_hub import list_repo_files
+    from huggingface_hub import HfApi
 
     with quiet_libraries():
-        for name in source.files or files_to_download(
-            list_repo_files(source.repository, revision=source.revision)
-        ):
+        listing = partial(HfApi().list_repo_files, source.repository, revision=source.revision)
+        for name in source.files or files_to_download(listing()):
             _download_from_hub(source, name)
     if folder := source.cached():
         return folder
@@ -97,12 +98,14 @@ def _download_repository(source: Hub) -> Path:
 
 def _download_from_hub(source: Hub, name: str) -> None:
     from huggingface_hub import hf_hub_download
+    from huggingface_hub.utils import tqdm
 
+    no_bar: Any = partial(tqdm, disable=True)  # the library's own switch is for the whole process
     for pause in (*_XET_PAUSES, None):
         try:
-            hf_hub_download(source.repository, name, revision=source.revision)
+            hf_hub_download(source.repository, name, revision=source.revision, tqdm_class=no_bar)
             return
-        except RuntimeError as error:  # all that hf_xet raises for a refusal; a new attempt gets a new token
+        except RuntimeError as error:  # all that hf_xet raises for a 403, 429 or 503
             if pause is None:
                 raise ConnectionError(error) from error
             time.sleep(pause)

@@ -16,10 +16,10 @@ _TRANSFORMERS_CHECKPOINTS = (
     "pytorch_model.bin.index.json",
 )
 _OPEN_CLIP_CHECKPOINTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
-CHECKPOINTS = (*_TRANSFORMERS_CHECKPOINTS, *_OPEN_CLIP_CHECKPOINTS)
-OPEN_CLIP_CONFIG = "open_clip_config.json"
+_CHECKPOINTS = (*_TRANSFORMERS_CHECKPOINTS, *_OPEN_CLIP_CHECKPOINTS)
+_OPEN_CLIP_CONFIG = "open_clip_config.json"
 
-_DESCRIPTIONS = (".json", ".txt", ".model")  # settings, vocabularies and tokenisers
+_DESCRIPTIONS = (".json", ".txt", ".model", ".jinja")  # settings, vocabularies and tokenisers
 _TOKENISERS = ("tokenizer_config.json", "tokenizer.json", "vocab.json", "vocab.txt")
 _E5 = re.compile(r"(^|[/_-])e5-(small|base|large)(?!.*instruct)", re.IGNORECASE)
 
@@ -43,23 +43,43 @@ def checkpoint_files(path: Path) -> list[Path]:
     """The files that hold the tensors of a checkpoint or folder. They need not exist."""
     if not path.is_dir():
         return [path]
-    first = next((path / name for name in CHECKPOINTS if (path / name).is_file()), path / CHECKPOINTS[0])
+    first = next((path / name for name in _CHECKPOINTS if (path / name).is_file()), path / _CHECKPOINTS[0])
     if first.suffix != ".json":
         return [first]
     return [path / name for name in sorted(set(read_settings(first)["weight_map"].values()))]
 
 
+def is_open_clip(path: Path) -> bool:
+    """Whether only open_clip can load it. A folder may hold the same model for transformers too."""
+    for_transformers = "model_type" in read_settings(path / "config.json") and any(
+        (path / name).is_file() for name in _TRANSFORMERS_CHECKPOINTS
+    )
+    return (path / _OPEN_CLIP_CONFIG).is_file() and not for_transformers
+
+
+def processor_settings(path: Path) -> dict[str, Any]:
+    """The settings of the image processor that was saved with a checkpoint. Empty if there is none."""
+    folder = folder_of(path)
+    within_processor = read_settings(folder / "processor_config.json").get("image_processor")
+    return within_processor or read_settings(folder / "preprocessor_config.json")
+
+
 def is_whole_model(folder: Path) -> bool:
     """Whether a download has finished, be it this project's or that of the model's own library."""
-    modules = read_settings(folder / "modules.json")
-    needed = checkpoint_files(folder) + [
-        folder / module["path"] / "config.json" for module in modules if "Normalize" not in module["type"]
+    if not all(file.is_file() for file in checkpoint_files(folder)):
+        return False
+    if is_open_clip(folder):
+        return True
+    modules = [
+        module for module in read_settings(folder / "modules.json") if "Normalize" not in module["type"]
     ]
-    if not (folder / OPEN_CLIP_CONFIG).is_file() or needed[0].name not in _OPEN_CLIP_CHECKPOINTS:
-        if not any((folder / name).is_file() for name in _TOKENISERS):
-            return False
-        needed.append(folder / "config.json")
-    return all(path.is_file() for path in needed)
+    config = read_settings(folder / "config.json")
+    return (
+        bool(config)
+        and any((folder / name).is_file() for name in _TOKENISERS)
+        and all((folder / module["path"] / "config.json").is_file() for module in modules)
+        and ("vision_config" not in config or bool(processor_settings(folder)))
+    )
 
 
 def files_to_download(listing: Collection[str]) -> list[str]:
@@ -70,10 +90,9 @@ def files_to_download(listing: Collection[str]) -> list[str]:
     paths = sorted(map(PurePosixPath, listing), key=lambda path: (-len(path.parts), path))
     # Sentence-Transformers numbers its modules' folders. Other folders hold exports, as for ONNX.
     paths = [path for path in paths if len(path.parts) == 1 or re.match(r"\d+_", path.parts[0])]
-    wanted = [path for path in paths if path.suffix in _DESCRIPTIONS and path.name not in CHECKPOINTS]
+    wanted = [path for path in paths if path.suffix in _DESCRIPTIONS and path.name not in _CHECKPOINTS]
     for folder in dict.fromkeys(path.parent for path in paths):
-        forms = CHECKPOINTS if str(folder / "config.json") in listing else CHECKPOINTS[4:] + CHECKPOINTS[:4]
-        if form := next((name for name in forms if str(folder / name) in listing), None):
+        if form := next((name for name in _CHECKPOINTS if str(folder / name) in listing), None):
             stem, extension = form.split(".")[:2]
             shards = folder / f"{stem}-*-of-*.{extension}"
             wanted.append(folder / form)

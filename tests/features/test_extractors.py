@@ -1,7 +1,10 @@
 """One contract, for every extractor in the table and for those that are named in the config."""
 
+import sys
+
 import av
 import numpy as np
+import psutil
 import pytest
 from PIL import Image, ImageDraw
 
@@ -124,7 +127,24 @@ def test_the_default_text_precision_is_faithful_and_ignores_the_neighbours(encod
     together = encode.encode_texts(TEXTS, encoder, "auto")
     assert cosines(together, encode.encode_texts(TEXTS, encoder, "float32")).min() > 0.99
     assert cosines(encode.encode_texts(TEXTS[1:2], encoder, "auto")[0], together[1]) > 0.9998
+    assert encode.cut_texts(TEXTS, encoder, "auto") == [len(text) > 1000 for text in TEXTS]
     assert encode.encode_texts([], encoder, "auto").shape == (0, WIDTHS[encoder.name])
+
+
+def test_e5_is_given_its_query_prefix():
+    encoder = find_text_encoder("intfloat/e5-small-v2")
+    theirs = references.text_features(encoder, [f"query: {text}" for text in TEXTS[:2]])
+    np.testing.assert_allclose(encode.encode_texts(TEXTS[:2], encoder, "float32"), theirs, atol=1e-4)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_query_reads_little_of_siglip2s_checkpoint():
+    """Its word table is 786 MB, its vision tower 372, and the rest of its text tower 343."""
+    encode.unload()
+    encode.encode_texts(["a dog"], find_text_encoder("siglip2-text"), "float32")
+    checkpoint = (find_expert("siglip2").source.cached() / "model.safetensors").resolve()
+    maps = [mapped for mapped in psutil.Process().memory_maps() if mapped.path == str(checkpoint)]
+    assert 0 < sum(mapped.rss for mapped in maps) < 500e6
 
 
 def test_extraction_prints_nothing_and_the_default_experts_need_no_transformers(files):

@@ -66,8 +66,9 @@ def test_rows_made_with_other_weights_are_not_seen(tmp_path):
 
 def test_a_renamed_local_checkpoint_keeps_its_rows(tmp_path):
     local = SPEC | {"weights": "xxh3:0123"}
-    add(tmp_path, [1], spec=local)
-    assert Table(tmp_path, local, ["float32"], {"file": "renamed.pth"}).has(keys(1)).all()
+    store.write_shard(tmp_path, local, "float32", keys(1), np.ones((1, 2)), {"file": "before.pth"})
+    assert Table(tmp_path, local, ["float32"], {}).has(keys(1)).all()
+    assert not Table(tmp_path, local, ["float32"], {"prompt": "query: "}).has(keys(1)).any()
 
 
 def test_a_shard_is_plain_hdf5_with_its_version_and_spec(tmp_path):

@@ -1,13 +1,14 @@
 """SigLIP (Zhai et al., 2023) and SigLIP 2 (Tschannen et al., 2025), of any size and fixed resolution."""
 
+import math
 from pathlib import Path
 from typing import Any
 
+from PIL.Image import Resampling
 from torch import Tensor
 
+from acp_retrieval.features.backbones.image_text.siglip_tokens import load_tokeniser
 from acp_retrieval.features.backbones.network import Forward, TokenNetwork, VisualNetwork
-from acp_retrieval.features.backbones.processors import Preprocessing, preprocessing
-from acp_retrieval.features.backbones.siglip_tokens import load_tokeniser
 from acp_retrieval.features.backbones.text import TextEncoder
 from acp_retrieval.features.backbones.transformer import (
     Block,
@@ -18,12 +19,14 @@ from acp_retrieval.features.backbones.transformer import (
     read_block,
     run_blocks,
 )
+from acp_retrieval.features.decoding.pieces import View
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.kernels.hardware import Runtime
 from acp_retrieval.features.kernels.linear import Linear
-from acp_retrieval.features.weights.checkpoints import Weights
+from acp_retrieval.features.weights.checkpoints import BadCheckpoint, Weights
 from acp_retrieval.features.weights.download import companion
-from acp_retrieval.features.weights.folders import read_settings
+from acp_retrieval.features.weights.folders import processor_settings, read_settings
+from acp_retrieval.features.weights.sources import Hub
 
 # A model's files leave out whatever has transformers' default, and those describe SigLIP B/16.
 _TOWER_DEFAULTS = {
@@ -39,12 +42,13 @@ _TOWER_DEFAULTS = {
     "max_position_embeddings": 64,
 }
 _PROCESSOR_DEFAULTS = {
-    "resample": 3,
+    "image_processor_type": "SiglipImageProcessor",
+    "resample": Resampling.BICUBIC,
     "do_rescale": True,
     "rescale_factor": 1 / 255,
     "do_normalize": True,
-    "image_mean": 0.5,
-    "image_std": 0.5,
+    "image_mean": [0.5] * 3,
+    "image_std": [0.5] * 3,
 }
 _GELUS = {"gelu_pytorch_tanh": "tanh", "gelu_new": "tanh", "gelu": "none"}
 _NAMES = (
@@ -53,14 +57,23 @@ _NAMES = (
 )
 
 
-def describes(config: dict[str, Any]) -> bool:
-    """Whether these towers compute the model that has this `config.json`."""
-    towers = (_tower(config, name) for name in ("vision", "text"))
-    return config.get("model_type", "siglip") == "siglip" and all(t["hidden_act"] in _GELUS for t in towers)
+def computes(expert: Expert, path: Path) -> bool:
+    """Whether these towers give what transformers would for this model."""
+    config = _config(expert, path)
+    if config.get("model_type", "siglip") != "siglip":
+        return False
+    processor = _processor(expert, path)
+    return (
+        all(_tower(config, name)["hidden_act"] in _GELUS for name in ("vision", "text"))
+        and processor["image_processor_type"].startswith("SiglipImageProcessor")
+        and processor["do_rescale"]
+        and processor["do_normalize"]
+        and math.isclose(processor["rescale_factor"], 1 / 255)
+    )
 
 
 def load_vision(expert: Expert, path: Path, runtime: Runtime) -> VisualNetwork:
-    config = _tower(read_settings(companion(expert, path, "config.json")), "vision")
+    config, processor = _tower(_config(expert, path), "vision"), _processor(expert, path)
     weights, shape, patch = Weights(path, "vision_model."), _shape(config), config["patch_size"]
     grid = config["image_size"] // patch
     patches = Patches(
@@ -77,11 +90,13 @@ def load_vision(expert: Expert, path: Path, runtime: Runtime) -> VisualNetwork:
         whole_patches = pixels[..., : grid * patch, : grid * patch]  # 14 does not divide 384
         return pool(norm(run_blocks(blocks, patches(whole_patches))))
 
-    return VisualNetwork(forward, *_preprocessing(expert, path, config["image_size"]), runtime)
+    size = (config["image_size"], config["image_size"])
+    view = View(size, size, Resampling(processor["resample"]).name.lower())
+    return VisualNetwork(forward, view, processor["image_mean"], processor["image_std"], runtime)
 
 
 def load_text(expert: Expert, path: Path, runtime: Runtime) -> TextEncoder:
-    config = _tower(read_settings(companion(expert, path, "config.json")), "text")
+    config = _tower(_config(expert, path), "text")
     weights, shape = Weights(path, "text_model."), _shape(config)
     vocabulary, length = config["vocab_size"], config["max_position_embeddings"]
     # Most of SigLIP 2's text tower is this table. It stays in the file, and only the rows in use are read.
@@ -100,6 +115,18 @@ def load_text(expert: Expert, path: Path, runtime: Runtime) -> TextEncoder:
     return TextEncoder(TokenNetwork(tokeniser, forward, runtime), tokeniser.cut)
 
 
+def _config(expert: Expert, path: Path) -> dict[str, Any]:
+    return read_settings(companion(expert, path, "config.json"))
+
+
+def _processor(expert: Expert, path: Path) -> dict[str, Any]:
+    saved = processor_settings(path) or read_settings(companion(expert, path, "preprocessor_config.json"))
+    built_in = isinstance(expert.source, Hub) and expert.source.files
+    if not saved and not built_in:
+        raise BadCheckpoint("it has no preprocessor_config.json to say how its pictures are prepared")
+    return _PROCESSOR_DEFAULTS | saved
+
+
 def _tower(config: dict[str, Any], name: str) -> dict[str, Any]:
     return _TOWER_DEFAULTS | (config.get(f"{name}_config") or {})
 
@@ -112,12 +139,6 @@ def _shape(config: dict[str, Any]) -> Shape:
         gelu=_GELUS[config["hidden_act"]],
         eps=config["layer_norm_eps"],
     )
-
-
-def _preprocessing(expert: Expert, path: Path, side: int) -> Preprocessing:
-    saved = read_settings(companion(expert, path, "preprocessor_config.json", "processor_config.json"))
-    saved = saved.get("image_processor", saved)  # a whole processor's file has them in a section
-    return preprocessing(_PROCESSOR_DEFAULTS | saved | {"size": {"height": side, "width": side}})
 
 
 def _blocks(weights: Weights, config: dict[str, Any], runtime: Runtime) -> list[Block]:

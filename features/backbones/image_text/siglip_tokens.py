@@ -4,16 +4,17 @@ import string
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from sentencepiece import SentencePieceProcessor
 from tokenizers import Tokenizer
 
 from acp_retrieval.features.experts import Expert
+from acp_retrieval.features.weights.checkpoints import BadCheckpoint, reading
 from acp_retrieval.features.weights.download import companion
-from acp_retrieval.features.weights.folders import read_settings
+from acp_retrieval.features.weights.folders import folder_of, read_settings
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
-_SPARE_ROWS = 0.1  # a table may be rounded up past its vocabulary, but by no more than this share
 
 
 @dataclass(frozen=True)
@@ -32,46 +33,55 @@ class Tokeniser:
         return [len(ids) > self.length for ids in self.split(texts)]
 
 
+@reading()
 def load_tokeniser(expert: Expert, path: Path, words: int, length: int) -> Tokeniser:
     """For a tower with this many words and positions."""
     # SigLIP 2's SentencePiece file is an eighth of the size of its JSON, and far quicker to load.
     file = companion(expert, path, "spiece.model", "tokenizer.model", "tokenizer.json")
     if file is None:
-        raise ValueError("its tokeniser is missing")
+        raise BadCheckpoint("its tokeniser is missing")
     settings = read_settings(file.with_name("tokenizer_config.json"))
-    fold = str.lower if settings.get("do_lower_case", True) else str
-    tokeniser = _from_pieces(file, fold, length) if file.suffix == ".model" else None
+    tokeniser = _from_pieces(file, settings, length) if file.suffix == ".model" else None
     if tokeniser is None or (tokeniser.words != words and file.with_name("tokenizer.json").is_file()):
-        padding = settings.get("pad_token", "<pad>")
-        tokeniser = _from_json(file.with_name("tokenizer.json"), fold, padding, length)
-    if not words * (1 - _SPARE_ROWS) <= tokeniser.words <= words:
-        raise ValueError(
+        tokeniser = _from_json(file.with_name("tokenizer.json"), settings, length)
+    its_own = file.parent == folder_of(path)  # only then may the tower have rows to spare
+    if tokeniser.words > words or (tokeniser.words < words and not its_own):
+        raise BadCheckpoint(
             f"its text tower has {words:,} words, but the tokeniser {file} has {tokeniser.words:,}"
         )
     return tokeniser
 
 
-def _from_pieces(file: Path, fold: Callable[[str], str], length: int) -> Tokeniser:
+def _folded(text: str, settings: dict[str, Any]) -> str:
+    """The models were trained on lower case, which SigLIP 2's tokeniser files do not apply themselves."""
+    return text.lower() if settings.get("do_lower_case", True) else text
+
+
+def _from_pieces(file: Path, settings: dict[str, Any], length: int) -> Tokeniser:
     pieces = SentencePieceProcessor(model_proto=file.read_bytes())
-    first_generation = file.name == "spiece.model"
+    first_generation = file.name == "spiece.model" or settings.get("tokenizer_class") == "SiglipTokenizer"
 
     def split(texts: list[str]) -> list[list[int]]:
         if first_generation:
             texts = [" ".join(text.translate(_NO_PUNCTUATION).split()) for text in texts]
-        return [[*pieces.encode(fold(text)), pieces.eos_id()] for text in texts]
+        return [[*pieces.encode(_folded(text, settings)), pieces.eos_id()] for text in texts]
 
     return Tokeniser(split, len(pieces), pieces.eos_id() if first_generation else pieces.pad_id(), length)
 
 
-def _from_json(file: Path, fold: Callable[[str], str], padding: str, length: int) -> Tokeniser:
+def _from_json(file: Path, settings: dict[str, Any], length: int) -> Tokeniser:
     tokeniser = Tokenizer.from_buffer(file.read_bytes())
     tokeniser.no_padding()
     tokeniser.no_truncation()
 
     def split(texts: list[str]) -> list[list[int]]:
-        return [encoding.ids for encoding in tokeniser.encode_batch_fast([fold(text) for text in texts])]
+        return [
+            encoding.ids
+            for encoding in tokeniser.encode_batch_fast([_folded(text, settings) for text in texts])
+        ]
 
+    padding = settings.get("pad_token", "<pad>")
     padding_id = tokeniser.token_to_id(padding)
     if padding_id is None:
-        raise ValueError(f"{file.name} lacks the padding token {padding}")
+        raise BadCheckpoint(f"{file.name} lacks the padding token {padding}")
     return Tokeniser(split, tokeniser.get_vocab_size(), padding_id, length)

@@ -1,0 +1,116 @@
+"""Refusing the wrong checkpoint, and blaming it for nothing else."""
+
+import os
+from unittest.mock import Mock
+
+import pytest
+import timm
+import torch
+from safetensors.torch import load_file, save_file
+
+from acp_retrieval.features import encode
+from acp_retrieval.features.errors import UserError
+from acp_retrieval.features.experts import find_expert, find_text_encoder
+from acp_retrieval.features.kernels.hardware import Runtime
+from acp_retrieval.features.weights.download import locate
+from tests.image_text import write_image_text_model
+
+
+@pytest.mark.parametrize("name", ["resnet50", "resnext101", "timm/test_vit.r160_in1k"])
+def test_timm_does_not_run_a_random_network_on_an_unrelated_tensor(tmp_path, name):
+    save_file({"unrelated": torch.zeros(1)}, tmp_path / "model.safetensors")
+    with pytest.raises(UserError, match=f"cannot be loaded as {name}.*missing"):
+        encode.load(find_expert(name, tmp_path), "float32")
+
+
+def test_a_timm_checkpoint_may_differ_in_its_classifier_and_in_nothing_else(tmp_path):
+    def load(state):
+        torch.save({"state_dict": state}, tmp_path / "mine.pth")
+        return encode.load(find_expert("timm/test_vit.r160_in1k", tmp_path / "mine.pth"), "float32")
+
+    state = timm.create_model("test_vit", num_classes=3).state_dict()
+    assert load(state).view.crop == (160, 160)
+    with pytest.raises(UserError, match="adapter is unexpected"):
+        load(state | {"adapter": torch.zeros(1)})
+    with pytest.raises(UserError, match=r"norm\.bias is missing"):
+        load({key: tensor for key, tensor in state.items() if key != "norm.bias"})
+
+
+def test_resnext_sees_pictures_as_its_publisher_evaluates_it(paper_checkpoints):
+    view = encode.load(find_expert("resnext101", paper_checkpoints["resnext101"]), "float32").view
+    assert (view.resize, view.crop) == (232, (224, 224))
+    encode.unload()
+
+
+@pytest.mark.parametrize(
+    "failure", [RuntimeError("CUDA error: no kernel image"), AttributeError("no operator")]
+)
+def test_the_checkpoint_is_not_blamed_for_the_device_or_an_operator(tmp_path, monkeypatch, failure):
+    monkeypatch.setattr(Runtime, "place", Mock(side_effect=failure))
+    with pytest.raises(type(failure), match=str(failure)):
+        encode.load(find_expert(str(write_image_text_model(tmp_path))), "float32")
+
+
+@pytest.mark.parametrize(
+    ("name", "wrong"), [("places365", "r2plus1d"), ("r2plus1d", "places365"), ("resnet50", "resnext101")]
+)
+def test_another_networks_checkpoint_is_refused(paper_checkpoints, name, wrong):
+    with pytest.raises(UserError, match=f"cannot be loaded as {name}.*weights.{name}"):
+        encode.load(find_expert(name, paper_checkpoints[wrong]), "float32")
+
+
+@pytest.mark.parametrize("change", ["missing", "unexpected", "shape"])
+def test_one_wrong_tensor_is_refused(tmp_path, change):
+    state = load_file(locate(find_expert("dinov2")) / "model.safetensors")
+    bias = state.pop("layernorm.bias")
+    state |= {
+        "missing": {},
+        "unexpected": {"layernorm.bias": bias, "embeddings.register_tokens": torch.zeros(4)},
+        "shape": {"layernorm.bias": bias[:5].clone()},
+    }[change]
+    save_file(state, tmp_path / "model.safetensors")
+    with pytest.raises(UserError, match=change):
+        encode.load(find_expert("dinov2", tmp_path), "float32")
+
+
+def test_places365_does_not_load_without_one_of_its_layers(paper_checkpoints, tmp_path):
+    checkpoint = torch.load(paper_checkpoints["places365"])
+    del checkpoint["state_dict"]["module.features.denseblock1.denselayer1.conv.1.weight"]
+    torch.save(checkpoint, tmp_path / "partial.pth.tar")
+    with pytest.raises(UserError, match=r"denselayer1\.conv1\.weight"):
+        encode.load(find_expert("places365", tmp_path / "partial.pth.tar"), "float32")
+
+
+def test_the_32_frame_checkpoint_is_given_clips_of_32_frames(paper_checkpoints, tmp_path):
+    state = torch.load(paper_checkpoints["r2plus1d"])
+    torch.save(state | {"fc.weight": torch.zeros(359, 512), "fc.bias": torch.zeros(359)}, tmp_path / "32.pth")
+    assert encode.load(find_expert("r2plus1d", tmp_path / "32.pth"), "auto").view.clip_frames == 32
+    encode.unload()
+
+
+class MakesAFolder:
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+@pytest.mark.parametrize("name", ["places365", "timm/resnet18.a1_in1k"])
+def test_code_in_a_checkpoint_is_never_run(tmp_path, name):
+    torch.save({"state_dict": MakesAFolder(tmp_path / "ran")}, tmp_path / "code.pth")
+    with pytest.raises(UserError, match="cannot be loaded"):
+        encode.load(find_expert(name, tmp_path / "code.pth"), "float32")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("content", [b"", b"PK\x03\x04 cut short", b"version https://git-lfs.github.com"])
+@pytest.mark.parametrize("file", ["damaged.pth", "damaged.safetensors"])
+def test_a_damaged_checkpoint_gives_one_message(tmp_path, file, content):
+    (tmp_path / file).write_bytes(content)
+    for expert in (
+        find_expert("r2plus1d", tmp_path / file),
+        find_text_encoder("siglip-text", tmp_path / file),
+    ):
+        with pytest.raises(UserError, match=f"{file} cannot be loaded as {expert.name}"):
+            encode.load(expert, "float32")
