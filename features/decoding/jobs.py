@@ -6,34 +6,31 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from acp_retrieval.features.decoding.animation import Animation, is_animated
-from acp_retrieval.features.decoding.formats import IMAGE_SUFFIXES, MediaError
+from acp_retrieval.features.decoding.formats import MediaError
+from acp_retrieval.features.decoding.moving.opening import Footage, moves, open_footage
 from acp_retrieval.features.decoding.pictures import read_picture, render
 from acp_retrieval.features.decoding.pieces import Input, Piece, Probe, Sampling, View
 from acp_retrieval.features.decoding.selection import DistinctFrames, crops
 from acp_retrieval.features.decoding.timing import clip_times, frame_slack, frame_times
 
-if TYPE_CHECKING:
-    from acp_retrieval.features.decoding.video import Video
-
 Progress = Callable[[], None]  # called often, to show that the job is not hung
-
-# The last video's length, by path, size and time. Measuring it again for each of its windows could mean
-# reading the whole file each time.
-_last_duration: dict[tuple[str, int, int], float] = {}
 
 
 def probe(progress: Progress, path: str) -> Iterator[Probe]:
     _check_not_empty(path)
-    if _has_image_suffix(path) and not is_animated(path):
+    if not moves(path):
         yield Probe(video=False, duration=None)
         return
-    with closing(_open_video(path, progress)) as video:
+    with closing(open_footage(path, progress)) as video:
         yield Probe(video=True, duration=video.duration)
+
+
+def origin(progress: Progress, path: str) -> Iterator[float]:
+    with closing(open_footage(path, progress)) as video:
+        yield video.origin
 
 
 def inputs(progress: Progress, piece: Piece, views: Sequence[View], sampling: Sampling) -> Iterator[Input]:
@@ -46,7 +43,7 @@ def inputs(progress: Progress, piece: Piece, views: Sequence[View], sampling: Sa
         for crop in crops(picture) if sampling.crops else ():
             yield from (Input(view, render(crop, view), weight=0) for view in stills)
         return
-    with closing(_open_video(piece.path, progress)) as video:
+    with closing(open_footage(piece.path, progress)) as video:
         start, end = _span(piece, video.duration)
         times = frame_times(start, end, sampling) if stills else []
         times = [video.cheapest_time(time, frame_slack((end - start) / len(times))) for time in times]
@@ -58,7 +55,7 @@ def inputs(progress: Progress, piece: Piece, views: Sequence[View], sampling: Sa
         yield from _render_all(video, wanted)
 
 
-def _render_all(video: "Video | Animation", wanted: Sequence[tuple[float, View]]) -> Iterator[Input]:
+def _render_all(video: Footage, wanted: Sequence[tuple[float, View]]) -> Iterator[Input]:
     views_at = defaultdict(list)
     for time, view in wanted:
         views_at[time].append(view)
@@ -79,7 +76,7 @@ def _render_all(video: "Video | Animation", wanted: Sequence[tuple[float, View]]
 def thumbnail(progress: Progress, piece: Piece, size: int) -> Iterator[bytes]:
     _check_not_empty(piece.path)
     if piece.video:
-        with closing(_open_video(piece.path, progress)) as video:
+        with closing(open_footage(piece.path, progress)) as video:
             (picture,) = video.pictures([sum(_span(piece, video.duration)) / 2])
     else:
         picture = read_picture(piece.path)
@@ -94,23 +91,6 @@ def _check_not_empty(path: str) -> None:
     status = Path(path).stat()
     if stat.S_ISREG(status.st_mode) and not status.st_size:
         raise MediaError("the file is empty")
-
-
-def _has_image_suffix(path: str) -> bool:
-    return Path(path).suffix.lower() in IMAGE_SUFFIXES
-
-
-def _open_video(path: str, progress: Progress) -> "Video | Animation":
-    if _has_image_suffix(path):
-        return Animation(path, progress)
-    from acp_retrieval.features.decoding.video import Video  # a folder of photos need not load FFmpeg
-
-    status = Path(path).stat()
-    key = (path, status.st_size, status.st_mtime_ns)
-    video = Video(path, progress, _last_duration.get(key))
-    _last_duration.clear()
-    _last_duration[key] = video.duration
-    return video
 
 
 def _span(piece: Piece, duration: float) -> tuple[float, float]:

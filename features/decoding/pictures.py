@@ -1,86 +1,21 @@
-"""Still pictures: opening them upright in 8-bit RGB, and cutting a network's view out of them."""
+"""Still pictures: reading them upright in 8-bit sRGB, and cutting a network's view out of them."""
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
-from acp_retrieval.features.decoding.formats import MAX_IMAGE_PIXELS, MediaError
+from acp_retrieval.features.decoding.colour.convert import to_rgb
+from acp_retrieval.features.decoding.formats import WORKING_SIDE
 from acp_retrieval.features.decoding.pieces import View
+from acp_retrieval.features.decoding.stills.reading import read_still
 
-# Large pictures and frames are reduced while decoding, but not below this short side. It is the same
-# for every expert, so that one expert's features do not depend on which others were asked for.
-WORKING_SIDE = 512
 _PANORAMA = 3  # long side over short side
 _STRIP = 16
 _SENT_WHOLE_PIXELS = 2 * WORKING_SIDE**2  # sending more takes longer than resizing it here
 
-# Pillow knows more formats, and hands some of them to outside programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "PPM", "JPEG2000", "AVIF")
-
-
-def open_image(path: str) -> Image.Image:
-    """The file with its header read and its size checked, but no pixel decoded."""
-    try:
-        image: Image.Image = Image.open(path, formats=_FORMATS)
-    except UnidentifiedImageError:
-        image = _open_heif(path)
-    if image.width * image.height > MAX_IMAGE_PIXELS:
-        image.close()
-        raise MediaError(
-            f"{image.width}×{image.height} pixels is over the limit of {MAX_IMAGE_PIXELS // 10**6} megapixels"
-        )
-    return image
-
-
-def _open_heif(path: str) -> Image.Image:
-    import pillow_heif
-
-    pillow_heif.register_heif_opener()
-    try:
-        return Image.open(path, formats=("HEIF",))
-    except UnidentifiedImageError:
-        raise MediaError("not an image in a known format") from None
-
 
 def read_picture(path: str) -> Image.Image:
     """The file's first picture, upright, in RGB."""
-    with open_image(path) as image:
-        image.draft("RGB", (WORKING_SIDE, WORKING_SIDE))
-        image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-        return to_rgb(image)
-
-
-def to_rgb(image: Image.Image) -> Image.Image:
-    """8-bit RGB at no more than twice the working size, with transparency flattened on white."""
-    if image.mode.startswith(("I", "F")):
-        image = _to_eight_bits(image)
-    if image.has_transparency_data:
-        layer = _reduce(_convert(image, "RGBA"))
-        flat = Image.new("RGB", layer.size, "white")
-        flat.paste(layer, mask=layer)
-        return flat
-    return _reduce(_convert(image, "RGB"))
-
-
-def _convert(image: Image.Image, mode: str) -> Image.Image:
-    return image if image.mode == mode else image.convert(mode)  # convert() would copy a gigabyte
-
-
-def _reduce(image: Image.Image) -> Image.Image:
-    factor = min(image.size) // WORKING_SIDE
-    return image.reduce(factor) if factor > 1 else image
-
-
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips at 255, which turns a 16-bit picture white."""
-    values = np.asarray(image)
-    if image.mode.startswith("I;16"):
-        return Image.fromarray((values >> 8).astype(np.uint8))
-    # These modes state no range, so take the smallest usual one that holds the values.
-    values = np.nan_to_num(values.astype(np.float32), copy=False, posinf=0, neginf=0)
-    peak = float(values.max())
-    values *= 255 / next((top for top in (1, 255, 65535) if peak <= top), peak)
-    return Image.fromarray(values.clip(0, 255, out=values).round(out=values).astype(np.uint8))
+    return to_rgb(read_still(path))
 
 
 def render(picture: Image.Image, view: View) -> np.ndarray:

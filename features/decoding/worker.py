@@ -8,7 +8,7 @@ import threading
 import time
 from multiprocessing.connection import Connection
 
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from acp_retrieval.features.decoding import jobs
 from acp_retrieval.features.decoding.formats import MediaError
@@ -17,6 +17,7 @@ from acp_retrieval.features.decoding.pool import Signal
 
 _HEARTBEAT_SECONDS = 0.25
 _RESULTS_PER_MESSAGE = 64
+_PROFILE_BYTES = 16 << 20  # Pillow refuses a PNG whose profile or XMP unpacks to over a megabyte
 # FFmpeg and Pillow also use error numbers, such as EINVAL and EPERM, for what is wrong inside a file.
 _OUTSIDE_THE_FILE = {
     getattr(errno, name)
@@ -27,6 +28,7 @@ _OUTSIDE_THE_FILE = {
 def serve(socket: int, lifeline: int) -> None:
     _die_with_parent(lifeline)
     Image.MAX_IMAGE_PIXELS = None  # `open_image` has its own, higher limit
+    PngImagePlugin.MAX_TEXT_CHUNK = _PROFILE_BYTES
     parent = Connection(socket)
     last_beat = time.monotonic()
 

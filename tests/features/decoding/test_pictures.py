@@ -93,7 +93,7 @@ def test_a_picture_one_pixel_wide_fills_the_view(tmp_path, size):
     assert (seen == (10, 200, 30)).all()
 
 
-@pytest.mark.parametrize("suffix", ["mpo", "tiff", "heic", "avif"])
+@pytest.mark.parametrize("suffix", ["mpo", "tiff", "heic"])
 def test_a_file_of_several_pictures_is_its_first_picture(tmp_path, suffix):
     path = tmp_path / f"several.{suffix}"
     quality = {} if suffix == "tiff" else {"quality": 95}

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from acp_retrieval.features.decoding import video as video_module
 from acp_retrieval.features.decoding.formats import MediaError
+from acp_retrieval.features.decoding.moving import video as video_module
+from acp_retrieval.features.decoding.moving.opening import open_footage
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Probe, Sampling
 from acp_retrieval.features.decoding.probe import probe
 from acp_retrieval.features.decoding.timing import clip_times, frame_times
@@ -62,7 +63,7 @@ def test_seeking_finds_the_frames_that_decoding_everything_would(tmp_path, monke
         tmp_path / f"long.{suffix}", 700, codec=codec, options={"g": "30", "deadline": "realtime"}
     )
     monkeypatch.setattr(video_module, "_WORTH_SEEKING", 0)
-    video = video_module.Video(str(path), progress=lambda: None)
+    video = open_footage(str(path), progress=lambda: None)
     wanted = [0, 29, 30, 31, 208, 209, 450, 699]
     pictures = video.pictures([(number + 0.5) / 10 for number in wanted])
     assert [number_on(np.asarray(picture.resize((32, 32)))) for picture in pictures] == wanted
@@ -219,7 +220,7 @@ def test_frames_past_the_pixel_limit_are_refused(tmp_path):
     struct.pack_into("<II", content, content.index(b"strf") + 12, 12_000, 12_000)
     path.write_bytes(content)
     with pytest.raises(MediaError, match="over the limit of 67 megapixels"):
-        video_module.Video(str(path), progress=lambda: None)
+        open_footage(str(path), progress=lambda: None)
 
 
 @pytest.fixture(scope="module")

@@ -5,31 +5,24 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from typing import cast
 
 import av
-import numpy as np
 from av.container import InputContainer
-from av.stream import Disposition
-from av.video.reformatter import VideoReformatter
 from PIL import Image
 
 from acp_retrieval.features.decoding.formats import MAX_FRAME_PIXELS, MediaError
-from acp_retrieval.features.decoding.pictures import WORKING_SIDE
-from acp_retrieval.features.decoding.truncation import check_complete
+from acp_retrieval.features.decoding.moving.clock import Stretch
+from acp_retrieval.features.decoding.moving.containers import best_stream, open_container
+from acp_retrieval.features.decoding.moving.pixels import FrameConverter
 
-# A playlist under a video's name must not make FFmpeg open other files or addresses.
-_OPEN_OPTIONS = {
-    "protocol_whitelist": "file",
-    "format_whitelist": "mov,matroska,avi,flv,mpeg,mpegts,mpegvideo,m4v,h264,hevc,asf,ogg,mxf,gif,apng",
-    "max_pixels": str(MAX_FRAME_PIXELS),
-}
 # Decoding costs are counted in pixels.
 _WORTH_SEEKING = 5e6  # over a shorter gap, decoding on is as cheap as looking for a keyframe
 _WORTH_MOVING = 30e6  # about where decoding up to a frame takes longer than the networks do
 _SHORT_FRAMES = 600  # so few that reading every packet is the quickest way to find the end
 _BACK_OFF_SECONDS = (0, 2, 15, 120)  # some containers seek to just after the keyframe that is needed
 _TOLERANCE = 1e-6
+_ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own leave out WebM's alpha
 
 
 @dataclass(frozen=True)
@@ -39,25 +32,20 @@ class _Keyframe:
 
 
 class Video:
-    """A file's best video stream. Times are seconds from its first frame.
+    """The best video stream in a stretch of a file. Times are seconds from its first frame."""
 
-    `duration` is what an earlier opening of the same file found, and spares checking and measuring it.
-    """
-
-    def __init__(self, path: str, progress: Callable[[], None], duration: float | None = None) -> None:
-        if duration is None:
-            check_complete(path)
-        self._path = path
+    def __init__(self, path: str, progress: Callable[[], None], stretch: Stretch) -> None:
+        self._open = lambda: open_container(path, stretch.start, stretch.end)
         self._progress = progress
         # One handle only reads packets, to find the end and the keyframes; another decodes.
         self._scout = self._open()
-        self._stream = _best_stream(self._scout)
+        self._stream = best_stream(self._scout)
         self._tick = float(self._stream.time_base or 0)
-        self._origin = (self._stream.start_time or 0) * self._tick
+        self.origin = (self._stream.start_time or 0) * self._tick
         self.fps = float(self._stream.average_rate or self._stream.guessed_rate or 25)
         self._pixel_rate = self._stream.width * self._stream.height * self.fps
-        self.duration = duration or self._measure()
-        self._reformatter = VideoReformatter()
+        self.duration = stretch.duration or self._measure()
+        self._converter = FrameConverter(float(self._stream.sample_aspect_ratio or 1))
 
     def close(self) -> None:
         self._scout.close()
@@ -76,16 +64,15 @@ class Video:
         with self._open() as container:
             stream = container.streams[self._stream.index]
             assert isinstance(stream, av.VideoStream)
-            stream.codec_context.thread_count = 1  # there is a decoder process for each core
-            stream.codec_context.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
-            frames = self._decode(container, stream, times, None)
+            decoder = _decoder(stream)
+            frames = self._decode(container, decoder, times, None)
             shown: tuple[float, av.VideoFrame] | None = None
             ahead: tuple[float, av.VideoFrame] | None = None
             position = 0.0
             for time in times:
                 far = (time - position) * self._pixel_rate > _WORTH_SEEKING
                 if far and (keyframe := self._keyframe_before(time)) and keyframe.time > position:
-                    frames, ahead = self._decode(container, stream, times, keyframe), None
+                    frames, ahead = self._decode(container, decoder, times, keyframe), None
                 while shown is None or shown[0] < time - _TOLERANCE:
                     ahead = ahead or next(frames, None)
                     if ahead is None or (shown and ahead[0] > time + _TOLERANCE):
@@ -94,18 +81,15 @@ class Video:
                 if shown is None:
                     raise MediaError("no frame can be decoded")
                 position = time
-                yield self._upright(shown[1])
-
-    def _open(self) -> InputContainer:
-        return av.open(str(Path(self._path).absolute()), options=_OPEN_OPTIONS, metadata_errors="ignore")
+                yield self._converter.picture(shown[1])
 
     def _seek(self, container: InputContainer, time: float) -> None:
-        offset = math.floor((time + self._origin + _TOLERANCE) / self._tick)
+        offset = math.floor((time + self.origin + _TOLERANCE) / self._tick)
         container.seek(offset, stream=container.streams[self._stream.index])
 
     def _time(self, packet: av.Packet) -> float | None:
         stamp = packet.dts if packet.pts is None else packet.pts
-        return None if stamp is None else stamp * self._tick - self._origin
+        return None if stamp is None else stamp * self._tick - self.origin
 
     def _packets(self, container: InputContainer) -> Iterator[av.Packet]:
         for packet in container.demux(container.streams[self._stream.index]):
@@ -157,35 +141,36 @@ class Video:
     def _decode(
         self,
         container: InputContainer,
-        stream: av.VideoStream,
+        decoder: av.VideoCodecContext,
         times: Sequence[float],
         keyframe: _Keyframe | None,
     ) -> Iterator[tuple[float, av.VideoFrame]]:
         """Frames with their times, from a keyframe or else from the start."""
         time = (keyframe.time if keyframe else 0) - 1 / self.fps
-        for packet in self._packets_to_decode(container, stream, times, keyframe):
+        for packet in self._packets_to_decode(container, decoder, times, keyframe):
             # Players step over a damaged packet too.
             with suppress(av.InvalidDataError):
-                for frame in stream.decode(packet):
-                    time = time + 1 / self.fps if frame.pts is None else frame.pts * self._tick - self._origin
+                for frame in decoder.decode(packet):
+                    time = time + 1 / self.fps if frame.pts is None else frame.pts * self._tick - self.origin
                     yield time, frame
 
     def _packets_to_decode(
         self,
         container: InputContainer,
-        stream: av.VideoStream,
+        decoder: av.VideoCodecContext,
         times: Sequence[float],
         keyframe: _Keyframe | None,
     ) -> Iterator[av.Packet | None]:
         # With steady, true timestamps it is known which frames nobody wants. Those that no other frame
         # refers to, often half of them, are then not decoded.
         may_skip = (
-            stream.codec_context.name == "h264"
+            decoder.name == "h264"
             and container.format.name.startswith(("mov", "matroska"))
-            and stream.average_rate == stream.base_rate
+            and self._stream.average_rate == self._stream.base_rate
         )
         if keyframe:
             self._seek(container, keyframe.seek_to)
+            decoder.flush_buffers()
         for packet in self._packets(container):
             start = self._time(packet)
             if keyframe and not (packet.is_keyframe and start == keyframe.time):
@@ -195,44 +180,16 @@ class Video:
                 wanted = bisect_left(times, start - 0.25 / self.fps) < bisect_left(
                     times, start + 1.25 / self.fps
                 )
-                stream.codec_context.skip_frame = "DEFAULT" if wanted else "NONREF"
+                decoder.skip_frame = "DEFAULT" if wanted else "NONREF"
             yield packet
         yield None  # drains the decoder
 
-    def _upright(self, frame: av.VideoFrame) -> Image.Image:
-        width = frame.width * float(self._stream.sample_aspect_ratio or 1)
-        scale = min(1, WORKING_SIDE / min(width, frame.height))
-        rgb = self._reformatter.reformat(
-            frame,
-            width=max(1, round(width * scale)),
-            height=max(1, round(frame.height * scale)),
-            format="rgb24",
-            interpolation="AREA" if scale < 1 else "BILINEAR",
-            threads=1,
-        )
-        pixels = rgb.to_ndarray()
-        matrix = frame.side_data.get("DISPLAYMATRIX")
-        if matrix is not None:
-            # The matrix maps (x, y) to (a x + c y, b x + d y): quarter turns and mirrors alike.
-            a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
-            if abs(b) > abs(a):
-                pixels, a, d = pixels.swapaxes(0, 1), c, b
-            pixels = pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
-        return Image.fromarray(np.ascontiguousarray(pixels))
 
-
-def _best_stream(container: InputContainer) -> av.VideoStream:
-    best = container.streams.best("video")
-    moving = [
-        stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic
-    ]
-    if not moving:
-        raise MediaError("the file has no video stream")
-    stream = next((stream for stream in moving if stream is best), moving[0])
-    if stream.codec_context is None:
-        raise MediaError("the video's codec is not supported")
-    if not 0 < stream.width * stream.height <= MAX_FRAME_PIXELS:  # past its limit, FFmpeg reports no size
-        raise MediaError(
-            f"the frames are damaged or over the limit of {MAX_FRAME_PIXELS // 10**6} megapixels"
-        )
-    return stream
+def _decoder(stream: av.VideoStream) -> av.VideoCodecContext:
+    decoder = stream.codec_context
+    has_alpha = any(key.lower() == "alpha_mode" and value == "1" for key, value in stream.metadata.items())
+    if has_alpha and decoder.name in _ALPHA_DECODERS:
+        decoder = cast(av.VideoCodecContext, av.CodecContext.create(_ALPHA_DECODERS[decoder.name], "r"))
+    decoder.thread_count = 1  # there is a decoder process for each core
+    decoder.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
+    return decoder

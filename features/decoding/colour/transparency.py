@@ -1,0 +1,30 @@
+"""Putting a picture with transparency on a background that leaves it visible."""
+
+import numpy as np
+from PIL import Image
+
+_JUDGED_SIDE = 128
+_PLAIN_CONTRAST = 64  # of 255; a stronger edge is no easier to see
+_CLEARER = 1.5  # black is chosen only when white would hide a third of the edges
+
+
+def flatten(layer: Image.Image) -> Image.Image:
+    """An RGBA picture on white, or on black where white would hide it, as it does a white logo."""
+    if layer.getchannel("A").getextrema()[0] == 255:
+        return layer.convert("RGB")
+    white = _on("white", layer)
+    black = _on("black", layer)
+    return black if _edges(black) > _CLEARER * _edges(white) else white
+
+
+def _on(background: str, layer: Image.Image) -> Image.Image:
+    flat = Image.new("RGB", layer.size, background)
+    flat.paste(layer, mask=layer)
+    return flat
+
+
+def _edges(picture: Image.Image) -> int:
+    """How much there is to see: the contrast between neighbouring pixels, summed."""
+    planes = np.array(picture.reduce(max(1, min(picture.size) // _JUDGED_SIDE)).split(), np.int16)
+    steps = (np.abs(np.diff(planes, axis=axis)).max(axis=0, initial=0) for axis in (1, 2))
+    return sum(int(np.minimum(step, _PLAIN_CONTRAST).sum()) for step in steps)

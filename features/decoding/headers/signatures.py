@@ -1,0 +1,98 @@
+"""What a file is, going by its first bytes. Its suffix counts only where they say nothing."""
+
+import os
+import re
+from enum import StrEnum
+from pathlib import Path
+from typing import BinaryIO
+
+from acp_retrieval.features.decoding.formats import IMAGE_SUFFIXES, SHARED_SUFFIXES
+
+_HEAD_BYTES = 2048
+_PICTURES = {
+    "jpeg": rb"\xff\xd8\xff",
+    "png": rb"\x89PNG\r\n\x1a\n",
+    "gif": rb"GIF8[79]a",
+    "webp": rb"RIFF.{4}WEBP",
+    "raw": rb"II\*\0.{4}CR|IIR[OS]|MMOR|IIU\0|FUJIFILMCCD|\0MRM|II.{4}HEAPCCDR|.{4}ftypcrx ",
+    "tiff": rb"II[*+]\0|MM\0[*+]",
+    "avif": rb".{4}ftyp(?:.{4}){0,8}avi[fs]",
+    "heif": rb".{4}ftyp(?:hei[cxms]|hev[cxms]|m[is]f1)",
+    "jxl": rb"\xff\x0a|\0\0\0\x0cJXL ",
+    "jpeg2000": rb"\xff\x4f\xff\x51|\0\0\0\x0cjP  ",
+    "bmp": rb"BM.{12}[\x0c-\x7c]\0\0\0",
+    "pnm": rb"P[1-6f]\s+[\d#]",
+}
+_VIDEOS = {
+    "mp4": rb".{4}(?:ftyp|moov|mdat|wide|free|skip|pnot)",
+    "matroska": rb"\x1a\x45\xdf\xa3",
+    "avi": rb"RIFF.{4}AVI ",
+    "mpeg": rb"\0{2,}\x01[\xba\xb3]",
+    "other": rb"FLV\x01|\x30\x26\xb2\x75|OggS|\x06\x0e\x2b\x34|\x1f\x07\0",  # and ASF, Ogg, MXF, DV
+    # A recording may begin in the middle of a packet. Packets have three sizes, and start with G.
+    "mpegts": rb".{0,203}?G(?:(?:.{187}G){4}|(?:.{191}G){4}|(?:.{203}G){4})",
+}
+_SIGNATURES = re.compile(
+    b"|".join(b"(?P<%b>%b)" % (name.encode(), start) for name, start in (_PICTURES | _VIDEOS).items()),
+    re.DOTALL,
+)
+_TEXT = re.compile(rb"(?:\xff\xfe|\xfe\xff).*|[^\0-\x08]*", re.DOTALL)  # UTF-16 is known by its mark
+
+
+class Kind(StrEnum):
+    PICTURE = "picture"
+    ANIMATION = "animation"  # a picture's format that may hold several frames; only a probe can count them
+    VIDEO = "video"
+
+
+def format_of(path: str | Path) -> str | None:
+    """A key of the tables above, or None."""
+    with Path(path).open("rb") as file:
+        return _format(file.read(_HEAD_BYTES))
+
+
+def kind_of(path: str | Path) -> Kind:
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - a Path per file slows large scans
+        head = file.read(_HEAD_BYTES)
+        name = _format(head)
+        if name is None:
+            return Kind.PICTURE if _suffix(path) in IMAGE_SUFFIXES else Kind.VIDEO
+        if name in _VIDEOS:
+            return Kind.VIDEO
+        return Kind.ANIMATION if _may_move(name, head, file) else Kind.PICTURE
+
+
+def is_media(path: str | Path) -> bool:
+    """False for source code and the like under a video's suffix. A damaged video is still media."""
+    if _suffix(path) not in SHARED_SUFFIXES:
+        return True
+    with Path(path).open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    # Music and compilers have binary .mod files too.
+    return not _TEXT.fullmatch(head) and (_suffix(path) != ".mod" or _format(head) is not None)
+
+
+def _format(head: bytes) -> str | None:
+    match = _SIGNATURES.match(head)
+    return match.lastgroup if match else None
+
+
+def _suffix(path: str | Path) -> str:
+    return os.path.splitext(path)[1].lower()  # noqa: PTH122
+
+
+def _may_move(name: str, head: bytes, file: BinaryIO) -> bool:
+    if name == "png":
+        return _has_animation_chunk(file)
+    if name == "webp":
+        return head[12:16] == b"VP8X" and bool(int.from_bytes(head[20:21]) & 2)
+    if name == "avif":
+        return b"avis" in head[: int.from_bytes(head[:4])]
+    return name == "gif"
+
+
+def _has_animation_chunk(file: BinaryIO) -> bool:
+    file.seek(8)
+    while (chunk := file.read(8))[4:].isalpha() and chunk[4:] not in (b"acTL", b"IDAT"):
+        file.seek(int.from_bytes(chunk[:4]) + 4, os.SEEK_CUR)
+    return chunk[4:] == b"acTL"

@@ -1,0 +1,106 @@
+"""Noticing a file that was cut short, or whose download stopped and left the rest as zeros.
+
+FFmpeg plays such a file as far as it goes, and a header's frame count is often wrong in whole files.
+The byte lengths that containers state are reliable, so those are what is checked.
+"""
+
+import os
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from acp_retrieval.features.decoding.formats import MediaError
+from acp_retrieval.features.decoding.headers.boxes import boxes
+
+USUAL_ZEROS = 128  # at the end of a whole file
+
+_FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free", b"jP  ", b"JXL ")
+# Only these are needed. Phones append trailers that are not boxes, and recorders leave free space.
+_CONTENT_BOXES = (b"mdat", b"moov", b"moof", b"jp2c", b"jxlc", b"jxlp")
+_ENDINGS = {b"GIF8": b"\0;", b"\xff\x4f\xff\x51": b"\xff\xd9"}  # formats that mark their end
+_MATROSKA = b"\x1a\x45\xdf\xa3"
+
+
+class Extent(NamedTuple):
+    """In bytes."""
+
+    size: int
+    stated: int | None  # where the container says that its content ends, if it says
+    written: int  # the size without the zeros at the end
+
+    @property
+    def zeros(self) -> int:
+        """How many of the final zeros stand where content should be."""
+        return max(0, min(self.stated or self.size, self.size) - self.written)
+
+    def damage(self) -> MediaError:
+        return MediaError(
+            f"damaged: the last {self.size - self.written:,} of its {self.size:,} bytes are zeros, "
+            "as after a download or copy that stopped"
+        )
+
+
+def extent_of(path: str) -> Extent:
+    with Path(path).open("rb") as file:
+        stated = _stated_length(file)
+        size = file.seek(0, os.SEEK_END)
+        return Extent(size, stated or None, _written_length(file, size))
+
+
+def ends_in_zero(path: str) -> bool:
+    with Path(path).open("rb", buffering=0) as file:
+        file.seek(-1, os.SEEK_END)
+        return file.read() == b"\0"
+
+
+def _written_length(file: BinaryIO, end: int) -> int:
+    step = 64
+    while end:
+        start = file.seek(max(0, end - step))
+        if (block := file.read(end - start)) != bytes(len(block)):
+            return start + len(block.rstrip(b"\0"))
+        end, step = start, min(16 * step, 1 << 20)
+    return 0
+
+
+def _stated_length(file: BinaryIO) -> int:
+    head = file.read(12)
+    if head[4:8] in _FIRST_BOXES:
+        return max((box.end for box in boxes(file) if box.name in _CONTENT_BOXES), default=0)
+    if head.startswith(_MATROSKA):
+        return _matroska_length(file)
+    if ending := next((end for start, end in _ENDINGS.items() if head.startswith(start)), None):
+        return _marked_length(file, ending)
+    return _riff_length(file) if head.startswith(b"RIFF") else 0
+
+
+def _marked_length(file: BinaryIO, ending: bytes) -> int:
+    written = _written_length(file, file.seek(0, os.SEEK_END))
+    file.seek(written - len(ending))
+    return written if file.read(len(ending)) == ending else 0
+
+
+def _riff_length(file: BinaryIO) -> int:
+    """An AVI of over a gigabyte is several RIFF chunks in a row."""
+    end = file.seek(0)
+    while (header := file.read(8)).startswith(b"RIFF"):
+        if header[4:] == b"\xff" * 4:  # written to a pipe
+            return 0
+        end = file.seek(end + 8 + int.from_bytes(header[4:], "little"))
+    return end
+
+
+def _matroska_length(file: BinaryIO) -> int:
+    """Where the segment ends, or 0 for a live recording, which does not say."""
+    end = 0
+    for _element in ("header", "segment"):
+        file.seek(end + 4)
+        field = file.read(8)
+        if not field or not field[0]:
+            return 0
+        width = 9 - field[0].bit_length()
+        unknown = (1 << 7 * width) - 1
+        length = int.from_bytes(field[:width]) & unknown
+        if length == unknown:
+            return 0
+        end += 4 + width + length
+    return end

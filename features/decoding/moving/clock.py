@@ -1,0 +1,132 @@
+"""Finding where an MPEG recording's clock restarts, steps back or jumps ahead.
+
+Transport and program streams can be cut and joined at any packet, and recorders do so. Players carry on
+across such a break, so each stretch between two breaks is read as a file of its own.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+from statistics import median_low
+from typing import NamedTuple
+
+import av
+from av.container import InputContainer
+
+from acp_retrieval.features.decoding.formats import MediaError
+from acp_retrieval.features.decoding.headers.signatures import format_of
+from acp_retrieval.features.decoding.moving.containers import best_stream, open_container
+
+_STEP_BACK_SECONDS = 0.5  # less is jitter
+_JUMP_SECONDS, _JUMP_FRAMES = 2, 10  # a jump is longer than both, so that a slide show has none
+_UNREAD_BYTES = 1 << 16  # so much after the last frame may be a recording with other stream numbers
+
+# Reading all of a large file is slow, so its clock is first sampled, at least this closely.
+_SAMPLED_ABOVE_BYTES = 64 << 20
+_SAMPLE_SECONDS, _SAMPLE_BYTES = 10, 16 << 20
+_CLOSEST_SAMPLES_BYTES = 1 << 16
+
+
+class Stretch(NamedTuple):
+    """Bytes of a file over which its clock is steady. An `end` of 0 is the file's."""
+
+    start: int = 0
+    end: int = 0
+    duration: float | None = None  # None until it is measured
+
+
+class _Frame(NamedTuple):
+    position: int
+    decoded: float
+    shown: float
+    key: bool
+
+
+class _Run(NamedTuple):
+    first: int  # the positions of its first and last frames
+    last: int
+    duration: float
+    playable: bool
+
+
+def stretches(path: str, progress: Callable[[], None]) -> list[Stretch]:
+    """One or more, in the order in which they play."""
+    if format_of(path) not in ("mpegts", "mpeg", None):
+        return [Stretch()]
+    size = Path(path).stat().st_size
+    with open_container(path) as container:
+        if container.format.name not in ("mpegts", "mpeg"):
+            return [Stretch()]
+        if size > _SAMPLED_ABOVE_BYTES and _seems_steady(container, size, progress):
+            return [Stretch()]
+    runs = _runs(path, 0, progress)
+    while runs and size - runs[-1].last > _UNREAD_BYTES and (more := _runs_after(path, runs[-1], progress)):
+        runs += more
+    cuts = [0, *(run.first for run in runs[1:]), 0]
+    found = [Stretch(cuts[n], cuts[n + 1], run.duration) for n, run in enumerate(runs) if run.playable]
+    return found if len(runs) > 1 and found else [Stretch()]
+
+
+def _seems_steady(container: InputContainer, size: int, progress: Callable[[], None]) -> bool:
+    stream = best_stream(container)
+
+    def time_at(position: int) -> float:
+        progress()
+        container.seek(position, unsupported_byte_offset=True)
+        stamps = (
+            packet.dts * packet.time_base for packet in container.demux(stream) if packet.dts is not None
+        )
+        return float(next(stamps, "nan"))
+
+    def steady(start: int, end: int, opens: float, closes: float) -> bool:
+        if 0 <= closes - opens <= _SAMPLE_SECONDS and end - start <= _SAMPLE_BYTES:
+            return True
+        if not closes >= opens or end - start <= _CLOSEST_SAMPLES_BYTES:
+            return False
+        middle = (start + end) // 2
+        time = time_at(middle)
+        return steady(start, middle, opens, time) and steady(middle, end, time, closes)
+
+    last = size - (1 << 20)  # a frame or two before the end
+    return steady(0, last, time_at(0), time_at(last))
+
+
+def _runs_after(path: str, run: _Run, progress: Callable[[], None]) -> list[_Run]:
+    with suppress(av.FFmpegError, MediaError):
+        return [later for later in _runs(path, run.last + 1, progress) if later.duration > _JUMP_SECONDS]
+    return []
+
+
+def _runs(path: str, start: int, progress: Callable[[], None]) -> list[_Run]:
+    """The best stream's runs of frames, and those of other streams that come before or after them."""
+    frames: dict[int, list[_Frame]] = defaultdict(list)
+    with open_container(path, start) as container:
+        best = best_stream(container)
+        period = 1 / float(best.average_rate or best.guessed_rate or 25)
+        position = start
+        for packet in container.demux(container.streams.video):
+            progress()
+            position = position if packet.pos is None else start + packet.pos
+            if stamps := [float(n * packet.time_base) for n in (packet.dts, packet.pts) if n is not None]:
+                frames[packet.stream.index].append(
+                    _Frame(position, stamps[0], stamps[-1], packet.is_keyframe)
+                )
+        runs = list(_split(frames.pop(best.index, []), period))
+    for others in frames.values():
+        for run in _split(others, period):
+            if all(run.first > kept.last or run.last < kept.first for kept in runs):
+                runs.append(run)
+    return sorted(runs, key=lambda run: run.first)
+
+
+def _split(frames: list[_Frame], period: float) -> Iterator[_Run]:
+    steps = [after.decoded - before.decoded for before, after in pairwise(frames)]
+    period = median_low([step for step in steps if step > 0] or [period])
+    jump = max(_JUMP_SECONDS, _JUMP_FRAMES * period)
+    breaks = [n for n, step in enumerate(steps, 1) if not -_STEP_BACK_SECONDS <= step <= jump]
+    for start, end in pairwise([0, *breaks, len(frames)] if frames else []):
+        run = frames[start:end]
+        duration = max(frame.shown for frame in run) + period - run[0].shown
+        yield _Run(run[0].position, run[-1].position, round(duration, 6), any(frame.key for frame in run))
