@@ -22,10 +22,10 @@ def test_folders_are_searched_recursively_in_order_and_litter_is_ignored(tmp_pat
         "Thumbs.db",
         "a.txt",
     ]
-    before = snapshot(put(tmp_path / "target", [*reversed(media), *litter, "raw.cr2"]))
+    before = snapshot(put(tmp_path / "target", [*reversed(media), *litter, "layers.psd"]))
     domain = target(tmp_path)
     assert ids(domain) == media
-    assert (domain.failures, domain.left_out) == ([], {"files in formats that are not read": ["raw.cr2"]})
+    assert (domain.failures, domain.left_out) == ([], {"files in formats that are not read": ["layers.psd"]})
     assert snapshot(tmp_path / "target") == before
 
 
