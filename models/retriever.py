@@ -14,12 +14,13 @@ from acp_retrieval.models.encoder import Encoder, linear_encoder
 from acp_retrieval.models.errors import DataError
 from acp_retrieval.models.hubness import Bank, empty_bank, nearest_scores
 from acp_retrieval.models.scoring import Gallery, Scoring, offsets_of, ungated, without_frames
+from acp_retrieval.models.settings import USUAL_LOGIT_SCALE
 
 FORMAT_VERSION = 2
 TEXT_HUBNESS = 0.5
 _PARTS = {"visual": Encoder, "text": Encoder, "bank": Bank, "scoring": Scoring}
 # Format 1 had no gate, and no frames to need a temperature.
-_FORMAT_1 = {f"scoring.{name}": value for name, value in vars(ungated(0.01)).items()}
+_FORMAT_1 = {f"scoring.{name}": value for name, value in vars(ungated(1 / USUAL_LOGIT_SCALE)).items()}
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Retriever:
         return TEXT_HUBNESS * nearest_scores(text_embeddings, gallery_embeddings)
 
 
-def zero_shot(dim: int, logit_scale: float = 100) -> Retriever:
+def zero_shot(dim: int, logit_scale: float = USUAL_LOGIT_SCALE) -> Retriever:
     """Search in a pretrained joint space: the text features, and the first `dim` visual columns."""
     unchanged = linear_encoder(np.zeros(dim, np.float32), np.zeros((dim, 0), np.float32), dim, kept=dim)
     return Retriever(unchanged, unchanged, empty_bank(dim), ungated(1 / logit_scale))

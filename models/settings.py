@@ -13,6 +13,8 @@ Count = Annotated[int, Field(ge=1)]
 Weight = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 
+USUAL_LOGIT_SCALE = 100  # CLIP's
+
 
 class TrainSettings(BaseModel):
     """What a user may set. A hyperparameter left unset takes the method's value in `recipe`."""
@@ -40,6 +42,7 @@ class TrainSettings(BaseModel):
     hubness: Weight | None = None
     keel_hubness: Weight | None = None
     keel_hubness_temperature: Positive | None = None
+    gate: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Recipe:
     hubness: float = 0
     keel_hubness: float = 0
     keel_hubness_temperature: float = 0.1
+    gate: bool = False
 
 
 _BASELINE = Recipe(learning_rate=3e-3, margin=0.4)
@@ -81,27 +85,7 @@ METHODS: dict[Method, Recipe] = {
         closed_form_start=True,
         hubness=0.5,
         keel_hubness=0.15,
-    ),
-}
-# A pretrained joint space needs only a nudge, and its cosines span a much narrower range.
-_ALIGNED = Recipe(steps=30, learning_rate=2e-4, margin=0.05, pair_temperature=0.01)
-ALIGNED_METHODS: dict[Method, Recipe] = {
-    "zero-shot": Recipe(steps=0),
-    "source-only": _ALIGNED,
-    "coral": replace(_ALIGNED, domain_loss="coral", lambda_domain=10),
-    "mmd": replace(_ALIGNED, domain_loss="mmd", lambda_domain=1),
-    "dann": replace(_ALIGNED, domain_loss="dann", lambda_domain=1),
-    "acp": replace(_ALIGNED, lambda_s=5, lambda_t=20, lambda_mi=2),
-    "acp-plus": replace(
-        _ALIGNED,
-        pair_loss="infonce",
-        lambda_s=0.3,
-        lambda_t=3,
-        lambda_mi=0.3,
-        closed_form_start=True,
-        hubness=0.25,
-        keel_hubness=0.15,
-        keel_hubness_temperature=0.012,
+        gate=True,
     ),
 }
 ABLATIONS: dict[str, dict[str, float | bool]] = {
@@ -111,18 +95,50 @@ ABLATIONS: dict[str, dict[str, float | bool]] = {
     "keels": {"lambda_s": 0, "lambda_t": 0, "lambda_mi": 0, "keel_hubness": 0},
     "closed-form start": {"closed_form_start": False},
     "hubness correction": {"hubness": 0, "keel_hubness": 0},
+    "gate": {"gate": False},
 }
 
 
-def recipe(settings: TrainSettings, aligned: bool) -> Recipe:
+def methods(aligned: bool, logit_scale: float = USUAL_LOGIT_SCALE) -> dict[Method, Recipe]:
+    """Each method's defaults: for heads trained from scratch, or for an image-text model's `aligned` space.
+
+    That space needs only a nudge. Whatever is measured in cosines, as the ranking loss and so the weights
+    beside it are, is given in the model's own logits.
+    """
+    if not aligned:
+        return METHODS
+    logit = 1 / logit_scale
+    nudge = Recipe(steps=30, learning_rate=0.02 * logit, margin=5 * logit, pair_temperature=logit)
+    return {
+        "zero-shot": Recipe(steps=0),
+        "source-only": nudge,
+        "coral": replace(nudge, domain_loss="coral", lambda_domain=1000 * logit),
+        "mmd": replace(nudge, domain_loss="mmd", lambda_domain=100 * logit),
+        "dann": replace(nudge, domain_loss="dann", lambda_domain=100 * logit),
+        "acp": replace(nudge, lambda_s=500 * logit, lambda_t=2000 * logit, lambda_mi=200 * logit),
+        "acp-plus": replace(
+            nudge,
+            pair_loss="infonce",
+            lambda_s=0.3,
+            lambda_t=3,
+            lambda_mi=0.3,
+            closed_form_start=True,
+            hubness=0.25,
+            keel_hubness=0.15,
+            keel_hubness_temperature=1.3 * logit,
+            gate=True,
+        ),
+    }
+
+
+def recipe(settings: TrainSettings, aligned: bool, logit_scale: float = USUAL_LOGIT_SCALE) -> Recipe:
     """The method's defaults, overridden by whatever `settings` sets."""
-    methods = ALIGNED_METHODS if aligned else METHODS
-    if settings.method not in methods:
+    defaults = methods(aligned, logit_scale).get(settings.method)
+    if defaults is None:
         raise DataError(
-            f"`train.method: {settings.method}` needs the `siglip` preset. Choose it, or another method."
+            f"`train.method: {settings.method}` needs an image-text model. Choose one, or another method."
         )
     chosen = settings.model_dump(include={field.name for field in fields(Recipe)}, exclude_none=True)
-    defaults = methods[settings.method]
     if defaults.closed_form_start and settings.closed_form_start is False and not aligned:
         # A short, gentle fine-tuning would leave random heads almost untrained.
         defaults = replace(defaults, steps=Recipe.steps, learning_rate=Recipe.learning_rate)
@@ -135,7 +151,7 @@ def comparison(settings: TrainSettings, aligned: bool) -> dict[str, TrainSetting
     `settings` apply to every row, but never switch on a part that a row's method goes without.
     """
     rows = {}
-    for method, defaults in (ALIGNED_METHODS if aligned else METHODS).items():
+    for method, defaults in methods(aligned).items():
         absent = {key: None for part in ABLATIONS.values() for key in part if not getattr(defaults, key)}
         rows[str(method)] = settings.model_copy(update={"method": method, **absent})
     return rows | {

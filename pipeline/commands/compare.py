@@ -44,7 +44,7 @@ def compare(plan: Plan, host: Host, seeds: int = 3) -> dict[str, Any]:
 
 def train_rows(run: Run, rows: dict[str, TrainSettings], seeds: int) -> Iterator[tuple[str, Retriever]]:
     """Each row's name and model, for one seed after another."""
-    from acp_retrieval.models.training import train
+    from acp_retrieval.models.training.fit import train
 
     plan = run.plan
     data = training_data(

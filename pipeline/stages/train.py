@@ -11,9 +11,9 @@ import xxhash
 from acp_retrieval.features import encode
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.files import write_atomically
-from acp_retrieval.models.data import TrainingData
 from acp_retrieval.models.retriever import save_retriever, zero_shot
-from acp_retrieval.models.settings import recipe
+from acp_retrieval.models.settings import USUAL_LOGIT_SCALE, recipe
+from acp_retrieval.models.training.data import TrainingData
 from acp_retrieval.pipeline import facts
 from acp_retrieval.pipeline.engine.cache import Output, write_json
 from acp_retrieval.pipeline.engine.job import Job
@@ -76,6 +76,7 @@ def training_data(plan: Plan, target: Features, source: Features, captions: Capt
         caption_keel_features=texts if same_space else captions.for_keels.read(captions.texts),
         target_keel_features=for_keels,
         aligned=plan.backbones.aligned,
+        logit_scale=_logit_scale(plan),
     )
 
 
@@ -94,7 +95,7 @@ def _train(
         pairs.append(repr(recipe(plan.train, plan.backbones.aligned)))
 
     def build(folder: Path) -> None:
-        from acp_retrieval.models.training import Trained, train
+        from acp_retrieval.models.training.fit import Trained, train
 
         if not captions:  # then nothing has loaded it yet, and an index must be searchable
             encode.load(plan.backbones.query_encoder, plan.precision)
@@ -107,7 +108,7 @@ def _train(
             data = training_data(plan, target, source, captions)
             trained = train(data, *keels, plan.train, state, checkpoint.write, job.progress)
         else:
-            backbone = zero_shot(sum(widths.values()))
+            backbone = zero_shot(sum(widths.values()), _logit_scale(plan))
             trained = Trained(backbone, backbone, {})
         settings = _saved_config(plan)
         save_retriever(trained.model, folder / MODEL, settings)
@@ -119,6 +120,11 @@ def _train(
         checkpoint.path.unlink(missing_ok=True)
 
     return job.cached(len(target.sample) + (len(source.sample) if source else 0), build, pairs)
+
+
+def _logit_scale(plan: Plan) -> float:
+    backbones = plan.backbones
+    return (backbones.aligned and encode.logit_scale(backbones.visual[0])) or USUAL_LOGIT_SCALE
 
 
 def _saved_config(plan: Plan) -> str:

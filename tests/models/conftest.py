@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from acp_retrieval.models.arrays import unit
-from acp_retrieval.models.data import TrainingData
 from acp_retrieval.models.keels import fit_keels
 from acp_retrieval.models.metrics import evaluate
 from acp_retrieval.models.settings import TrainSettings
-from acp_retrieval.models.training import train
+from acp_retrieval.models.training.data import TrainingData
+from acp_retrieval.models.training.fit import train
 
 MEANING, TEXT, VISUAL = 8, 16, 24
 

@@ -5,7 +5,7 @@ import h5py
 import pytest
 from safetensors import safe_open
 
-from acp_retrieval.models import training
+from acp_retrieval.models.training import fit
 from acp_retrieval.pipeline.commands.export import export
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.search.index import MODEL
@@ -22,7 +22,7 @@ def interrupt_training(project, monkeypatch):
         if stage == "train" and done >= total // 2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(training, "train", functools.partial(training.train, checkpoint_seconds=0))
+    monkeypatch.setattr(fit, "train", functools.partial(fit.train, checkpoint_seconds=0))
     with pytest.raises(KeyboardInterrupt):
         project.run(*ACP, host=Host(progress=stop_midway))
     (checkpoint,) = project.workdir.glob("stages/train/*.checkpoint")

@@ -1,4 +1,7 @@
-"""The gradient steps of one run, with a checkpoint that resumes them exactly."""
+"""The gradient steps of one run, with a checkpoint that resumes them exactly.
+
+They run on the CPU, where they take seconds and give the same weights every time.
+"""
 
 import json
 from collections import defaultdict
@@ -10,11 +13,11 @@ from safetensors import torch as safetensors
 from torch import Tensor
 from torch.optim.adam import adam
 
-from acp_retrieval.models.batches import Batches
 from acp_retrieval.models.errors import DataError
-from acp_retrieval.models.network import Network
 from acp_retrieval.models.settings import Recipe
-from acp_retrieval.models.start import Start
+from acp_retrieval.models.training.batches import Batches
+from acp_retrieval.models.training.network import Network
+from acp_retrieval.models.training.start import Start
 
 CHECKPOINT_VERSION = 1
 FIRST_BATCH = 2048
@@ -100,7 +103,7 @@ class Descent:
         weights, means, variances = (
             [self._state[part][name] for name in gradients] for part in ("weights", "mean", "variance")
         )
-        steps = [torch.tensor(float(self.step), device=self._batches.device) for _ in gradients]
+        steps = [torch.tensor(float(self.step)) for _ in gradients]
         rate = self._recipe.learning_rate * (1 - self.step / self._recipe.steps)
         adam(weights, [*gradients.values()], means, variances, [], steps, lr=rate, **_ADAM)
 

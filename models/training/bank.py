@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from acp_retrieval.models.arrays import group_means, ridge_regression, spaced, unit
-from acp_retrieval.models.data import TrainingData
 from acp_retrieval.models.hubness import Bank, balance
 from acp_retrieval.models.keels import Keels, keel_cosines
 from acp_retrieval.models.retriever import Retriever
 from acp_retrieval.models.settings import Recipe
+from acp_retrieval.models.training.data import TrainingData
 
 BANK_CAPTIONS = 4096
 MAX_ITEMS = 8192

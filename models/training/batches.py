@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acp_retrieval.models.data import TrainingData
 from acp_retrieval.models.keels import Keels, keel_cosines
-from acp_retrieval.models.start import Start
+from acp_retrieval.models.training.data import TrainingData
+from acp_retrieval.models.training.start import Start
 
 MAX_HELD_OUT = 512
 MIN_HELD_OUT = 16  # fewer pairs than this cannot tell two models apart
@@ -22,8 +22,8 @@ class Rows:
     kept: np.ndarray
     keel_cosines: np.ndarray
 
-    def take(self, rows: np.ndarray, device: torch.device) -> "Side":
-        return Side(*(torch.from_numpy(values[rows]).to(device) for values in vars(self).values()))
+    def take(self, rows: np.ndarray) -> "Side":
+        return Side(*(torch.from_numpy(values[rows]) for values in vars(self).values()))
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,6 @@ class Batches:
         self, data: TrainingData, start: Start, text_keels: Keels, visual_keels: Keels, seed: int
     ) -> None:
         kept, self._seed = start.visual.kept, seed
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.source = Rows(start.source, data.source[:, :kept], data.source[:, :0])
         self.captions = Rows(
             start.captions, data.captions[:, :kept], keel_cosines(text_keels, data.caption_keel_features)
@@ -83,7 +82,7 @@ class Batches:
         captions = self._by_owner[self._firsts[items] + rng.integers(self._counts[items])]
         target = rng.choice(targets, min(size, targets), replace=False)
         return Batch(
-            self.source.take(items, self.device),
-            self.captions.take(captions, self.device),
-            self.target.take(target, self.device),
+            self.source.take(items),
+            self.captions.take(captions),
+            self.target.take(target),
         )

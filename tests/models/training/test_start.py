@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn.kernel_ridge import KernelRidge
 
-from acp_retrieval.models import start
 from acp_retrieval.models.arrays import group_means, unit
+from acp_retrieval.models.training import start
 
 
 @pytest.mark.parametrize("max_anchors", [40, 10])

@@ -6,6 +6,7 @@ import numpy as np
 
 from acp_retrieval.models.arrays import require_finite
 from acp_retrieval.models.errors import DataError
+from acp_retrieval.models.settings import USUAL_LOGIT_SCALE
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class TrainingData:
     """(T, V') the target in the space of the visual keels."""
     aligned: bool
     """Whether the first L visual columns share a space with the captions, so that zero-shot search works."""
-    logit_scale: float = 100
+    logit_scale: float = USUAL_LOGIT_SCALE
     """What the image-text model multiplies its cosines by, if `aligned`."""
 
     def paired(self) -> "TrainingData":

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from acp_retrieval.models.batches import Batch, Side
 from acp_retrieval.models.encoder import Encoder
 from acp_retrieval.models.losses.contrastive import contrastive_loss
 from acp_retrieval.models.losses.coral import coral_loss
@@ -17,7 +16,8 @@ from acp_retrieval.models.losses.mmd import mmd_loss
 from acp_retrieval.models.losses.mutual_information import mutual_information
 from acp_retrieval.models.losses.ranking import ranking_loss
 from acp_retrieval.models.settings import Recipe
-from acp_retrieval.models.start import Start
+from acp_retrieval.models.training.batches import Batch, Side
+from acp_retrieval.models.training.start import Start
 
 CRITIC_WIDTH = 64
 HEAD_NOISE = 0.03
@@ -68,14 +68,14 @@ class Network(nn.Module):
 
     def __init__(self, start: Start, recipe: Recipe, first: Batch) -> None:
         super().__init__()
-        self._recipe, device = recipe, first.v_s.features.device
-        self.visual, self.text = Head(start.visual).to(device), Head(start.text).to(device)
+        self._recipe = recipe
+        self.visual, self.text = Head(start.visual), Head(start.text)
         l_s, v_t = first.l_s, first.v_t
         self.source_prototypes = Prototypes(self.text(l_s), l_s.keel_cosines, recipe.temperature)
         self.target_prototypes = Prototypes(self.visual(v_t), v_t.keel_cosines, recipe.temperature)
         self.critic = nn.Sequential(
             nn.Linear(len(start.visual.offset), CRITIC_WIDTH), nn.ReLU(), nn.Linear(CRITIC_WIDTH, 1)
-        ).to(device)
+        )
 
     def losses(self, batch: Batch) -> dict[str, tuple[float, Tensor]]:
         """The weight and value of each term that is switched on, by name."""
@@ -105,4 +105,4 @@ class Network(nn.Module):
 
 
 def _array(parameter: Tensor) -> np.ndarray:
-    return parameter.detach().cpu().numpy().copy()
+    return parameter.detach().numpy().copy()

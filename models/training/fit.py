@@ -6,16 +6,17 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from acp_retrieval.models.bank import build_bank
-from acp_retrieval.models.batches import Batches
-from acp_retrieval.models.data import TrainingData, check_data
-from acp_retrieval.models.descent import Descent, History
 from acp_retrieval.models.hubness import empty_bank
 from acp_retrieval.models.keels import Keels
 from acp_retrieval.models.retriever import Retriever, zero_shot
 from acp_retrieval.models.scoring import ungated
 from acp_retrieval.models.settings import METHODS, Recipe, TrainSettings, recipe
-from acp_retrieval.models.start import closed_form_start, plain_start
+from acp_retrieval.models.training.bank import build_bank
+from acp_retrieval.models.training.batches import Batches
+from acp_retrieval.models.training.data import TrainingData, check_data
+from acp_retrieval.models.training.descent import Descent, History
+from acp_retrieval.models.training.gate import gated_scoring
+from acp_retrieval.models.training.start import closed_form_start, plain_start
 
 Memo = dict[Hashable, Any]
 T = TypeVar("T")
@@ -44,8 +45,8 @@ def train(
 ) -> Trained:
     """Train by `settings.method`.
 
-    `save` receives a checkpoint every `checkpoint_seconds`, which as `resume` leads to the very same weights
-    on a CPU. `on_step` receives the steps done and their total. Calls on the same `data` may share one
+    `save` receives a checkpoint every `checkpoint_seconds`, which as `resume` leads to the very same weights.
+    `on_step` receives the steps done and their total. Calls on the same `data` may share one
     `memo`, whatever their settings and keels, so as not to repeat work.
     """
     check_data(data)
@@ -78,7 +79,7 @@ def train(
         )
 
     def fit(plan: Recipe, watched: bool) -> tuple[Retriever, History]:
-        plan = replace(plan, hubness=0, keel_hubness=0, keel_hubness_temperature=0)  # not used until the bank
+        plan = replace(plan, hubness=0, keel_hubness=0, keel_hubness_temperature=0, gate=False)  # used later
         return _once(shared, (plan, run), lambda: descend(plan, watched))
 
     model, history = fit(plan, watched=True)
@@ -88,11 +89,14 @@ def train(
         unadapted = model
     else:
         unadapted, _ = fit(METHODS["source-only"], watched=False)
-    return Trained(replace(model, bank=build_bank(model, data, visual_keels, plan)), unadapted, history)
+    model = replace(model, bank=build_bank(model, data, visual_keels, plan))
+    if plan.gate and (plan.hubness or plan.keel_hubness):
+        model = replace(model, scoring=gated_scoring(model, data))
+    return Trained(model, unadapted, history)
 
 
 def _plan(settings: TrainSettings, data: TrainingData) -> Recipe:
-    plan = recipe(settings, data.aligned)
+    plan = recipe(settings, data.aligned, data.logit_scale)
     if not data.aligned or settings.steps is not None:
         return plan
     # Shown the same captions again and again, a pretrained space starts to lose what it knew.

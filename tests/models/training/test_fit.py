@@ -60,8 +60,8 @@ def test_every_row_of_the_comparison_is_a_different_model(make_world, aligned):
     scores = set()
     for settings in rows.values():
         model = world.train(settings.model_dump(), memo=memo).model
-        items = model.embed_items(world.data.target)
-        scores.add((model.embed_texts(world.queries) @ items.T - model.item_bias(items)).tobytes())
+        gallery = model.embed_gallery(world.data.target)
+        scores.add(model.scoring.scores(model.embed_texts(world.queries), gallery).tobytes())
     assert len(scores) == len(rows)
     assert ("zero-shot" in rows) == aligned
 
@@ -141,7 +141,7 @@ def test_a_pretrained_space_sees_a_small_source_about_once(make_world):
 
 
 def test_zero_shot_needs_aligned_features(world):
-    with pytest.raises(DataError, match="needs the `siglip` preset"):
+    with pytest.raises(DataError, match="needs an image-text model"):
         world.train({"method": "zero-shot"})
 
 
