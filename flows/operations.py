@@ -33,7 +33,10 @@ def run_flows(names: Sequence[str], plan: Plan, force: Sequence[str]) -> list[St
     from acp_retrieval.flows.session import open_session
     from acp_retrieval.pipeline import workflow
 
-    with open_session() as session, workflow.open_run(plan, session.host(plan), as_list(force)) as opened:
+    with (
+        open_session() as session,
+        workflow.open_run(plan, session.host(plan), as_list(force), early=True) as opened,
+    ):
         # The inputs are checked by now, so a mistake never waits for Prefect.
         from acp_retrieval.flows.prefect.recording import recording
         from acp_retrieval.flows.prefect.server import ServerError

@@ -33,7 +33,7 @@ def setting_facts(plan: Plan) -> Facts:
 
     backbones = plan.backbones
     values = {
-        SOURCE: described(plan.source),
+        SOURCE: plan.source and [described(plan.source), plan.whole_source],
         TARGET: [described(plan.target), plan.window_seconds],
         EVALUATION: described(plan.evaluation),
         EXPERTS: [[expert.identity() for expert in backbones.visual], list(plan.target.features)],
@@ -44,6 +44,11 @@ def setting_facts(plan: Plan) -> Facts:
     }
     values |= {TRAIN[key]: value for key, value in plan.train.model_dump().items()}
     return {fact: digest(value) for fact, value in values.items()}
+
+
+def blank_file_facts() -> Facts:
+    """For a run that has not looked at the files."""
+    return dict.fromkeys((SOURCE_FILES, SOURCE_CAPTIONS, TARGET_FILES, EVALUATION_CAPTIONS), "")
 
 
 def current_facts(plan: Plan) -> Facts:

@@ -42,6 +42,7 @@ class Plan:
     source: Dataset | None
     target: Dataset
     evaluation: Dataset | None
+    whole_source: bool  # or else only a draw from it is extracted
     window_seconds: float | None
     backbones: Backbones
     sampling: Sampling
@@ -91,6 +92,7 @@ def make_plan(config: Config) -> Plan:
         source=dataset("source", source.media, source.split, source) if source else None,
         target=dataset("target", target.media, target.split, None),
         evaluation=dataset("evaluation", target.media, evaluation.split, evaluation) if evaluation else None,
+        whole_source=config.whole_source or not backbones.aligned,
         window_seconds=target.window_seconds,
         backbones=backbones,
         sampling=Sampling(**config.sampling.model_dump()),

@@ -8,6 +8,7 @@ import orjson
 
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.experts import did_you_mean
+from acp_retrieval.pipeline import partial
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.engine.stage import leading_to
@@ -15,7 +16,7 @@ from acp_retrieval.pipeline.engine.workdir import SETTINGS, require_own_names, w
 from acp_retrieval.pipeline.facts import current_facts
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.report.page import write_report
-from acp_retrieval.pipeline.search.pointer import open_index, publish
+from acp_retrieval.pipeline.search.pointer import open_index, publish, require_whole_index
 from acp_retrieval.pipeline.stages.catalogue import CATALOGUE
 from acp_retrieval.pipeline.stages.features import CAPTION_FEATURES, SOURCE_FEATURES, TARGET_FEATURES
 from acp_retrieval.pipeline.stages.index import INDEX
@@ -26,8 +27,11 @@ STAGES = leading_to(REPORT)
 
 
 @contextmanager
-def open_run(plan: Plan, host: Host, force: Iterable[str] = ()) -> Iterator[Run]:
-    """Check the inputs, and only then take the workdir, so that a mistake changes nothing in it."""
+def open_run(plan: Plan, host: Host, force: Iterable[str] = (), early: bool = False) -> Iterator[Run]:
+    """Check the inputs, and only then take the workdir, so that a mistake changes nothing in it.
+
+    With `early`, a target that takes long to check first gets a partial index of a few items.
+    """
     names = [stage.name for stage in STAGES]
     for name in set(force).difference(names):
         raise UserError(
@@ -35,7 +39,10 @@ def open_run(plan: Plan, host: Host, force: Iterable[str] = ()) -> Iterator[Run]
         )
     require_own_names(plan)
     plan = replace(plan, backbones=plan.backbones.pinned())
-    run = Run(plan, host, current_facts(plan), force)
+    run = Run(plan, host, {}, force)
+    if early and partial.wanted(plan):
+        partial.publish_head(run)
+    run.facts = current_facts(plan)
     run.prepare(CATALOGUE)
     with run.holding_workdir() as waited:
         if waited:
@@ -46,6 +53,8 @@ def open_run(plan: Plan, host: Host, force: Iterable[str] = ()) -> Iterator[Run]
 
 def extract(run: Run) -> None:
     """The stages of `extract-features`."""
+    if partial.wanted(run.plan):
+        partial.extract_target(run)
     for stage in (TARGET_FEATURES, SOURCE_FEATURES, CAPTION_FEATURES):
         if stage.applies(run.plan):
             run.need(stage)
@@ -53,7 +62,9 @@ def extract(run: Run) -> None:
 
 def train(run: Run) -> None:
     """The stages of `train-adapt`, after any extraction that is missing."""
+    extract(run)
     publish(run.plan, run.need(INDEX))
+    partial.discard(run.plan)
     settings = orjson.dumps(run.plan.settings, default=str, option=orjson.OPT_INDENT_2)
     write_record(run.plan.workdir / SETTINGS, settings)
     findings = run.need(REPORT)
@@ -64,6 +75,7 @@ def train(run: Run) -> None:
 
 def reindex(run: Run) -> None:
     """Index the target as it is now with the current model. Only new and edited files are extracted."""
+    require_whole_index(run.plan)
     current = open_index(run.plan, any_collection=True)
     for name in current.card.unlike(run.plan, dict(current.card.keel_experts)):
         raise UserError(

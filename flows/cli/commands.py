@@ -13,6 +13,7 @@ import click
 from acp_retrieval.flows import operations
 from acp_retrieval.flows.cli import summary
 from acp_retrieval.flows.cli.options import (
+    all_option,
     force_option,
     json_option,
     read_plan,
@@ -77,7 +78,7 @@ def check(plan: Plan, as_json: bool) -> None:
     show(lambda: asdict(findings), lambda _: describe_findings(findings), as_json)
 
 
-def _add_staged(operation: Callable[[Plan, Sequence[str]], list[StageResult]], text: str) -> None:
+def _add_staged(operation: Callable[[Plan, Sequence[str]], list[StageResult]], text: str) -> click.Command:
     @acp.command(operation.__name__, help=text)
     @takes_plan
     @force_option
@@ -89,9 +90,11 @@ def _add_staged(operation: Callable[[Plan, Sequence[str]], list[StageResult]], t
             as_json,
         )
 
+    return staged
+
 
 _add_staged(operations.run, "Extract, train and index. Run it again to resume.")
-_add_staged(operations.extract, "Only extract features: the flow extract-features.")
+_add_staged(operations.extract, "Only extract features: the flow extract-features.").params.append(all_option)
 _add_staged(operations.train, "Train and index: the flow train-adapt.")
 _add_staged(operations.index, "Index new target files with the trained model.")
 

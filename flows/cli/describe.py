@@ -1,10 +1,12 @@
 """The answers of `check`, `status`, `evaluate` and `compare`, as text."""
 
+from dataclasses import asdict
 from typing import Any
 
 from acp_retrieval.flows.cli.tables import text_table
 from acp_retrieval.pipeline.catalogue.findings import EXAMPLES, Findings
 from acp_retrieval.pipeline.config.messages import listed
+from acp_retrieval.pipeline.search.index import Partial
 from acp_retrieval.pipeline.stages.evaluate import DIRECTIONS, MEASURES
 
 SHOWN_FAILURES = 20
@@ -26,13 +28,26 @@ def describe_findings(findings: Findings) -> str:
         lines.append(f"Evaluation: {evaluation['queries']:,} queries, a gallery of {evaluation['gallery']:,}")
     lines.append(f"Experts: {', '.join(findings.experts)}")
     lines += [f"To download: {url}" for url in findings.downloads] or ["Nothing to download."]
+    usage = ", ".join(f"{count:,} {what}" for what, count in asdict(findings.usage).items() if count)
+    if findings.seconds:
+        lines.append(f"A first run extracts {usage}: {_roughly(findings.seconds)} on this machine.")
     return "\n".join(lines + findings.notes)
+
+
+def _roughly(seconds: int) -> str:
+    if seconds < 90:
+        return "about a minute" if seconds > 40 else "under a minute"
+    return (
+        f"about {round(seconds / 60)} minutes" if seconds < 5400 else f"about {round(seconds / 3600)} hours"
+    )
 
 
 def describe_status(found: dict[str, Any]) -> str:
     columns = ("name", "state", "computed", "reused", "reason")
     rows = [[stage[column] for column in columns] for stage in found["stages"]]
     lines = [text_table(("stage", *columns[1:-1], ""), rows)]
+    if partial := found["partial"]:
+        lines.append(f"\n{Partial(**partial).notice()}")
     if failures := found["failures"]:
         lines.append(f"\nFiles that could not be read: {len(failures):,}")
         lines += [f"  {f['domain']}: {f['id']}: {f['reason']}" for f in failures[:SHOWN_FAILURES]]

@@ -31,6 +31,9 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print only J
 force_option = click.option(
     "--force", multiple=True, metavar="STAGE", help="Redo this stage even if it is cached."
 )
+all_option = click.Option(
+    ["--all", "whole_source"], is_flag=True, help="The whole source, as with whole_source=true."
+)
 
 
 def read_plan(path: str, overrides: tuple[str, ...]) -> Plan:
@@ -45,7 +48,8 @@ def takes_plan(command: Command) -> Command:
     @click.argument("config", default=DEFAULT_CONFIG)
     @set_option
     @functools.wraps(command)
-    def loading(config: str, overrides: tuple[str, ...], **options: Any) -> None:
+    def loading(config: str, overrides: tuple[str, ...], whole_source: bool = False, **options: Any) -> None:
+        overrides += ("whole_source=true",) * whole_source
         command(read_plan(config, overrides), **options)
 
     return loading

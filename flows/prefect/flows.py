@@ -98,7 +98,7 @@ def _perform(
             with ExitStack() as resources:
                 plan = load_plan(path, as_list(overrides))
                 host = Session(None, resources, Tracker()).host(plan)
-                with workflow.open_run(plan, host, as_list(force)) as run:
+                with workflow.open_run(plan, host, as_list(force), early=True) as run:
                     steps(run)
     except Exception as error:
         if caller:

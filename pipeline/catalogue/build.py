@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.pipeline.catalogue.domain import build_domain
+from acp_retrieval.pipeline.catalogue.draw import draw_source
 from acp_retrieval.pipeline.catalogue.files.fingerprints import Fingerprints, Tick
-from acp_retrieval.pipeline.catalogue.items import Catalogue, Domain
+from acp_retrieval.pipeline.catalogue.items import Catalogue, Domain, Drawn
 from acp_retrieval.pipeline.catalogue.shortlist import Shortlist, shortlist
 from acp_retrieval.pipeline.catalogue.supplied.rows import supply
 from acp_retrieval.pipeline.plan import Plan
@@ -19,16 +20,27 @@ def build_catalogue(plan: Plan, remember: bool, tick: Tick | None = None) -> Cat
     return catalogue
 
 
-def assemble(plan: Plan, fingerprints: Fingerprints) -> Catalogue:
+def assemble(plan: Plan, fingerprints: Fingerprints, whole: bool = False) -> Catalogue:
+    """With `whole`, the source is not cut down to its draw."""
     source_files = shortlist(plan, plan.source) if plan.source else None
     target_files = shortlist(plan, plan.target)
-    source = _domain(plan, source_files, fingerprints) if source_files else None
+    source, drawn = _source(plan, source_files, fingerprints, whole) if source_files else (None, None)
     target = _domain(plan, target_files, fingerprints)
     if source:
         _check_widths(source, target)
         _check_keel_counts(plan, source, target)
     hashed = sum(_count_new(domain, fingerprints.new) for domain in (source, target) if domain)
-    return Catalogue(source, target, hashed)
+    return Catalogue(source, target, hashed, drawn)
+
+
+def _source(
+    plan: Plan, files: Shortlist, fingerprints: Fingerprints, whole: bool
+) -> tuple[Domain, Drawn | None]:
+    draw = None if plan.whole_source else draw_source(files.captions)
+    if draw is None or whole:
+        return _domain(plan, files, fingerprints), draw.counts if draw else None
+    chosen = replace(files, names=[name for name in files.names if name in draw.paired], captions=draw.paired)
+    return replace(_domain(plan, chosen, fingerprints), unpaired=draw.unpaired), draw.counts
 
 
 def _count_new(domain: Domain, new: set[str]) -> int:
@@ -54,7 +66,7 @@ def _check_widths(source: Domain, target: Domain) -> None:
 
 def _check_keel_counts(plan: Plan, source: Domain, target: Domain) -> None:
     if asked := plan.train.text_keels:
-        distinct = len({caption.text for caption in source.captions})
+        distinct = len({*(caption.text for caption in source.captions), *source.unpaired})
         _check_keels("train.text_keels", asked, distinct, "captions in the source")
     if asked := plan.train.visual_keels:
         distinct = len({(item.content, item.start) for item in target.items})

@@ -35,6 +35,15 @@ class DomainFindings:
 
 
 @dataclass(frozen=True)
+class Usage:
+    """What a first run extracts, from both domains."""
+
+    pictures: int
+    videos: int
+    captions: int
+
+
+@dataclass(frozen=True)
 class Findings:
     source: DomainFindings | None
     target: DomainFindings
@@ -42,6 +51,8 @@ class Findings:
     experts: list[str]
     downloads: list[str]
     notes: list[str]
+    usage: Usage
+    seconds: int | None = None  # about how long that takes here, where it was asked
 
     def domains(self) -> list[tuple[str, DomainFindings]]:
         return [*([("Source", self.source)] if self.source else []), ("Target", self.target)]
@@ -55,6 +66,12 @@ def examine(plan: Plan, catalogue: Catalogue) -> Findings:
     notes = [] if source else ["There is no `source`, so search is zero-shot: nothing is adapted."]
     if source and len(source.items) < 2:
         notes.append("Warning: training needs at least 2 captioned source items. Check `source.captions`.")
+    if drawn := catalogue.drawn:
+        notes.append(
+            f"Of the source's {drawn.of_files:,} files and {drawn.of_captions:,} captions, this model needs "
+            f"only {drawn.pictures + drawn.videos:,} items and {drawn.captions:,} captions. "
+            "`whole_source: true` uses them all."
+        )
     evaluation = None
     if plan.evaluation:
         gallery = read_gallery(plan, target.items)
@@ -68,7 +85,17 @@ def examine(plan: Plan, catalogue: Catalogue) -> Findings:
         experts=list(dict.fromkeys([*(expert.name for expert in experts), *plan.target.features])),
         downloads=list(dict.fromkeys(url for expert in experts if (url := expert.pending_download()))),
         notes=notes,
+        usage=_usage(catalogue),
     )
+
+
+def _usage(catalogue: Catalogue) -> Usage:
+    source, drawn = catalogue.source or Domain({}, []), catalogue.drawn
+    items = [*catalogue.target.items, *([] if drawn else source.items)]
+    videos = sum(item.video for item in items)
+    if drawn:
+        return Usage(len(items) - videos + drawn.pictures, videos + drawn.videos, drawn.captions)
+    return Usage(len(items) - videos, videos, len(source.captions))
 
 
 def brief(findings: Findings) -> list[str]:
@@ -104,7 +131,7 @@ def _domain_findings(domain: Domain) -> DomainFindings:
         items=len(domain.items),
         images=len(files) - videos,
         videos=videos,
-        captions=len(domain.captions),
+        captions=len(domain.captions) + len(domain.unpaired),
         features={name: supplied.width for name, supplied in domain.features.items()},
         remarks={
             what: Tally(len(ids), [readable(name) for name in list(dict.fromkeys(ids))[: EXAMPLES + 1]])

@@ -80,6 +80,15 @@ class Domain:
     failures: list[tuple[str, str]] = field(default_factory=list)  # (id, reason); none is among `items`
     left_out: dict[str, list[str]] = field(default_factory=dict)  # why -> the ids, one per thing left out
     features: dict[str, Supplied] = field(default_factory=dict)
+    unpaired: list[str] = field(default_factory=list)  # captions that are used without their files
+
+
+class Drawn(NamedTuple):
+    pictures: int
+    videos: int
+    captions: int
+    of_files: int
+    of_captions: int
 
 
 @dataclass(frozen=True)
@@ -89,6 +98,7 @@ class Catalogue:
     source: Domain | None
     target: Domain
     hashed: int = 0  # items whose content is new to the store; none after a move or a rename
+    drawn: Drawn | None = None  # where only a part of the source is used
 
 
 def readable(name: str) -> str:

@@ -15,7 +15,7 @@ from acp_retrieval.pipeline.catalogue.items import Domain, Item
 
 class Pairs(NamedTuple):
     texts: list[str]
-    owners: np.ndarray  # (C,) each text's row of `items`
+    owners: np.ndarray  # (C,) each text's row of `items`, or -1 for one that has none
     items: list[Item]
 
 
@@ -32,8 +32,9 @@ def draw_pairs(source: Domain, limit: int) -> Pairs:
         pairs = _spread_over_items(pairs, limit)
     rows = {key: row for row, key in enumerate(dict.fromkeys(pair[0] for pair in pairs))}
     by_key = _by_key(source.items)
-    owners = np.array([rows[pair[0]] for pair in pairs], np.int64)
-    return Pairs([text for *_, text in pairs], owners, [by_key[key] for key in rows])
+    unpaired = source.unpaired[: limit - len(pairs)]
+    owners = np.array([rows[pair[0]] for pair in pairs] + [-1] * len(unpaired), np.int64)
+    return Pairs([text for *_, text in pairs] + unpaired, owners, [by_key[key] for key in rows])
 
 
 def _by_key(items: list[Item]) -> dict[str, Item]:

@@ -7,7 +7,7 @@ from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.facts import current_facts
 from acp_retrieval.pipeline.plan import Plan
-from acp_retrieval.pipeline.search.pointer import open_index
+from acp_retrieval.pipeline.search.pointer import open_index, require_whole_index
 from acp_retrieval.pipeline.stages.evaluate import EVALUATE, METRICS
 from acp_retrieval.pipeline.stages.index import INDEX
 
@@ -17,6 +17,7 @@ def evaluate(plan: Plan, host: Host) -> dict[str, Any]:
     open_index(plan)  # with no index, say so before making a workdir
     run = Run(plan, host, current_facts(plan))
     with run.holding_workdir():
+        require_whole_index(plan)
         index = open_index(plan)
         if other := index.other_settings(plan):
             raise UserError(

@@ -1,6 +1,7 @@
 """`acp export`: a run's features and embeddings in one HDF5 file that plain h5py reads."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,10 @@ from acp_retrieval.features.files import atomic_path
 from acp_retrieval.pipeline.catalogue.items import Domain, Item
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.extraction.vectors import BLOCK_ITEMS, seen_by
+from acp_retrieval.pipeline.facts import setting_facts
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.index import Index
-from acp_retrieval.pipeline.search.pointer import has_index, open_index
+from acp_retrieval.pipeline.search.pointer import has_whole_index, open_index
 from acp_retrieval.pipeline.stages.features import (
     CAPTION_FEATURES,
     SOURCE_FEATURES,
@@ -22,7 +24,7 @@ from acp_retrieval.pipeline.stages.features import (
     Captions,
     Features,
 )
-from acp_retrieval.pipeline.workflow import extract, open_run
+from acp_retrieval.pipeline.workflow import open_run
 
 FORMAT_VERSION = 1
 _MARK = "acp_retrieval_export"
@@ -32,9 +34,11 @@ def export(plan: Plan, out: Path, host: Host) -> None:
     """Write `out`, after extracting whatever is missing. docs/storage.md lists its datasets."""
     _require_safe_place(plan, out)
     with open_run(plan, host) as run:
-        extract(run)
         target = run.need(TARGET_FEATURES)
-        index = open_index(plan, any_collection=True) if has_index(plan) else None
+        everything = replace(run.plan, whole_source=True)
+        whole = run.trial(everything, run.facts | setting_facts(everything))
+        source = (whole.need(SOURCE_FEATURES), whole.need(CAPTION_FEATURES)) if plan.source else None
+        index = open_index(plan, any_collection=True) if has_whole_index(plan) else None
         if index and (index.other_settings(run.plan) or index.items != target.domain.items):
             host.say("The embeddings are left out, because the index is out of date. `acp run` updates it.")
             index = None
@@ -45,12 +49,11 @@ def export(plan: Plan, out: Path, host: Host) -> None:
             if index:
                 file["target/embeddings"] = index.adapted.embeddings
                 file["target/bias"] = index.adapted.bias
-            if plan.source:
-                source, captions = run.need(SOURCE_FEATURES), run.need(CAPTION_FEATURES)
-                _write_features(file, source)
-                _write_captions(file["source"], plan, source.domain, captions)
-                if index:
-                    _write_source_embeddings(file, index, source, captions)
+            if source:
+                _write_features(file, source[0])
+                _write_captions(file["source"], plan, source[0].domain, source[1])
+            if source and index:
+                _write_source_embeddings(file, index, *source)
 
 
 def _require_safe_place(plan: Plan, out: Path) -> None:

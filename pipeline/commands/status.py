@@ -1,6 +1,7 @@
 """Which stages are done, stale or failed, and why. Quick, and writes nothing."""
 
 import os
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from acp_retrieval.pipeline.engine.locks import WORKDIR_LOCK, is_locked
 from acp_retrieval.pipeline.engine.stage import Facts, Stage, changed
 from acp_retrieval.pipeline.facts import current_facts
 from acp_retrieval.pipeline.plan import Plan
+from acp_retrieval.pipeline.search.pointer import published_partial
 from acp_retrieval.pipeline.workflow import STAGES
 
 
@@ -27,7 +29,8 @@ def status(plan: Plan) -> dict[str, Any]:
         stages.append({"name": stage.name, "state": state, **counts, "reason": reason})
         domain = stage.name.removesuffix("-features")
         failures += [{"id": item, "reason": why, "domain": domain} for item, why in entry.failures]
-    return {"stages": stages, "failures": failures}
+    partial = published_partial(plan)
+    return {"stages": stages, "failures": failures, "partial": partial and asdict(partial)}
 
 
 def _judge(stage: Stage[Any], entry: Entry, facts: Facts, workdir: Path) -> tuple[str, str]:

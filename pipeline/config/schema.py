@@ -15,6 +15,7 @@ from pydantic import (
 
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.experts import PRECISIONS
+from acp_retrieval.features.kernels.machine import DEVICES
 from acp_retrieval.models.settings import TrainSettings
 from acp_retrieval.pipeline.config.file import read_document
 from acp_retrieval.pipeline.config.messages import explain, suggest
@@ -31,7 +32,7 @@ from acp_retrieval.pipeline.config.sections import (
     absolute,
 )
 
-_CHOICES = {"preset": tuple(PRESETS), "precision": PRECISIONS, "device": ("auto", "cpu", "cuda", "mps")}
+_CHOICES = {"preset": tuple(PRESETS), "precision": PRECISIONS, "device": DEVICES}
 
 
 class Config(Section):
@@ -51,6 +52,7 @@ class Config(Section):
     precision: str = "auto"
     device: str = "auto"
     scheduler: str | None = None
+    whole_source: bool = False
     max_failed: float = Field(0.1, ge=0, le=1)
     train: TrainSettings = TrainSettings.model_validate({})
 

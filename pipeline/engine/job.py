@@ -10,7 +10,6 @@ from acp_retrieval.pipeline.engine.cache import Output, build_output, find_outpu
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.stage import Facts, Outcome, Stage
 from acp_retrieval.pipeline.engine.store import Store
-from acp_retrieval.pipeline.engine.workdir import stage_folder
 from acp_retrieval.pipeline.plan import Plan
 
 
@@ -22,12 +21,9 @@ class Job:
     plan: Plan
     host: Host
     store: Store
+    folder: Path  # of the stage's outputs
     forced: bool
     began_at: float  # when the inputs were last looked at
-
-    @property
-    def folder(self) -> Path:
-        return stage_folder(self.plan.workdir, self.stage.name)
 
     def progress(self, done: float, total: float) -> None:
         self.host.progress(self.stage.name, done, total)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 from acp_retrieval.pipeline.engine.claims import Claims
@@ -12,7 +13,7 @@ from acp_retrieval.pipeline.engine.job import Job
 from acp_retrieval.pipeline.engine.journal import Journal
 from acp_retrieval.pipeline.engine.stage import Facts, Outcome, Stage, changed
 from acp_retrieval.pipeline.engine.store import Store
-from acp_retrieval.pipeline.engine.workdir import holding
+from acp_retrieval.pipeline.engine.workdir import STAGES, holding
 from acp_retrieval.pipeline.plan import Plan
 
 Product = TypeVar("Product")
@@ -31,6 +32,7 @@ class Run:
         self.notes: list[str] = []  # all that the user was told
         self.results: list[StageResult] = []
         self.store = Store(plan, Claims(plan))
+        self._outputs = plan.workdir / STAGES
         self._began_at = time.time()
         self._made: dict[Stage[Any], _Made] = {}
         self._early: dict[Stage[Any], tuple[Outcome[Any], float]] = {}
@@ -43,12 +45,15 @@ class Run:
             self._journal = Journal(self.plan.workdir)
             yield waited
 
-    def need(self, stage: Stage[Product]) -> Product:
-        """The stage's product. The host may try its work more than once."""
+    def need(self, stage: Stage[Product], host: Host | None = None) -> Product:
+        """The stage's product. The host, or the one given for this stage, may try its work more than once."""
         if stage not in self._made:
-            job = self.job(stage)
+            job = replace(self.job(stage), host=host or self.host)
             self.results.append(self.host.run_stage(stage.name, lambda: self._attempt(job)))
         return self._made[stage].product
+
+    def has_made(self, stage: Stage[Any]) -> bool:
+        return stage in self._made
 
     def prepare(self, stage: Stage[Product]) -> Product:
         """Do a stage's work before the workdir is held. `need` then records it."""
@@ -59,11 +64,11 @@ class Run:
         """Let an earlier command's product, which was made from `facts`, stand for the stage."""
         self._made[stage] = _Made(product, facts)
 
-    def trial(self, plan: Plan, facts: Facts) -> "Run":
+    def trial(self, plan: Plan, facts: Facts, outputs: Path | None = None) -> "Run":
         """A run of another plan that is not recorded, and reuses the products that are the same for both."""
         other = Run(plan, replace(self.host, run_stage=Host().run_stage), facts)
         other.store = self.store.for_plan(plan)
-        other._began_at = self._began_at
+        other._began_at, other._outputs = self._began_at, outputs or self._outputs
         other._made = {stage: made for stage, made in self._made.items() if not changed(made.facts, facts)}
         return other
 
@@ -74,8 +79,8 @@ class Run:
         for earlier in filter(self._made.__contains__, stage.after):
             facts |= self._made[earlier].facts
         facts |= stage.own_facts(self.facts) | {fact: self.facts[fact] for fact in stage.watches}
-        forced = stage.name in self.force
-        return Job(stage, inputs, facts, self.plan, self.host, self.store, forced, self._began_at)
+        folder, forced = self._outputs / stage.name, stage.name in self.force
+        return Job(stage, inputs, facts, self.plan, self.host, self.store, folder, forced, self._began_at)
 
     def _attempt(self, job: Job) -> StageResult:
         name = job.stage.name

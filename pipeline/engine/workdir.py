@@ -10,7 +10,7 @@ from acp_retrieval.pipeline.engine.locks import READ_ONLY, WORKDIR_LOCK, locked
 from acp_retrieval.pipeline.plan import Plan
 
 POINTER, JOURNAL, SETTINGS, REPORT = "current.json", "journal.json", "config.json", "report.html"
-STAGES, CLAIMS = "stages", "claims"
+STAGES, CLAIMS, PARTIAL = "stages", "claims", ".partial-index"
 
 _REWRITTEN = (POINTER, JOURNAL, SETTINGS, REPORT)
 

@@ -7,19 +7,17 @@ from pathlib import Path
 import numpy as np
 import orjson
 
-from acp_retrieval.features.decoding.pieces import Sampling
-from acp_retrieval.features.decoding.timing import FEW_FRAMES
 from acp_retrieval.features.experts import VERSION, Expert
 from acp_retrieval.features.files import write_atomically
-from acp_retrieval.pipeline.catalogue.items import Caption, Domain, Item
+from acp_retrieval.pipeline.catalogue.items import Caption, Domain
 from acp_retrieval.pipeline.engine.job import Job
 from acp_retrieval.pipeline.engine.stage import Outcome, StageFailed
 from acp_retrieval.pipeline.extraction.batches import Batch, run_batches, shard_files
+from acp_retrieval.pipeline.extraction.estimate import gflops
 from acp_retrieval.pipeline.extraction.shards import SHARD_PIECES, MediaJob, Shard, ShardResult, cut
 from acp_retrieval.pipeline.extraction.vectors import Vectors, seen_by
 
 _SHOWN_FAILURES = 5
-_CLIPS = 3  # at most how many inputs a video-only expert takes from a video
 
 
 def extract_domain(job: Job, vectors: Vectors, domain: Domain) -> Outcome[Domain]:
@@ -47,7 +45,7 @@ def extract_domain(job: Job, vectors: Vectors, domain: Domain) -> Outcome[Domain
                 items[row].piece(domain.collections),
                 items[row].content,
                 tuple(keys[expert][row].decode() for expert in experts),
-                _cost(items[row], experts, plan.sampling),
+                gflops(items[row].video, experts, plan.sampling),
             )
             groups[experts].append(media)
             item_keys[media.piece] = lacking[row]
@@ -95,11 +93,6 @@ class _Failures:
         if self._lasting != self._saved:
             write_atomically(self._path, orjson.dumps(self._lasting))
             self._saved = dict(self._lasting)
-
-
-def _cost(item: Item, experts: tuple[Expert, ...], sampling: Sampling) -> float:
-    frames = (sampling.max_frames or FEW_FRAMES) if item.video else 1
-    return sum(expert.gflops * (_CLIPS if expert.video_only else frames) for expert in experts)
 
 
 def _without(domain: Domain, failed: dict[int, str]) -> Domain:

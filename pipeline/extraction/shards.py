@@ -69,15 +69,15 @@ class ShardResult:
 
 
 def cut(jobs: Iterable[Job], most: int) -> Iterator[tuple[Job, ...]]:
-    """Group jobs in order, so that a resumed run forms the shards that an unbroken one would have."""
+    """Group jobs in order. The first groups are small, so that something can soon be searched."""
     group: list[Job] = []
-    cost = 0.0
+    cost, enough = 0.0, SHARD_GFLOPS / 16
     for job in jobs:
         group.append(job)
         cost += job.cost
-        if cost >= SHARD_GFLOPS or len(group) == most:
+        if cost >= enough or len(group) == most:
             yield tuple(group)
-            group, cost = [], 0.0
+            group, cost, enough = [], 0.0, min(2 * enough, SHARD_GFLOPS)
     if group:
         yield tuple(group)
 

@@ -40,6 +40,21 @@ class Ranking:
 
 
 @dataclass(frozen=True)
+class Partial:
+    """How much of the target a zero-shot index holds that was published before its run had finished."""
+
+    items: int
+    total: int | None  # None while the target is still being listed
+
+    def notice(self) -> str:
+        of_all = "the first" if self.total is None else f"{self.items:,} of"
+        return (
+            f"This index is partial: it holds {of_all} {self.total or self.items:,} items, and nothing is "
+            "adapted yet. It is replaced when `acp run` finishes."
+        )
+
+
+@dataclass(frozen=True)
 class Index:
     """Each file is verified when it is first used."""
 
@@ -48,6 +63,7 @@ class Index:
     local_weights: dict[str, Path]
     facts: Facts  # what it was made from
     store: Path
+    partial: Partial | None = None
 
     @property
     def fingerprint(self) -> str:
@@ -108,6 +124,8 @@ class Index:
 
     def notices(self, plan: Plan, facts: Facts | None = None) -> list[str]:
         """What a user should know about answers from this index. Only with `facts` are files compared too."""
+        if self.partial:
+            return [self.partial.notice()]
         notices = []
         if self.card.method == "zero-shot":
             notices.append("This is zero-shot search: nothing was trained or adapted.")

@@ -15,7 +15,7 @@ from acp_retrieval.pipeline.engine.cache import open_output, require_known_forma
 from acp_retrieval.pipeline.engine.journal import migrated_facts
 from acp_retrieval.pipeline.engine.workdir import POINTER
 from acp_retrieval.pipeline.plan import Collections, Plan
-from acp_retrieval.pipeline.search.index import Index
+from acp_retrieval.pipeline.search.index import Index, Partial
 
 FORMAT_VERSION = 2
 _WITNESSES = 5  # files that are hashed to recognise a collection in a new place
@@ -29,6 +29,7 @@ def publish(plan: Plan, index: Index) -> None:
         "collections": {name: os.path.realpath(folder) for name, folder in index.collections.items()},
         "weights": index.local_weights,
         "facts": index.facts,
+        "partial": index.partial,
     }
     content = orjson.dumps(pointer, default=str, option=orjson.OPT_INDENT_2 | orjson.OPT_SORT_KEYS)
     path = plan.workdir / POINTER
@@ -38,6 +39,21 @@ def publish(plan: Plan, index: Index) -> None:
 
 def has_index(plan: Plan) -> bool:
     return (plan.workdir / POINTER).is_file()
+
+
+def has_whole_index(plan: Plan) -> bool:
+    return has_index(plan) and not published_partial(plan)
+
+
+def published_partial(plan: Plan) -> Partial | None:
+    with suppress(OSError, UserError):
+        return _read(plan.workdir)["partial"]
+    return None
+
+
+def require_whole_index(plan: Plan) -> None:
+    if published_partial(plan):
+        raise UserError(f"The index in {plan.workdir} is partial. Let `acp run` finish first.")
 
 
 def published_folder(workdir: Path) -> Path | None:
@@ -53,9 +69,8 @@ def open_index(plan: Plan, any_collection: bool = False) -> Index:
         raise _damaged(plan.workdir)
     still_there = {name: Path(file) for name, file in pointer["weights"].items() if Path(file).exists()}
     recorded = {name: Path(folder) for name, folder in pointer["collections"].items()}
-    index = Index(
-        output, recorded, plan.backbones.local_weights() | still_there, pointer["facts"], plan.store
-    )
+    weights = plan.backbones.local_weights() | still_there
+    index = Index(output, recorded, weights, pointer["facts"], plan.store, pointer["partial"])
     return index if any_collection else replace(index, collections=_located(index, plan))
 
 
@@ -67,7 +82,8 @@ def _read(workdir: Path) -> dict[str, Any]:
         if pointer["format_version"] == 1:
             pointer["collections"] = {"": pointer["media"]} if pointer["media"] else {}
         pointer["facts"] = migrated_facts(pointer["facts"], pointer["format_version"])
-        return {key: pointer[key] for key in ("index", "collections", "weights", "facts")}
+        pointer["partial"] = Partial(**pointer["partial"]) if pointer.get("partial") else None
+        return {key: pointer[key] for key in ("index", "collections", "weights", "facts", "partial")}
     except (ValueError, KeyError, TypeError):
         raise _damaged(workdir) from None
 

@@ -43,7 +43,7 @@ class Captions:
     """The source captions that are learnt from, and their features."""
 
     texts: list[str]
-    owners: np.ndarray  # (C,) each text's row of `items`
+    owners: np.ndarray  # (C,) each text's row of `items`, or -1
     items: list[Item]
     as_queries: TextVectors
     for_keels: TextVectors
@@ -76,7 +76,9 @@ def _captions(job: Job, source: Features) -> Outcome[Captions]:
     encode.unload()
     backbones = job.plan.backbones
     encoders = backbones.query_encoder, backbones.keel_encoder
-    outcome = extract_texts(job, [caption.text for caption in source.domain.captions], encoders)
+    outcome = extract_texts(
+        job, [*(text for _, text in source.domain.captions), *source.domain.unpaired], encoders
+    )
     return outcome.giving(Captions(*draw_pairs(source.domain, job.plan.train.max_items), *outcome.product))
 
 

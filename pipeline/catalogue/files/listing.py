@@ -1,5 +1,6 @@
 """The files under a folder, and a quick test of whether any input has changed. Reads no file."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Container
@@ -45,8 +46,11 @@ def stamp(status: os.stat_result) -> Stamp:
     return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
-def list_folder(root: Path, suffixes: Container[str], plan: Plan) -> Listing:
-    """Every file with one of the suffixes, at any depth, outside the run's own workdir and store."""
+def list_folder(root: Path, suffixes: Container[str], plan: Plan, limit: float = math.inf) -> Listing:
+    """Every file with one of the suffixes, at any depth, outside the run's own workdir and store.
+
+    It stops once it has `limit` files.
+    """
     files: dict[str, Stamp] = {}
     unreadable: dict[str, str] = {}
     others = []
@@ -54,7 +58,7 @@ def list_folder(root: Path, suffixes: Container[str], plan: Plan) -> Listing:
     seen = {*Path(os.path.realpath(root)).parents}
     own = {Path(os.path.realpath(folder)) for folder in (plan.workdir, plan.store)}
     waiting = deque([("", str(root))])
-    while waiting:
+    while waiting and len(files) < limit:
         prefix, folder = waiting.popleft()
         real = Path(os.path.realpath(folder))
         if real in seen or (prefix and real in own):
@@ -67,6 +71,8 @@ def list_folder(root: Path, suffixes: Container[str], plan: Plan) -> Listing:
             unreadable[prefix or "."] = f"the folder cannot be read: {error.strerror}"
             continue
         for entry in entries:
+            if len(files) >= limit:
+                break
             name = prefix + entry.name
             if entry.name.startswith(".") or entry.name in _LITTER:
                 continue
