@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,8 +13,15 @@ from acp_retrieval.features.backbones.network import IMAGENET_MEAN, IMAGENET_STD
 from acp_retrieval.features.decoding.pieces import WHOLE_PICTURE
 from acp_retrieval.features.kernels.hardware import Runtime
 from acp_retrieval.features.kernels.memory import Batches
+from acp_retrieval.features.weights.checkpoints import BadCheckpoint
 
 _TEXTS_PER_BATCH = {"cpu": 16, "mps": 128, "cuda": 512}
+
+
+def require_vocabulary(tokeniser: Any) -> None:
+    """When it finds no files, transformers makes up a tokeniser that knows only its special tokens."""
+    if len(tokeniser) <= len(tokeniser.all_special_ids):
+        raise BadCheckpoint("its tokeniser is missing")
 
 
 def autocast(runtime: Runtime) -> torch.autocast:

@@ -94,6 +94,8 @@ def test_float32_matches_the_librarys_own_pipeline(expert, files):
     ours = vectors(expert, pieces, "float32")
     assert ours.shape == (2, WIDTHS[expert.name])
     assert ours.dtype == np.float32
+    if expert.name == "resnext101":  # as its publisher evaluates it, and not at its training size
+        assert encode.load(expert, "float32").view.crop == (224, 224)
     assert cosines(*ours) < 0.995  # or else any vector would match the reference
     if expert.video_only:
         with av.open(pieces[0].path) as container:

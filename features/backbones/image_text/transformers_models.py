@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 
-from acp_retrieval.features.backbones.library import LibraryPictures, in_batches
+from acp_retrieval.features.backbones.library import LibraryPictures, in_batches, require_vocabulary
 from acp_retrieval.features.backbones.network import VisualNetwork
 from acp_retrieval.features.backbones.text import TextEncoder
 from acp_retrieval.features.experts import Expert
@@ -40,8 +40,7 @@ def load_text(_expert: Expert, path: Path, runtime: Runtime) -> TextEncoder:
         tokeniser = AutoTokenizer.from_pretrained(path, **_LOCAL)
         config = model.config.text_config
         limit = min(tokeniser.model_max_length, config.max_position_embeddings)
-    if len(tokeniser) <= len(tokeniser.all_special_ids):  # the library makes one up when it finds no files
-        raise BadCheckpoint("its tokeniser is missing")
+    require_vocabulary(tokeniser)
     if (words := tokeniser.vocab_size) > config.vocab_size:
         raise BadCheckpoint(f"its text tower has {config.vocab_size:,} words, but its tokeniser {words:,}")
     fold = str.lower if tokeniser.init_kwargs.get("do_lower_case") else str  # not every class applies it

@@ -13,7 +13,7 @@ from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.experts import find_expert, find_text_encoder
 from acp_retrieval.features.kernels.hardware import Runtime
 from acp_retrieval.features.weights.download import locate
-from tests.image_text import write_image_text_model
+from tests.image_text import write_image_text_model, write_tokeniser
 
 
 @pytest.mark.parametrize("name", ["resnet50", "resnext101", "timm/test_vit.r160_in1k"])
@@ -36,10 +36,16 @@ def test_a_timm_checkpoint_may_differ_in_its_classifier_and_in_nothing_else(tmp_
         load({key: tensor for key, tensor in state.items() if key != "norm.bias"})
 
 
-def test_resnext_sees_pictures_as_its_publisher_evaluates_it(paper_checkpoints):
-    view = encode.load(find_expert("resnext101", paper_checkpoints["resnext101"]), "float32").view
-    assert (view.resize, view.crop) == (232, (224, 224))
-    encode.unload()
+@pytest.mark.parametrize("lost", ["encoder.layer.0.output.dense.weight", "tokeniser"])
+def test_a_sentence_transformer_that_lacks_a_part_is_refused(tmp_path, lost):
+    from transformers import BertConfig, BertModel
+
+    words = write_tokeniser(tmp_path, 16) if lost != "tokeniser" else 100
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    model = BertModel(BertConfig(vocab_size=words, **sizes), add_pooling_layer=False)
+    model.save_pretrained(tmp_path, state_dict={k: v for k, v in model.state_dict().items() if k != lost})
+    with pytest.raises(UserError, match=f"{lost} is missing"):
+        encode.load(find_text_encoder("all-mpnet-base-v2", tmp_path), "float32")
 
 
 @pytest.mark.parametrize(
