@@ -16,6 +16,7 @@ from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.weights.folders import checkpoint_files
 
 _MESSAGE_LENGTH = 300  # torch lists every key that is missing
+_UNUSED_MARKERS = 100  # as in the tokenisers of T5, which the multilingual SigLIP shares
 _LIBRARY_ERRORS = (RuntimeError, ValueError, LookupError, TypeError, AttributeError, EOFError, OSError)
 
 
@@ -81,6 +82,12 @@ def require_match(missing: Sequence[str] = (), unexpected: Sequence[str] = ()) -
         if keys:
             others = f", as are {len(keys) - 1} more" if len(keys) > 1 else ""
             raise BadCheckpoint(f"{keys[0]} is {fault}{others}")
+
+
+def require_rows(rows: int, words: int) -> None:
+    """Refuse a tokeniser with more words than the tower, but for a few markers that no text holds."""
+    if words > rows + _UNUSED_MARKERS:
+        raise BadCheckpoint(f"its text tower has {rows:,} words, but its tokeniser has {words:,}")
 
 
 class Weights:

@@ -2,7 +2,7 @@
 
 import string
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from sentencepiece import SentencePieceProcessor
 from tokenizers import Tokenizer
 
 from acp_retrieval.features.experts import Expert
-from acp_retrieval.features.weights.checkpoints import BadCheckpoint, reading
+from acp_retrieval.features.weights.checkpoints import BadCheckpoint, reading, require_rows
 from acp_retrieval.features.weights.download import companion
 from acp_retrieval.features.weights.folders import folder_of, read_settings
 
@@ -20,13 +20,14 @@ _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 @dataclass(frozen=True)
 class Tokeniser:
     split: Callable[[list[str]], list[list[int]]]  # whole texts, with their end token
-    words: int
+    words: int  # any beyond these have no row in the tower, and are left out
     padding: int
     length: int
 
     def __call__(self, texts: list[str]) -> list[list[int]]:
         """The tower was trained to attend to its padding, so every text is padded to the full length."""
-        kept = (ids[:-1][: self.length - 1] + ids[-1:] for ids in self.split(texts))
+        known = ([token for token in ids if token < self.words] for ids in self.split(texts))
+        kept = (ids[:-1][: self.length - 1] + ids[-1:] for ids in known)
         return [ids + [self.padding] * (self.length - len(ids)) for ids in kept]
 
     def cut(self, texts: list[str]) -> list[bool]:
@@ -42,14 +43,13 @@ def load_tokeniser(expert: Expert, path: Path, words: int, length: int) -> Token
         raise BadCheckpoint("its tokeniser is missing")
     settings = read_settings(file.with_name("tokenizer_config.json"))
     tokeniser = _from_pieces(file, settings, length) if file.suffix == ".model" else None
-    if tokeniser is None or (tokeniser.words != words and file.with_name("tokenizer.json").is_file()):
-        tokeniser = _from_json(file.with_name("tokenizer.json"), settings, length)
-    its_own = file.parent == folder_of(path)  # only then may the tower have rows to spare
-    if tokeniser.words > words or (tokeniser.words < words and not its_own):
-        raise BadCheckpoint(
-            f"its text tower has {words:,} words, but the tokeniser {file} has {tokeniser.words:,}"
-        )
-    return tokeniser
+    if tokeniser is None or (tokeniser.words < words and file.with_name("tokenizer.json").is_file()):
+        tokeniser = _from_json(file.with_name("tokenizer.json"), settings, length)  # it has the added words
+    # A tower may have rows to spare, but beside another model's tokeniser that means they do not match.
+    if tokeniser.words < words and file.parent != folder_of(path):
+        raise BadCheckpoint(f"its text tower has {words:,} words, and their tokeniser is missing")
+    require_rows(words, tokeniser.words)
+    return replace(tokeniser, words=words)
 
 
 def _folded(text: str, settings: dict[str, Any]) -> str:

@@ -14,7 +14,7 @@ from acp_retrieval.features.backbones.network import VisualNetwork
 from acp_retrieval.features.backbones.text import TextEncoder
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.kernels.hardware import Runtime
-from acp_retrieval.features.weights.checkpoints import BadCheckpoint, reading, require_match
+from acp_retrieval.features.weights.checkpoints import BadCheckpoint, reading, require_match, require_rows
 from acp_retrieval.features.weights.quiet import quiet_transformers
 
 _LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
@@ -41,8 +41,7 @@ def load_text(_expert: Expert, path: Path, runtime: Runtime) -> TextEncoder:
         config = model.config.text_config
         limit = min(tokeniser.model_max_length, config.max_position_embeddings)
     require_vocabulary(tokeniser)
-    if (words := tokeniser.vocab_size) > config.vocab_size:
-        raise BadCheckpoint(f"its text tower has {config.vocab_size:,} words, but its tokeniser {words:,}")
+    require_rows(config.vocab_size, tokeniser.vocab_size)
     fold = str.lower if tokeniser.init_kwargs.get("do_lower_case") else str  # not every class applies it
     padding = "max_length" if limit <= _ALWAYS_PADDED else "longest"
     tokenising = threading.Lock()  # the library reconfigures its tokeniser on every call

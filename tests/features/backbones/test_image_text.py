@@ -12,6 +12,7 @@ import torch
 import transformers
 from PIL import Image
 from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer
 
 from acp_retrieval.features import encode
 from acp_retrieval.features.decoding.pieces import Piece, Sampling
@@ -159,8 +160,19 @@ def test_a_folder_that_lacks_a_part_is_refused(folder, pictures, tmp_path, lost)
 def test_the_built_in_tokeniser_is_not_given_to_a_tower_with_other_words(tmp_path):
     for file in write_image_text_model(tmp_path).glob("tokenizer*"):
         file.unlink()
-    with pytest.raises(UserError, match=r"the tokeniser .* has 32,000"):
+    with pytest.raises(UserError, match="its tokeniser has 32,000"):
         encode.load(find_expert("siglip", tmp_path).text_tower, "float32")
+
+
+def test_a_tokeniser_may_have_markers_that_the_tower_lacks(tmp_path):
+    """As the multilingual SigLIP's has."""
+    tokeniser = Tokenizer.from_file(str(write_image_text_model(tmp_path) / "tokenizer.json"))
+    tokeniser.add_special_tokens([f"<extra_id_{number}>" for number in range(100)])
+    tokeniser.save(str(tmp_path / "tokenizer.json"))
+    tower = find_expert(str(tmp_path)).text_tower
+    np.testing.assert_allclose(
+        *encode.encode_texts(["a dog", "a dog <extra_id_7>"], tower, "float32"), atol=1e-6
+    )
 
 
 def test_a_model_with_one_tower_is_refused(tmp_path):
