@@ -1,0 +1,19 @@
+"""Relevance feedback after Rocchio: a query moves toward results marked right and away from wrong ones."""
+
+import numpy as np
+
+from acp_retrieval.models.teaching.survey import Survey
+
+# In standard deviations of the query's own scores.
+TOWARD, AWAY = 2.0, 0.4
+WHITENING = 0.03
+
+
+def with_marks(survey: Survey, query: np.ndarray, right: np.ndarray, wrong: np.ndarray) -> np.ndarray:
+    """The embedded `query` (M,) after marking the embedded items `right` (R, M) and `wrong` (W, M)."""
+    moved = survey.standardised(query[None])
+    for items, weight in (right, TOWARD), (wrong, -AWAY):
+        if len(items):
+            offset = items.mean(axis=0, keepdims=True) - survey.mean
+            moved += weight * survey.standardised(survey.whitened(offset, WHITENING))
+    return survey.on_scale_of(query[None], moved)[0]

@@ -1,0 +1,78 @@
+"""From a captioned item to the uncaptioned ones like it: label propagation (Zhou et al., NeurIPS 2003)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from acp_retrieval.models.arrays import blocks
+from acp_retrieval.models.teaching.survey import Survey
+
+NEIGHBOURS = 10
+ONWARD_SHARE = 0.9  # of a label, at each step along the graph
+CORE = 5  # the items that a label reaches most belong to it in full
+UNCLAIMED = 0.02  # the claim on every item of whatever has no caption yet
+
+
+@dataclass(frozen=True)
+class Graph:
+    """The surveyed items, each linked to its nearest."""
+
+    survey: Survey
+    nodes: np.ndarray
+    """(n, d) where the items lie."""
+    diffusion: np.ndarray
+    """(n, n) how much of a label on one item arrives at another."""
+
+    def claims(self, items: np.ndarray) -> np.ndarray:
+        """How strongly (I, n) each of the embedded `items` (I, M) claims each surveyed item."""
+        from scipy.sparse import csr_array
+
+        arrived = (
+            csr_array(_links(_places(self.survey, items - self.survey.mean), self.nodes)) @ self.diffusion
+        )
+        core = min(CORE, len(self.nodes))
+        full = np.partition(arrived, -core, axis=1)[:, -core, None]
+        return np.square((arrived / np.maximum(full, 1e-6)).clip(0, 1.5))
+
+
+def link(survey: Survey) -> Graph:
+    nodes = _places(survey, survey.points)
+    links = _links(nodes, nodes)
+    np.fill_diagonal(links, 0)
+    links += links.T
+    scale = (links.sum(axis=1) + 1e-6) ** -0.5
+    step = ONWARD_SHARE * scale[:, None] * links * scale
+    return Graph(survey, nodes, np.linalg.inv(np.eye(len(nodes), dtype=np.float32) - step))
+
+
+def spread(graph: Graph, items: np.ndarray) -> np.ndarray:
+    """For each of the captioned `items` (I, M), a query (I, M) that finds it and the items that it wins.
+
+    Captioned items compete for the others, so a label stops where the next one begins.
+    """
+    survey, parts = graph.survey, list(blocks(len(items), len(graph.nodes)))
+    claimed = UNCLAIMED + sum(graph.claims(items[part]).sum(axis=0) for part in parts)
+    queries = np.empty_like(items)
+    for part in parts:
+        queries[part] = finding(survey, items[part], graph.claims(items[part]) / claimed)
+    return queries
+
+
+def finding(survey: Survey, items: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """Queries (I, M) that score about 1 on `items` (I, M) and their `members` (I, n), and 0 on average."""
+    centres = (items - survey.mean + members @ survey.points) / (1 + members.sum(axis=1, keepdims=True))
+    queries = survey.whitened(centres)
+    return queries / (np.einsum("ij,ij->i", queries, centres)[:, None] + 1e-6)
+
+
+def _places(survey: Survey, offsets: np.ndarray) -> np.ndarray:
+    """Half whitened, so that the target's few widest axes do not decide every neighbour."""
+    return survey.directions(offsets, power=-0.5, ridge=0.02)
+
+
+def _links(places: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    """Weights (I, n) from each of `places` to its nearest `nodes`, of which one may be itself."""
+    cosines = places @ nodes.T
+    count = min(NEIGHBOURS + 1, len(nodes))
+    farthest = np.partition(cosines, -count, axis=1)[:, -count, None]
+    return np.where(cosines >= farthest, cosines.clip(min=0) ** 3, 0)
