@@ -68,6 +68,17 @@ def compare(
     return _operate("compare", config, overrides, seeds)
 
 
+def suggest(
+    config: Path | str = DEFAULT_CONFIG,
+    overrides: Sequence[str] = (),
+    *,
+    count: int = 20,
+    output: Path | str | None = None,
+) -> list[dict[str, str | None]]:
+    """The `id` and `path` of the items whose captions would help most. `output` gets a CSV to fill in."""
+    return _operate("suggest", config, overrides, count, Path(output) if output else None)
+
+
 def status(config: Path | str = DEFAULT_CONFIG, overrides: Sequence[str] = ()) -> dict[str, Any]:
     """Each stage's state with its reason, and the files that could not be read."""
     return _operate("status", config, overrides)

@@ -86,6 +86,14 @@ def compare(plan: Plan, seeds: int) -> dict[str, Any]:
         return compare(plan, session.host(plan), seeds)
 
 
+def suggest(plan: Plan, count: int, output: Path | None) -> list[dict[str, str | None]]:
+    from acp_retrieval.flows.session import open_session
+    from acp_retrieval.pipeline.commands.suggest import suggest
+
+    with open_session() as session:
+        return suggest(plan, session.host(plan), count, output)
+
+
 def status(plan: Plan) -> dict[str, Any]:
     from acp_retrieval.pipeline.commands.status import status
 

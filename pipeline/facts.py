@@ -13,6 +13,7 @@ from acp_retrieval.pipeline.engine.stage import Facts
 from acp_retrieval.pipeline.plan import Dataset, Plan
 
 SOURCE, TARGET, EVALUATION = "`source`", "`target`", "`evaluation`"
+TEACHING, TARGET_CAPTIONS = "`target.captions`", "the target captions"
 EXPERTS, TEXT_ENCODER = "`experts`", "`text_encoder`"
 SAMPLING, CROPS, PRECISION = "`sampling`", "`sampling.crops`", "`precision`"
 TRAIN = {key: f"`train.{key}`" for key in TrainSettings.model_fields}
@@ -35,6 +36,7 @@ def setting_facts(plan: Plan) -> Facts:
     values = {
         SOURCE: plan.source and [described(plan.source), plan.whole_source],
         TARGET: [described(plan.target), plan.window_seconds],
+        TEACHING: [len(plan.teaching.captions), plan.teaching.model_dump(exclude={"captions"})],
         EVALUATION: described(plan.evaluation),
         EXPERTS: [[expert.identity() for expert in backbones.visual], list(plan.target.features)],
         TEXT_ENCODER: [backbones.query_encoder.identity(), backbones.keel_encoder.identity()],
@@ -48,7 +50,9 @@ def setting_facts(plan: Plan) -> Facts:
 
 def blank_file_facts() -> Facts:
     """For a run that has not looked at the files."""
-    return dict.fromkeys((SOURCE_FILES, SOURCE_CAPTIONS, TARGET_FILES, EVALUATION_CAPTIONS), "")
+    return dict.fromkeys(
+        (SOURCE_FILES, SOURCE_CAPTIONS, TARGET_FILES, TARGET_CAPTIONS, EVALUATION_CAPTIONS), ""
+    )
 
 
 def current_facts(plan: Plan) -> Facts:
@@ -58,5 +62,6 @@ def current_facts(plan: Plan) -> Facts:
         SOURCE_FILES: stamps["source_media"],
         SOURCE_CAPTIONS: stamps["source_captions"],
         TARGET_FILES: stamps["target_media"],
+        TARGET_CAPTIONS: stamps["target_captions"],
         EVALUATION_CAPTIONS: stamps["evaluation"],
     }

@@ -11,7 +11,7 @@ from acp_retrieval.models.settings import TrainSettings
 from acp_retrieval.pipeline.config.backbones import Backbones, resolve_backbones
 from acp_retrieval.pipeline.config.presets import DEFAULT_PRESET
 from acp_retrieval.pipeline.config.schema import Config, load_config
-from acp_retrieval.pipeline.config.sections import CaptionFile, Split
+from acp_retrieval.pipeline.config.sections import CaptionFile, Split, TeachingFiles
 
 Collections = dict[str, Path]  # folders of media by name; a domain's only folder has the name ""
 
@@ -41,6 +41,7 @@ class Plan:
     store: Path
     source: Dataset | None
     target: Dataset
+    teaching: TeachingFiles  # `target.captions`; apart from `target`, since no features depend on it
     evaluation: Dataset | None
     whole_source: bool  # or else only a draw from it is extracted
     window_seconds: float | None
@@ -52,11 +53,20 @@ class Plan:
     max_failed: float
     train: TrainSettings
 
+    @property
+    def typed_captions(self) -> Path:
+        """The file that the search page keeps. It teaches whenever it is there."""
+        return self.path.with_suffix(".captions.csv")
+
+    def teaches(self) -> bool:
+        return bool(self.teaching.captions) or self.typed_captions.exists()
+
     def inputs(self) -> list[Path]:
         """The files and folders that a run reads, and that no command may overwrite."""
         datasets = filter(None, (self.source, self.target, self.evaluation))
         weights = self.backbones.local_weights().values()
-        return [self.path, *weights, *(path for dataset in datasets for path in dataset.paths())]
+        captions = [self.typed_captions, *self.teaching.captions]
+        return [self.path, *weights, *captions, *(path for dataset in datasets for path in dataset.paths())]
 
     def require_evaluation(self) -> Dataset:
         if self.evaluation is None:
@@ -91,6 +101,7 @@ def make_plan(config: Config) -> Plan:
         store=config.store,
         source=dataset("source", source.media, source.split, source) if source else None,
         target=dataset("target", target.media, target.split, None),
+        teaching=TeachingFiles(**target.model_dump(include=set(TeachingFiles.model_fields))),
         evaluation=dataset("evaluation", target.media, evaluation.split, evaluation) if evaluation else None,
         whole_source=config.whole_source or not backbones.aligned,
         window_seconds=target.window_seconds,

@@ -16,14 +16,17 @@ from acp_retrieval.pipeline.engine.workdir import SETTINGS, require_own_names, w
 from acp_retrieval.pipeline.facts import current_facts
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.report.page import write_report
+from acp_retrieval.pipeline.search.index import Index
 from acp_retrieval.pipeline.search.pointer import open_index, publish, require_whole_index
 from acp_retrieval.pipeline.stages.catalogue import CATALOGUE
 from acp_retrieval.pipeline.stages.features import CAPTION_FEATURES, SOURCE_FEATURES, TARGET_FEATURES
 from acp_retrieval.pipeline.stages.index import INDEX
 from acp_retrieval.pipeline.stages.report import REPORT
+from acp_retrieval.pipeline.stages.teach import TEACH
 from acp_retrieval.pipeline.stages.train import TRAIN
 
 STAGES = leading_to(REPORT)
+_TEACHING_FACTS = {*TEACH.reads, *TEACH.watches, *TEACH.code()}
 
 
 @contextmanager
@@ -63,7 +66,7 @@ def extract(run: Run) -> None:
 def train(run: Run) -> None:
     """The stages of `train-adapt`, after any extraction that is missing."""
     extract(run)
-    publish(run.plan, run.need(INDEX))
+    publish(run.plan, _taught_index(run))
     partial.discard(run.plan)
     settings = orjson.dumps(run.plan.settings, default=str, option=orjson.OPT_INDENT_2)
     write_record(run.plan.workdir / SETTINGS, settings)
@@ -82,6 +85,15 @@ def reindex(run: Run) -> None:
             f"The model was trained on `{name}` features, which the config or this release no longer gives. "
             "Change `preset`, `experts` or `weights` back, or train again with `acp run`."
         )
-    run.adopt(TRAIN, current.model, current.facts)
-    publish(run.plan, run.need(INDEX))
+    trained_from = {fact: value for fact, value in current.facts.items() if fact not in _TEACHING_FACTS}
+    run.adopt(TRAIN, current.model, trained_from)
+    publish(run.plan, _taught_index(run))
     run.store.claims.settle()
+
+
+def _taught_index(run: Run) -> Index:
+    """An index without a lesson records that there were no captions, so that the first ones are noticed."""
+    if run.plan.teaches():
+        return run.need(TEACH)
+    index = run.need(INDEX)
+    return replace(index, facts=index.facts | {fact: run.facts[fact] for fact in TEACH.reads + TEACH.watches})

@@ -141,12 +141,26 @@ def serve(plan: Plan, port: int) -> None:
 
 @acp.command()
 @takes_plan
+@click.option("--count", "-n", type=click.IntRange(min=1), default=20, help="How many items.")
+@click.option("--output", "-o", type=FilePath, help="The CSV to write. A filled one is never overwritten.")
+@json_option
+def suggest(plan: Plan, count: int, output: Path | None, as_json: bool) -> None:
+    """Choose the items whose captions would help most."""
+    from acp_retrieval.pipeline.commands.suggest import default_output
+
+    path = output.absolute() if output else default_output(plan)
+    show(lambda: operations.suggest(plan, count, path), summary.describe_suggestions, as_json)
+    note(summary.advise_on_suggestions(plan, path))
+
+
+@acp.command()
+@takes_plan
 @json_option
 def evaluate(plan: Plan, as_json: bool) -> None:
-    """Measure recall against the evaluation captions."""
-    from acp_retrieval.flows.cli.describe import describe_metrics
+    """Measure recall, and whether your own captions helped."""
+    from acp_retrieval.flows.cli.describe import describe_evaluation
 
-    show(lambda: operations.evaluate(plan), describe_metrics, as_json)
+    show(lambda: operations.evaluate(plan), describe_evaluation, as_json)
 
 
 @acp.command()

@@ -55,9 +55,16 @@ def describe_status(found: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def describe_evaluation(found: dict[str, Any]) -> str:
+    recall = [describe_metrics(found)] if "queries" in found else []
+    return "\n\n".join(recall + ([found["verdict"]["summary"]] if "verdict" in found else []))
+
+
 def describe_metrics(found: dict[str, Any]) -> str:
     rows = [[label, *(found[direction][key] for key in MEASURES)] for direction, label in DIRECTIONS.items()]
     heading = f"{found['method']}: {found['queries']:,} queries, gallery of {found['gallery']:,}"
+    if left_out := found.get("left_out"):
+        heading += f"; captioned items left out: {left_out:,}"
     return f"{heading}\n{text_table(('', *MEASURES.values()), rows)}"
 
 

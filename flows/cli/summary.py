@@ -42,6 +42,7 @@ def summarise_run(plan: Plan, results: Sequence[StageResult]) -> dict[str, Any]:
         "stages": [{field: getattr(result, field) for field in fields} for result in results],
         "failures": [{"id": id_, "reason": reason} for id_, reason in failures],
         "metrics": next((result.metrics for result in results if result.metrics), None),
+        "verdict": next((result.verdict for result in results if result.verdict), None),
         "report": str(report) if any(result.name == "report" for result in results) else None,
     }
 
@@ -57,6 +58,8 @@ def describe_run(plan: Plan, summary: dict[str, Any]) -> str:
         from acp_retrieval.flows.cli.describe import describe_metrics
 
         sections.append(describe_metrics(summary["metrics"]))
+    if summary["verdict"]:
+        sections.append(summary["verdict"]["summary"])
     if summary["report"]:
         sections.append(f"Report: {short(Path(summary['report']))}")
     if any(stage["name"] == "index" for stage in summary["stages"]):
@@ -70,6 +73,19 @@ def describe_run(plan: Plan, summary: dict[str, Any]) -> str:
 def describe_hits(hits: Sequence[dict[str, Any]]) -> str:
     return "\n".join(
         f"{rank:>3}  {hit['score']:6.3f}  {one_line(hit['id'])}" for rank, hit in enumerate(hits, 1)
+    )
+
+
+def describe_suggestions(items: Sequence[dict[str, Any]]) -> str:
+    return "\n".join(f"{rank:>3}  {one_line(item['id'])}" for rank, item in enumerate(items, 1))
+
+
+def advise_on_suggestions(plan: Plan, output: Path) -> str:
+    listed = output.resolve() in (path.resolve() for path in plan.teaching.captions)
+    step = "" if listed else f" add {os.path.relpath(output, plan.path.parent)} to `target.captions`,"
+    return (
+        f"Wrote {short(output)}. Fill in its captions,{step} then `{command('run', plan)}`.\n"
+        f"Or see the items and type beside them: `{command('serve', plan)}`."
     )
 
 

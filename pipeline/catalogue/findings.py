@@ -1,11 +1,12 @@
 """What a catalogue holds, in counts and examples."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from acp_retrieval.pipeline.catalogue.gallery import gallery_notes, read_gallery
-from acp_retrieval.pipeline.catalogue.items import Catalogue, Domain, readable
+from acp_retrieval.pipeline.catalogue.items import Caption, Catalogue, Domain, readable
 from acp_retrieval.pipeline.plan import Plan
+from acp_retrieval.pipeline.teaching.captions import target_captions
 
 EXAMPLES = 3
 
@@ -63,7 +64,12 @@ def examine(plan: Plan, catalogue: Catalogue) -> Findings:
     has_video = any(item.video for domain in (source, target) if domain for item in domain.items)
     experts = [expert for expert in plan.backbones.visual if has_video or not expert.video_only]
     experts += [plan.backbones.query_encoder, *([plan.backbones.keel_encoder] if source else [])]
-    notes = [] if source else ["There is no `source`, so search is zero-shot: nothing is adapted."]
+    own = target_captions(plan, target.items)
+    captions = [Caption(rows[0], text) for text, rows in zip(own.texts, own.rows, strict=True)]
+    target = replace(target, captions=captions, left_out=target.left_out | own.left_out)
+    notes = (
+        [] if source or captions else ["There is no `source`, so search is zero-shot: nothing is adapted."]
+    )
     if source and len(source.items) < 2:
         notes.append("Warning: training needs at least 2 captioned source items. Check `source.captions`.")
     if drawn := catalogue.drawn:
@@ -74,7 +80,7 @@ def examine(plan: Plan, catalogue: Catalogue) -> Findings:
         )
     evaluation = None
     if plan.evaluation:
-        gallery = read_gallery(plan, target.items)
+        gallery = read_gallery(plan, target.items, own.captioned())
         evaluation = {"queries": len(gallery.texts), "gallery": len(gallery.entries)}
         trained_on = {item.content for item in source.items} if source else set()
         notes += gallery_notes(gallery, target.items, trained_on)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from acp_retrieval.features.errors import UserError
 from acp_retrieval.pipeline.catalogue.items import Item
 from acp_retrieval.pipeline.catalogue.matching import Names
 from acp_retrieval.pipeline.catalogue.selection import ORPHANS, select
@@ -21,17 +22,29 @@ class Gallery:
     owners: list[int]  # each text's entry
     orphans: int  # captions that fit no target item
     timed: int = 0  # captions whose times are not used
+    left_out: int = 0  # entries that the target's own captions describe
 
 
-def read_gallery(plan: Plan, items: Sequence[Item]) -> Gallery:
-    """The items in `evaluation.split`, or without one those that have an evaluation caption."""
+def read_gallery(plan: Plan, items: Sequence[Item], captioned: Sequence[int] = ()) -> Gallery:
+    """The items in `evaluation.split`, or without one those that have an evaluation caption.
+
+    `captioned` are the rows that were taught. They are left out, with the rest of their videos.
+    """
     evaluation = plan.require_evaluation()
     windows = defaultdict(list)
     for row, item in enumerate(items):
         windows[item.whole].append(row)
     names = list(windows)
     selection = select(plan, evaluation, Names(names, evaluation.collections.get("")))
-    rows = selection.rows if evaluation.split else sorted(selection.captions)
+    chosen = selection.rows if evaluation.split else sorted(selection.captions)
+    taught = {items[row].whole for row in captioned}
+    rows = [row for row in chosen if names[row] not in taught]
+    if selection.captions.keys().isdisjoint(rows):
+        raise UserError(
+            "Every item with an evaluation caption also has a caption that trains, so nothing is left to "
+            "evaluate on. Keep `target.captions` and `evaluation.captions` to different items, or remove "
+            "`evaluation`."
+        )
     queries = [(entry, each) for entry, row in enumerate(rows) for each in selection.captions.get(row, ())]
     return Gallery(
         entries=[windows[names[row]] for row in rows],
@@ -40,6 +53,7 @@ def read_gallery(plan: Plan, items: Sequence[Item]) -> Gallery:
         owners=[entry for entry, _ in queries],
         orphans=len(selection.left_out[ORPHANS]),
         timed=sum(caption.span is not None for _, caption in queries),
+        left_out=len(chosen) - len(rows),
     )
 
 
@@ -53,6 +67,10 @@ def gallery_notes(gallery: Gallery, items: Sequence[Item], trained_on: set[str])
             f"Warning: {len(shared):,} of the {len(gallery.entries):,} gallery items are also in the "
             f"source, with the same {same} ({listed(shared)}), {verdict} recall is inflated. "
             "Keep them apart with `source.split` or `evaluation.split`."
+        )
+    if gallery.left_out:
+        notes.append(
+            f"Captioned items left out of the evaluation's queries and gallery: {gallery.left_out:,}."
         )
     if gallery.orphans:
         notes.append(f"Evaluation captions without a target item are left out: {gallery.orphans:,}.")

@@ -68,7 +68,7 @@ def _split_rows(plan: Plan, dataset: Dataset, split: Split, names: Names, left_o
             id_column=split.id_column or (own.id_column if own else None),
             split_column=split.split_column,
         )
-        entries = _read(plan, request, f"{key}.captions" if own else f"{key}.split")
+        entries = read_entries(plan, request, f"{key}.captions" if own else f"{key}.split")
         ids, origin = [entry.id for entry in _in_split(entries, split, key, request)], str(path)
     ids = [split_id(name)[0] for name in ids]
     found = names.match(ids, origin, f"narrow `{_media_key(key)}`")
@@ -110,7 +110,7 @@ def _captions(
         split_column=own_split.split_column if own_split else None,
         **section.model_dump(exclude={"captions", "split", "media"}),
     )
-    entries = _read(plan, request, f"{key}.captions")
+    entries = read_entries(plan, request, f"{key}.captions")
     if own_split:
         entries = _in_split(entries, own_split, key, request)
     if not any(entry.text for entry in entries):
@@ -145,7 +145,7 @@ def _captions(
     return captions
 
 
-def _read(plan: Plan, request: Request, key: str) -> list[Entry]:
+def read_entries(plan: Plan, request: Request, key: str) -> list[Entry]:
     require(request.path, key)
     if request.path.is_dir():
         return read_folder(request, list(list_folder(request.path, CAPTION_SUFFIXES, plan).files))

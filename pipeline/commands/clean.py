@@ -19,7 +19,7 @@ from acp_retrieval.pipeline.engine.locks import STORE_LOCK, WORKDIR_LOCK, locked
 from acp_retrieval.pipeline.engine.sharers import find_sharers
 from acp_retrieval.pipeline.engine.workdir import CLAIMS, stage_folder
 from acp_retrieval.pipeline.plan import Plan
-from acp_retrieval.pipeline.search.pointer import published_folder
+from acp_retrieval.pipeline.search.pointer import published_folders
 
 _INTERRUPTED = "left by an interrupted run"
 
@@ -59,7 +59,7 @@ def free(plan: Plan, host: Host, shown: Sequence[Unused]) -> list[Unused]:
 
 
 def _old_outputs(plan: Plan) -> Iterator[tuple[Path, str]]:
-    used = claimed_paths(plan.workdir, plan) | {published_folder(plan.workdir)}
+    used = claimed_paths(plan.workdir, plan) | published_folders(plan.workdir)
     for stage, entry in read_journal(plan.workdir).items():
         if entry.state != "done":
             continue  # what an unfinished stage will resume from is not known

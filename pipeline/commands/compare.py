@@ -19,6 +19,7 @@ from acp_retrieval.pipeline.stages.evaluate import DIRECTIONS, EVALUATE, MEASURE
 from acp_retrieval.pipeline.stages.features import CAPTION_FEATURES, SOURCE_FEATURES, TARGET_FEATURES
 from acp_retrieval.pipeline.stages.keels import TEXT_KEELS, VISUAL_KEELS, read_keels
 from acp_retrieval.pipeline.stages.train import encoder_widths, training_data
+from acp_retrieval.pipeline.teaching.captions import target_captions
 from acp_retrieval.pipeline.workflow import open_run
 
 Scores = dict[str, dict[str, float]]
@@ -32,7 +33,8 @@ def compare(plan: Plan, host: Host, seeds: int = 3) -> dict[str, Any]:
     if seeds < 1:
         raise UserError(f"Compare over at least one seed, not {seeds}.")
     with open_run(plan, host) as run:
-        gallery = read_gallery(plan, run.need(TARGET_FEATURES).domain.items)
+        items = run.need(TARGET_FEATURES).domain.items
+        gallery = read_gallery(plan, items, target_captions(plan, items).captioned())
         examine = examiner(run, gallery)
         scores = defaultdict(list)
         for name, model in train_rows(run, comparison(plan.train, plan.backbones.aligned), seeds):

@@ -1,4 +1,4 @@
-"""`acp evaluate`: the current index's recall on the evaluation captions. Nothing is trained."""
+"""`acp evaluate`: the current index's recall and its verdict. Nothing is trained."""
 
 from typing import Any
 
@@ -10,10 +10,12 @@ from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.pointer import open_index, require_whole_index
 from acp_retrieval.pipeline.stages.evaluate import EVALUATE, METRICS
 from acp_retrieval.pipeline.stages.index import INDEX
+from acp_retrieval.pipeline.stages.teach import TEACH
 
 
 def evaluate(plan: Plan, host: Host) -> dict[str, Any]:
-    plan.require_evaluation()
+    if not plan.teaches():
+        plan.require_evaluation()
     open_index(plan)  # with no index, say so before making a workdir
     run = Run(plan, host, current_facts(plan))
     with run.holding_workdir():
@@ -26,5 +28,10 @@ def evaluate(plan: Plan, host: Host) -> dict[str, Any]:
             )
         for notice in index.notices(plan, run.facts):
             run.host.say(notice)
-        run.adopt(INDEX, index, index.facts)
-        return run.need(EVALUATE).json(METRICS)
+        verdict = {"verdict": index.teaching.verdict} if index.teaching else {}
+        if verdict and not plan.evaluation:
+            return verdict
+        plan.require_evaluation()
+        for stage in (INDEX, TEACH):
+            run.adopt(stage, index, index.facts)
+        return run.need(EVALUATE).json(METRICS) | verdict

@@ -88,11 +88,9 @@ class Split(Section):
         return self
 
 
-class CaptionFile(Section):
-    """Where captions are, and the columns to read when they cannot be recognised."""
+class CaptionColumns(Section):
+    """The columns to read when they cannot be recognised."""
 
-    captions: Location
-    split: Split | None = None
     id_column: str | None = None
     caption_column: Names = ()
     start_column: str | None = None
@@ -104,6 +102,17 @@ class CaptionFile(Section):
         if (self.start_column is None) != (self.end_column is None):
             raise ValueError("give `start_column` and `end_column` together.")
         return self
+
+
+class CaptionFile(CaptionColumns):
+    captions: Location
+    split: Split | None = None
+
+
+class TeachingFiles(CaptionColumns):
+    """Captions of some of the target."""
+
+    captions: Annotated[tuple[Location, ...], BeforeValidator(_listed)] = ()
 
 
 class Source(CaptionFile):
@@ -120,7 +129,7 @@ class Evaluation(CaptionFile):
     pass
 
 
-class Target(Section):
+class Target(TeachingFiles):
     """`window_seconds` is None for the default rule, and 0 to keep every video whole."""
 
     media: Location | None = None

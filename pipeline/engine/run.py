@@ -90,7 +90,8 @@ class Run:
         self._journal.finish(name, outcome, facts)
         self._made[job.stage] = _Made(outcome.product, facts)
         counts = outcome.computed, outcome.reused
-        return StageResult(name, not outcome.computed, *counts, seconds, outcome.failures, outcome.metrics)
+        found = outcome.failures, outcome.metrics, outcome.verdict
+        return StageResult(name, not outcome.computed, *counts, seconds, *found)
 
     def _note(self, message: str) -> None:
         if message not in self.notes:

@@ -23,6 +23,7 @@ class Outcome(Generic[Product]):
     files: dict[Path, str] = field(default_factory=dict)  # what it rests on, with checksums
     failures: list[tuple[str, str]] = field(default_factory=list)
     metrics: dict[str, Any] | None = None
+    verdict: dict[str, Any] | None = None
     unused_facts: tuple[str, ...] = ()  # settings that this data makes irrelevant
 
     def giving(self, product: Other) -> "Outcome[Other]":

@@ -1,6 +1,7 @@
 """An index on disk. docs/storage.md has the format."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +18,7 @@ from acp_retrieval.pipeline.engine.stage import Facts, changed
 from acp_retrieval.pipeline.facts import EXPERTS, TEXT_ENCODER, setting_facts
 from acp_retrieval.pipeline.plan import Collections, Plan
 from acp_retrieval.pipeline.search.card import Card, parse_card
+from acp_retrieval.pipeline.teaching.output import Teaching
 
 CARD = "model.json"
 HISTORY = "history.json"
@@ -64,10 +66,11 @@ class Index:
     facts: Facts  # what it was made from
     store: Path
     partial: Partial | None = None
+    teaching: Teaching | None = None  # from the target's own captions
 
     @property
     def fingerprint(self) -> str:
-        return self.output.fingerprint
+        return self.output.fingerprint + (self.teaching.output.fingerprint if self.teaching else "")
 
     @property
     def model(self) -> Output:
@@ -111,6 +114,10 @@ class Index:
         """Each item's cosine (N,) to its nearest visual keel."""
         return self._array("keel-cosine.npy")
 
+    def taught(self, texts: Sequence[str], queries: np.ndarray) -> np.ndarray:
+        """The adapted model's embeddings (Q, M) of `texts`, as the target's own captions move them."""
+        return self.teaching.lesson.apply(texts, queries) if self.teaching else queries
+
     def backbone(self, name: str) -> Expert:
         return self.card.backbone(name, self.local_weights)
 
@@ -127,7 +134,7 @@ class Index:
         if self.partial:
             return [self.partial.notice()]
         notices = []
-        if self.card.method == "zero-shot":
+        if self.card.method == "zero-shot" and not self.teaching:
             notices.append("This is zero-shot search: nothing was trained or adapted.")
         changes = dict.fromkeys(self.other_settings(plan) + changed(self.facts, facts or {}))
         if len(self.collections) != len(plan.target.collections):

@@ -11,11 +11,12 @@ import orjson
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.files import file_digest, write_atomically
 from acp_retrieval.models.arrays import spaced
-from acp_retrieval.pipeline.engine.cache import open_output, require_known_format
+from acp_retrieval.pipeline.engine.cache import Output, open_output, require_known_format
 from acp_retrieval.pipeline.engine.journal import migrated_facts
 from acp_retrieval.pipeline.engine.workdir import POINTER
 from acp_retrieval.pipeline.plan import Collections, Plan
 from acp_retrieval.pipeline.search.index import Index, Partial
+from acp_retrieval.pipeline.teaching.output import Teaching
 
 FORMAT_VERSION = 2
 _WITNESSES = 5  # files that are hashed to recognise a collection in a new place
@@ -30,6 +31,7 @@ def publish(plan: Plan, index: Index) -> None:
         "weights": index.local_weights,
         "facts": index.facts,
         "partial": index.partial,
+        "teaching": index.teaching and index.teaching.output.folder.relative_to(plan.workdir).as_posix(),
     }
     content = orjson.dumps(pointer, default=str, option=orjson.OPT_INDENT_2 | orjson.OPT_SORT_KEYS)
     path = plan.workdir / POINTER
@@ -56,8 +58,9 @@ def require_whole_index(plan: Plan) -> None:
         raise UserError(f"The index in {plan.workdir} is partial. Let `acp run` finish first.")
 
 
-def published_folder(workdir: Path) -> Path | None:
-    return workdir / _read(workdir)["index"] if (workdir / POINTER).is_file() else None
+def published_folders(workdir: Path) -> set[Path]:
+    pointer = _read(workdir) if (workdir / POINTER).is_file() else {}
+    return {workdir / pointer[key] for key in ("index", "teaching") if pointer.get(key)}
 
 
 def open_index(plan: Plan, any_collection: bool = False) -> Index:
@@ -65,13 +68,19 @@ def open_index(plan: Plan, any_collection: bool = False) -> Index:
     if not has_index(plan):
         raise UserError(f"There is no index in {plan.workdir} yet. Make one with `acp run {plan.path}`.")
     pointer = _read(plan.workdir)
-    if (output := open_output(plan.workdir / pointer["index"])) is None:
-        raise _damaged(plan.workdir)
+    output = _output(plan, pointer["index"])
+    teaching = Teaching(_output(plan, pointer["teaching"])) if pointer["teaching"] else None
     still_there = {name: Path(file) for name, file in pointer["weights"].items() if Path(file).exists()}
     recorded = {name: Path(folder) for name, folder in pointer["collections"].items()}
     weights = plan.backbones.local_weights() | still_there
-    index = Index(output, recorded, weights, pointer["facts"], plan.store, pointer["partial"])
+    index = Index(output, recorded, weights, pointer["facts"], plan.store, pointer["partial"], teaching)
     return index if any_collection else replace(index, collections=_located(index, plan))
+
+
+def _output(plan: Plan, folder: str) -> Output:
+    if (output := open_output(plan.workdir / folder)) is None:
+        raise _damaged(plan.workdir)
+    return output
 
 
 def _read(workdir: Path) -> dict[str, Any]:
@@ -83,7 +92,8 @@ def _read(workdir: Path) -> dict[str, Any]:
             pointer["collections"] = {"": pointer["media"]} if pointer["media"] else {}
         pointer["facts"] = migrated_facts(pointer["facts"], pointer["format_version"])
         pointer["partial"] = Partial(**pointer["partial"]) if pointer.get("partial") else None
-        return {key: pointer[key] for key in ("index", "collections", "weights", "facts", "partial")}
+        required = {key: pointer[key] for key in ("index", "collections", "weights", "facts", "partial")}
+        return required | {"teaching": pointer.get("teaching")}
     except (ValueError, KeyError, TypeError):
         raise _damaged(workdir) from None
 

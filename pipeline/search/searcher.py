@@ -78,7 +78,8 @@ class Searcher:
         if not cleaned:
             return np.empty((0, ranking.embeddings.shape[1]), np.float32)
         features = encode.encode_texts(cleaned, self._encoder, self._plan.precision)
-        return ranking.model.embed_texts(unit(features))
+        queries = ranking.model.embed_texts(unit(features))
+        return self.index.taught(cleaned, queries) if adapted else queries
 
     def embed_files(self, paths: Sequence[str | Path]) -> np.ndarray:
         """Embeddings (n, M) of images or whole videos, which need not be in the index."""

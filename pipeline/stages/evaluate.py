@@ -15,6 +15,7 @@ from acp_retrieval.pipeline.engine.stage import Outcome, Stage
 from acp_retrieval.pipeline.extraction.texts import extract_texts
 from acp_retrieval.pipeline.search.index import TRAINED_ON, Index
 from acp_retrieval.pipeline.stages.index import INDEX
+from acp_retrieval.pipeline.stages.teach import TEACH
 
 METRICS = "metrics.json"
 QUERIES = "queries.json"
@@ -22,8 +23,9 @@ DIRECTIONS = {"text_to_visual": "text to visual", "visual_to_text": "visual to t
 MEASURES = {"r1": "R@1", "r5": "R@5", "r10": "R@10", "median_rank": "median rank", "mean_rank": "mean rank"}
 
 
-def _evaluate(job: Job, index: Index) -> Outcome[Output]:
-    gallery = read_gallery(job.plan, index.items)
+def _evaluate(job: Job, index: Index, taught: Index | None) -> Outcome[Output]:
+    index = taught or index
+    gallery = read_gallery(job.plan, index.items, index.teaching.rows if index.teaching else ())
     for note in gallery_notes(gallery, index.items, set(index.output.json(TRAINED_ON))):
         job.host.say(note)
     (vectors,) = extract_texts(job, gallery.texts, [index.backbone(index.card.query_encoder)]).product
@@ -35,13 +37,20 @@ def _evaluate(job: Job, index: Index) -> Outcome[Output]:
         items = ranking.embeddings if rows == list(range(len(index))) else ranking.embeddings[rows]
         bias = ranking.bias[rows]
         scores = score(ranking.model, gallery, queries, items, bias)
+        if index.teaching:  # it moves a text only as a query
+            queries = index.taught(gallery.texts, queries)
+            scores["text_to_visual"] = score(ranking.model, gallery, queries, items, bias)["text_to_visual"]
         ranks = metrics.text_ranks(queries, items, np.array(gallery.owners), bias, _groups(gallery))
-        counts = {"queries": len(gallery.texts), "gallery": len(gallery.entries)}
+        counts = {
+            "queries": len(gallery.texts),
+            "gallery": len(gallery.entries),
+            "left_out": gallery.left_out,
+        }
         write_json(folder / METRICS, {"method": index.card.method, **counts, **scores})
         right = [gallery.entries[owner][0] for owner in gallery.owners]
         write_json(folder / QUERIES, {"text": gallery.texts, "row": right, "rank": ranks})
 
-    asked = vectors.fingerprint(gallery.texts), gallery.entries, gallery.owners
+    asked = vectors.fingerprint(gallery.texts), gallery.entries, gallery.owners, gallery.left_out
     outcome = job.cached(len(gallery.texts), build, asked)
     return replace(outcome, metrics=outcome.product.json(METRICS))
 
@@ -68,7 +77,7 @@ EVALUATE = Stage(
     version=1,
     reads=(facts.EVALUATION,),
     watches=(facts.EVALUATION_CAPTIONS,),
-    after=(INDEX,),
+    after=(INDEX, TEACH),
     work=_evaluate,
     applies=lambda plan: plan.evaluation,
 )

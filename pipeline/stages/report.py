@@ -38,6 +38,7 @@ from acp_retrieval.pipeline.stages.features import (
 )
 from acp_retrieval.pipeline.stages.index import INDEX
 from acp_retrieval.pipeline.stages.keels import TEXT_KEELS, read_keels
+from acp_retrieval.pipeline.stages.teach import TEACH
 
 # A sample is in order of content hash, so its first rows are a random draw.
 _SOURCE_ITEMS = 8000
@@ -49,12 +50,14 @@ _GAP_PICTURES = 5
 def _report(
     job: Job,
     index: Index,
+    taught: Index | None,
     evaluation: Output | None,
     target: Features,
     source: Features | None,
     captions: Captions | None,
     text_keels: Output | None,
 ) -> Outcome[Output]:
+    index = taught or index
     shown = source.sample[:_SOURCE_ITEMS] if source else []
 
     def build(folder: Path) -> None:
@@ -124,6 +127,6 @@ REPORT = Stage(
     "report",
     version=3,
     reads=(facts.EVALUATION,),
-    after=(INDEX, EVALUATE, TARGET_FEATURES, SOURCE_FEATURES, CAPTION_FEATURES, TEXT_KEELS),
+    after=(INDEX, TEACH, EVALUATE, TARGET_FEATURES, SOURCE_FEATURES, CAPTION_FEATURES, TEXT_KEELS),
     work=_report,
 )

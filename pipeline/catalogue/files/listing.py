@@ -130,5 +130,8 @@ def input_stamps(plan: Plan) -> dict[str, str]:
         "source_media": digest(media(plan.source)),
         "source_captions": digest(captions(plan.source)),
         "target_media": digest(media(plan.target)),
+        "target_captions": digest(
+            [stamps(path, CAPTION_SUFFIXES) for path in (plan.typed_captions, *plan.teaching.captions)]
+        ),
         "evaluation": digest(captions(plan.evaluation)),
     }

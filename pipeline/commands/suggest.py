@@ -1,0 +1,82 @@
+"""`acp suggest`: the items whose captions would help most, and a CSV in which to write them."""
+
+from dataclasses import replace
+from itertools import count as counting
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from acp_retrieval.features.errors import UserError
+from acp_retrieval.features.files import write_atomically
+from acp_retrieval.models.teaching.choice import suggestions
+from acp_retrieval.pipeline.engine.host import Host
+from acp_retrieval.pipeline.engine.stage import changed
+from acp_retrieval.pipeline.facts import TARGET, TARGET_FILES, current_facts
+from acp_retrieval.pipeline.plan import Plan
+from acp_retrieval.pipeline.search.index import Index
+from acp_retrieval.pipeline.search.pointer import has_whole_index, open_index
+from acp_retrieval.pipeline.stages.index import INDEX
+from acp_retrieval.pipeline.teaching.captions import distinct_rows, target_captions
+from acp_retrieval.pipeline.teaching.cells import csv_bytes
+from acp_retrieval.pipeline.teaching.sheet import Sheet, read_sheet
+from acp_retrieval.pipeline.workflow import open_run
+
+
+def suggest(plan: Plan, host: Host, count: int, output: Path | None) -> list[dict[str, str | None]]:
+    """The id and path of up to `count` items, best first. An `output` gets them as a CSV."""
+    if count < 1:
+        raise UserError(f"Ask for at least 1 item, not {count}.")
+    if output:
+        _require_blank(output)
+        others = tuple(path for path in plan.teaching.captions if path.resolve() != output.resolve())
+        plan = replace(plan, teaching=plan.teaching.model_copy(update={"captions": others}))
+    index = _index_of_target(plan, host)
+    items = [index.item(row) for row in suggested_rows(plan, index, count)]
+    if len(items) < count:
+        host.say(f"Only {len(items):,} distinct items are left without a caption.")
+    if output:
+        _require_blank(output)  # extraction can take long enough for someone to fill it in
+        write_atomically(output.resolve(), csv_bytes([Sheet().names, *([item.id, ""] for item in items)]))
+    paths = (item.path(index.collections) for item in items)
+    return [{"id": item.id, "path": path and str(path)} for item, path in zip(items, paths, strict=True)]
+
+
+def suggested_rows(plan: Plan, index: Index, count: int) -> list[int]:
+    """Up to `count` rows, best first. None has a caption, or is a copy of another or of one that has."""
+    captioned = np.array(target_captions(plan, index.items).captioned(), np.int64)
+    order = np.array(distinct_rows(index.items))
+    return list(islice(suggestions(index.adapted.embeddings, order, captioned), min(count, len(order))))
+
+
+def default_output(plan: Plan) -> Path:
+    """A CSV that `target.captions` names but that is not there yet, or else one beside the config."""
+    for path in plan.teaching.captions:
+        if path.suffix.lower() == ".csv" and not path.exists():
+            return path
+    numbers = ("" if number == 1 else f"-{number}" for number in counting(1))
+    return next(filter(_is_blank, (plan.path.with_suffix(f".suggested{number}.csv") for number in numbers)))
+
+
+def _index_of_target(plan: Plan, host: Host) -> Index:
+    """The current index, unless the target has changed. One that is made here is cached but not published."""
+    if has_whole_index(plan):
+        index = open_index(plan)
+        if not {TARGET, TARGET_FILES}.intersection(changed(index.facts, current_facts(plan))):
+            return index
+    with open_run(plan, host) as run:
+        return run.need(INDEX)
+
+
+def _is_blank(path: Path) -> bool:
+    """Whether it is missing, or holds no more than an earlier list of suggestions."""
+    try:
+        sheet = read_sheet(path)
+    except UserError:
+        return False
+    return sheet.names == Sheet().names and sheet.revision is None and not sheet.captions()
+
+
+def _require_blank(path: Path) -> None:
+    if not _is_blank(path):
+        raise UserError(f"{path} has something in it, so it is left as it is. Name another file as --output.")

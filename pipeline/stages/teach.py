@@ -1,0 +1,94 @@
+"""The teach stage: a lesson from the target's own captions, and whether it helped."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from acp_retrieval.models.scoring import without_frames
+from acp_retrieval.models.teaching import validation
+from acp_retrieval.models.teaching.learning import Examples, learn
+from acp_retrieval.models.teaching.spreading import Graph, link, spread
+from acp_retrieval.models.teaching.storage import save_lesson
+from acp_retrieval.models.teaching.survey import SURVEYED_ITEMS, take_survey
+from acp_retrieval.models.teaching.words import language_of
+from acp_retrieval.pipeline import facts
+from acp_retrieval.pipeline.engine.cache import write_json
+from acp_retrieval.pipeline.engine.job import Job
+from acp_retrieval.pipeline.engine.stage import Outcome, Stage
+from acp_retrieval.pipeline.extraction.texts import extract_texts
+from acp_retrieval.pipeline.plan import Plan
+from acp_retrieval.pipeline.search.index import Index, Ranking
+from acp_retrieval.pipeline.stages.index import INDEX
+from acp_retrieval.pipeline.teaching.captions import distinct_rows, target_captions
+from acp_retrieval.pipeline.teaching.output import CAPTIONED, LESSON, VERDICT, Teaching
+from acp_retrieval.pipeline.teaching.verdict import FEWEST_TO_MEASURE, verdict
+
+# Each held-out caption is a search of the whole target, so a large target tries fewer.
+_HELD_OUT, _HELD_OUT_SCORES = (200, 1000), 200_000_000
+
+
+def _teach(job: Job, index: Index) -> Outcome[Index]:
+    index, captions = replace(index, facts=job.facts), target_captions(job.plan, index.items)
+    if not captions.texts:
+        return Outcome(index, 0, 0)
+    (vectors,) = extract_texts(job, captions.texts, [index.backbone(index.card.query_encoder)]).product
+
+    def build(folder: Path) -> None:
+        ranking, features = index.adapted, vectors.read(captions.texts)
+        described = [(rows, len(list(same))) for rows, same in groupby(captions.rows)]
+        groups = [rows for rows, _ in described]
+        examples = Examples(
+            texts=captions.texts,
+            language=language_of(captions.texts),
+            captions=ranking.model.embed_texts(features),
+            owners=np.repeat(np.arange(len(groups)), [count for _, count in described]),
+            items=np.stack([ranking.embeddings[rows].mean(axis=0) for rows in groups]),
+        )
+        graph = link(take_survey(ranking.embeddings[distinct_rows(index.items)[:SURVEYED_ITEMS]]))
+        save_lesson(learn(graph.survey, examples, spread(graph, examples.items)), folder / LESSON)
+        job.progress(1, 2)
+        enough = len(groups) >= FEWEST_TO_MEASURE
+        found = _cross_validate(index, graph, examples, features, groups) if enough else None
+        write_json(folder / VERDICT, verdict(len(captions.texts), len(groups), len(index), found))
+        write_json(folder / CAPTIONED, {"fingerprint": captions.fingerprint, "rows": captions.captioned()})
+        job.progress(2, 2)
+
+    outcome = job.cached(
+        len(captions.texts), build, captions.fingerprint, vectors.fingerprint(captions.texts)
+    )
+    teaching = Teaching(outcome.product)
+    return replace(outcome.giving(replace(index, teaching=teaching)), verdict=teaching.verdict)
+
+
+def _cross_validate(
+    index: Index, graph: Graph, examples: Examples, features: np.ndarray, groups: list[list[int]]
+) -> validation.Comparison:
+    """`features` (C, L) are the captions', and `groups` the rows of each captioned item."""
+    limit = int(np.clip(_HELD_OUT_SCORES // len(index), *_HELD_OUT))
+    held, taught = validation.held_out_queries(graph, examples, limit)
+    own = [groups[owner] for owner in examples.owners[held]]
+    alike = validation.also_right(graph.survey, examples, held)
+    excused = [[row for item in items for row in groups[item]] for items in alike]
+
+    def ranks(ranking: Ranking, queries: np.ndarray) -> np.ndarray:
+        score = partial(
+            ranking.model.scoring.scores, gallery=without_frames(ranking.embeddings, ranking.bias)
+        )
+        return validation.own_ranks(score, queries, own, excused)
+
+    unadapted = ranks(index.unadapted, index.unadapted.model.embed_texts(features[held]))
+    return validation.compare(unadapted, ranks(index.adapted, taught), examples.owners[held])
+
+
+TEACH = Stage(
+    "teach",
+    version=1,
+    reads=(facts.TEACHING,),
+    watches=(facts.TARGET_CAPTIONS,),
+    after=(INDEX,),
+    work=_teach,
+    applies=Plan.teaches,
+)

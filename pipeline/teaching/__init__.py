@@ -1,0 +1,1 @@
+"""The user's own captions of the target: where they are kept, and which items they describe."""
