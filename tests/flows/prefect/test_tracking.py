@@ -78,7 +78,9 @@ def test_a_run_finishes_when_its_server_does_not_answer(finished, monkeypatch, c
         deaf.bind((LOOPBACK, 0))
         with temporary_settings({PREFECT_API_URL: api_url(deaf.getsockname()[1])}):
             results = acp_retrieval.run(finished.path)
-    assert [result.name for result in results] == [stage.name for stage in STAGES]
+    assert [result.name for result in results] == [
+        stage.name for stage in STAGES if stage.applies(finished.plan())
+    ]
     assert "Going on without a record in Prefect" in capsys.readouterr().err
 
 
