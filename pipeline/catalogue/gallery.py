@@ -35,7 +35,7 @@ def read_gallery(plan: Plan, items: Sequence[Item], captioned: Sequence[int] = (
     for row, item in enumerate(items):
         windows[item.whole].append(row)
     names = list(windows)
-    selection = select(plan, evaluation, Names(names, evaluation.collections.get("")))
+    selection = select(plan, evaluation, Names.of(plan, evaluation, names))
     chosen = selection.rows if evaluation.split else sorted(selection.captions)
     taught = {items[row].whole for row in captioned}
     rows = [row for row in chosen if names[row] not in taught]

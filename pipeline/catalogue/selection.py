@@ -1,13 +1,17 @@
 """The names that a split selects, and the captions that belong to each."""
 
 from collections import defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
+from itertools import islice
 from pathlib import Path
 
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.experts import did_you_mean
 from acp_retrieval.pipeline.catalogue.captions.entries import Entry, Request
-from acp_retrieval.pipeline.catalogue.captions.layouts import read_file, read_folder
+from acp_retrieval.pipeline.catalogue.captions.folders import read_folder
+from acp_retrieval.pipeline.catalogue.captions.layouts import read_file
 from acp_retrieval.pipeline.catalogue.files.listing import CAPTION_SUFFIXES, list_folder
 from acp_retrieval.pipeline.catalogue.items import split_id
 from acp_retrieval.pipeline.catalogue.matching import Names
@@ -16,6 +20,9 @@ from acp_retrieval.pipeline.config.sections import CaptionFile, Split
 from acp_retrieval.pipeline.plan import Dataset, Plan
 
 ORPHANS = "captions without a file"
+
+_ALMOST_NONE = 0.1
+_COMPARED_NAMES = 2000
 
 LeftOut = dict[str, list[str]]
 
@@ -68,7 +75,9 @@ def _split_rows(plan: Plan, dataset: Dataset, split: Split, names: Names, left_o
             id_column=split.id_column or (own.id_column if own else None),
             split_column=split.split_column,
         )
-        entries = read_entries(plan, request, f"{key}.captions" if own else f"{key}.split")
+        entries = read_entries(
+            plan, request, f"{key}.captions" if own else f"{key}.split", names, defaultdict(list)
+        )
         ids, origin = [entry.id for entry in _in_split(entries, split, key, request)], str(path)
     ids = [split_id(name)[0] for name in ids]
     found = names.match(ids, origin, f"narrow `{_media_key(key)}`")
@@ -77,6 +86,7 @@ def _split_rows(plan: Plan, dataset: Dataset, split: Split, names: Names, left_o
             f"`{key}.split` selects nothing: its ids ({listed(dict.fromkeys(ids)) or 'none'}) fit none of "
             f"{listed(names.names)}. Check `{_media_key(key)}`. Named splits go as `split: {{name: [a, b]}}`."
         )
+    _require_enough_pairs(origin, key, ids, found, names, range(len(names.names)))
     left_out["ids in the split without a file"] = [name for name in dict.fromkeys(ids) if name not in found]
     return sorted(set(found.values()))
 
@@ -110,7 +120,7 @@ def _captions(
         split_column=own_split.split_column if own_split else None,
         **section.model_dump(exclude={"captions", "split", "media"}),
     )
-    entries = read_entries(plan, request, f"{key}.captions")
+    entries = read_entries(plan, request, f"{key}.captions", names, left_out)
     if own_split:
         entries = _in_split(entries, own_split, key, request)
     if not any(entry.text for entry in entries):
@@ -142,14 +152,44 @@ def _captions(
             f"{listed(names.names[row] for row in sorted(chosen))}. "
             f"Check `{key}.captions` and `{_media_key(key)}`, or set `{key}.id_column`."
         )
+    ids = [entry.id for entry in entries]
+    _require_enough_pairs(section.captions, key, ids, found, names, chosen)
     return captions
 
 
-def read_entries(plan: Plan, request: Request, key: str) -> list[Entry]:
+def _require_enough_pairs(
+    origin: object, key: str, ids: list[str], found: Mapping[str, int], names: Names, rows: Collection[int]
+) -> None:
+    """Few of the ids or few of the files is a subset. Few of both means that they are spelt differently."""
+    paired = set(found.values())
+    files = sum(row in rows for row in paired)
+    if files > _ALMOST_NONE * len(rows):
+        return
+    distinct = dict.fromkeys(name.partition("#")[0] for name in ids)  # without captions' numbers
+    matched = {name.partition("#")[0] for name in found}
+    if len(matched) > _ALMOST_NONE * len(distinct):
+        return
+    example = next(name for name in distinct if name not in matched)[:200]
+    unpaired = list(islice((names.names[row] for row in sorted(rows) if row not in paired), _COMPARED_NAMES))
+    [nearest] = get_close_matches(example, unpaired, 1, cutoff=0)
+    raise UserError(
+        f"{origin}: only {len(matched):,} of its {len(distinct):,} ids fit a file, and only {files:,} of the "
+        f"{len(rows):,} files have one. The id `{example}` fits none; the nearest file is `{nearest}`. "
+        f"Check `{_media_key(key)}` and `{key}.id_column`, or make the names agree. "
+        f"If these few are all that you want, list their ids as `{key}.split`."
+    )
+
+
+def read_entries(plan: Plan, request: Request, key: str, names: Names, left_out: LeftOut) -> list[Entry]:
+    """What a caption file holds, or a folder of them."""
     require(request.path, key)
-    if request.path.is_dir():
-        return read_folder(request, list(list_folder(request.path, CAPTION_SUFFIXES, plan).files))
-    return read_file(request)
+    if not request.path.is_dir():
+        return read_file(request)
+    files = list(list_folder(request.path, CAPTION_SUFFIXES, plan).files)
+    entries, mistakes = read_folder(request, files, names, set(plan.inputs()))
+    if mistakes:
+        left_out["caption files that are not read"] += mistakes
+    return entries
 
 
 def _media_key(key: str) -> str:

@@ -5,7 +5,13 @@ from pathlib import Path
 
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.pipeline.catalogue.captions.entries import Entry
-from acp_retrieval.pipeline.catalogue.files.listing import MEDIA_SUFFIXES, Listing, list_folder, suffix
+from acp_retrieval.pipeline.catalogue.files.listing import (
+    CAPTION_SUFFIXES,
+    MEDIA_SUFFIXES,
+    Listing,
+    list_folder,
+    suffix,
+)
 from acp_retrieval.pipeline.catalogue.matching import Names
 from acp_retrieval.pipeline.catalogue.selection import LeftOut, require, select
 from acp_retrieval.pipeline.catalogue.supplied.files import open_features
@@ -13,7 +19,7 @@ from acp_retrieval.pipeline.catalogue.supplied.rows import Holdings, holdings, r
 from acp_retrieval.pipeline.config.messages import listed
 from acp_retrieval.pipeline.plan import Dataset, Plan
 
-_NOT_MISTAKEN_FOR_MEDIA = frozenset({".txt", ".caption", ".csv", ".tsv", ".json", ".jsonl", ".yaml", ".md"})
+_NOT_MISTAKEN_FOR_MEDIA = CAPTION_SUFFIXES | {".yaml", ".md"}
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ def shortlist(plan: Plan, dataset: Dataset) -> Shortlist:
     if root is None:
         first = next(iter(features.values()))
         every = list(first.whole | first.parts)
-    names = Names(sorted(every), root)
+    names = Names.of(plan, dataset, sorted(every))
     selection = select(plan, dataset, names)
     rows, left_out = selection.rows, selection.left_out
     if key == "source":

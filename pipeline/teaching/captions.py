@@ -45,7 +45,7 @@ def target_captions(plan: Plan, items: Sequence[Item]) -> TargetCaptions:
         parts[item.whole].append(item)
         copies[item.key].append(row)
     found = set()
-    for name, entry in _matched(plan, Names(list(parts), plan.target.collections.get(""))):
+    for name, entry in _matched(plan, Names.of(plan, plan.target, list(parts)), left_out):
         if keys := tuple(item.key for item in parts.get(name, ()) if _describes(entry.span, item)):
             found.add((keys, entry.text))
         else:
@@ -61,13 +61,14 @@ def distinct_rows(items: Sequence[Item]) -> list[int]:
     return [by_key[key] for key in sorted(by_key)]
 
 
-def _matched(plan: Plan, names: Names) -> Iterator[tuple[str, Entry]]:
+def _matched(plan: Plan, names: Names, left_out: LeftOut) -> Iterator[tuple[str, Entry]]:
     """Each caption, after the name of its file: empty if there is none."""
-    for path, written in _files(plan):
+    for path, written in _files(plan, names, left_out):
         entries = [_with_times(entry, plan.teaching.timed) for entry in written if entry.text]
-        rows = names.match((entry.id for entry in entries), path, "choose with `target.id_column`")
+        ids, typed = (entry.id for entry in entries), path == plan.typed_captions
+        rows = names.match(ids, path, "choose with `target.id_column`", guess=not typed)
         # Typed captions had their files once, and must not stop a run now that those are gone.
-        if entries and not rows and path != plan.typed_captions and not plan.target.split:
+        if entries and not rows and not typed and not plan.target.split:
             raise UserError(
                 f"{path}: no caption matches a file. Its ids are like "
                 f"{listed(dict.fromkeys(entry.id for entry in entries))} and the files are like "
@@ -76,13 +77,13 @@ def _matched(plan: Plan, names: Names) -> Iterator[tuple[str, Entry]]:
         yield from ((names.names[rows[entry.id]] if entry.id in rows else "", entry) for entry in entries)
 
 
-def _files(plan: Plan) -> Iterator[tuple[Path, list[Entry]]]:
+def _files(plan: Plan, names: Names, left_out: LeftOut) -> Iterator[tuple[Path, list[Entry]]]:
     typed = read_captions(plan).items()
     yield plan.typed_captions, [Entry(name, text) for name, texts in typed for text in texts]
     columns = plan.teaching.model_dump(exclude={"captions"})
     for path in plan.teaching.captions:
         if path != plan.typed_captions:
-            entries = read_entries(plan, Request(path, "target", **columns), "target.captions")
+            entries = read_entries(plan, Request(path, "target", **columns), "target.captions", names, left_out)
             yield (
                 path,
                 [entry._replace(id=unescape(entry.id), text=unescape(entry.text)) for entry in entries],

@@ -30,7 +30,7 @@ def with_header(text: Text) -> Iterator[Entry] | None:
             roles, above = roles_named(cells, text.request), roles
             if roles == above == 2:  # the row above was a title such as "Photos, captions"
                 candidates.pop()
-            if roles == 2 or (roles == 1 and len(cells) > widest and _could_be_header(cells)):
+            if roles == 2 or (roles == 1 and len(cells) > widest and could_be_header(cells)):
                 candidates.append((roles, len(cells), -number, delimiter, cells))
             widest = max(widest, len(cells))
     if not candidates:
@@ -102,7 +102,7 @@ def _is_unknown_header(sample: list[list[str]]) -> bool:
     return is_short and not has_file[0] and len(sample) > 1 and all(has_file[1:])
 
 
-def _could_be_header(cells: list[str]) -> bool:
+def could_be_header(cells: list[str]) -> bool:
     """Unlike captions, column names are short, and unlike most ids the first has no digit."""
     return all(len(cell.split()) <= 2 for cell in cells) and not re.search(r"\d", cells[0])
 

@@ -19,8 +19,9 @@ _HEAD_LINES = 50
 class Text:
     """Lines are streamed, so that a wrong file is refused before much of it is in memory."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, once: bool = False) -> None:
         self.request = request
+        self._once = once  # then it may be a pipe
 
     def read(self, characters: int = -1) -> str:
         with self._open() as file:
@@ -56,7 +57,7 @@ class Text:
                     f"it holds {size >> 20:,} MB, over the limit of {MAX_FILE_BYTES >> 20} MB for a caption "
                     "file. Keep only the rows and columns that you need."
                 )
-            if not path.is_file():
+            if not (self._once or path.is_file()):
                 raise mistake("this is not an ordinary file. Save the text to a file and name that.")
             with path.open(encoding="utf-8-sig") as file:
                 yield file

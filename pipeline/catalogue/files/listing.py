@@ -14,7 +14,7 @@ from acp_retrieval.features.files import digest
 from acp_retrieval.pipeline.plan import Dataset, Plan
 
 MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
-CAPTION_SUFFIXES = frozenset({".txt", ".caption", ".csv", ".jsonl"})
+CAPTION_SUFFIXES = frozenset({".txt", ".caption", ".csv", ".tsv", ".json", ".jsonl", ".parquet"})
 FEATURE_SUFFIXES = frozenset({".npy"})
 
 # Besides these, every name that starts with a dot.
