@@ -83,7 +83,9 @@ def _files(plan: Plan, names: Names, left_out: LeftOut) -> Iterator[tuple[Path, 
     columns = plan.teaching.model_dump(exclude={"captions"})
     for path in plan.teaching.captions:
         if path != plan.typed_captions:
-            entries = read_entries(plan, Request(path, "target", **columns), "target.captions", names, left_out)
+            entries = read_entries(
+                plan, Request(path, "target", **columns), "target.captions", names, left_out
+            )
             yield (
                 path,
                 [entry._replace(id=unescape(entry.id), text=unescape(entry.text)) for entry in entries],
