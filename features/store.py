@@ -67,6 +67,7 @@ class ShardContents:
     width: int
     frame_counts: np.ndarray
     provenance: Provenance
+    format_version: int
 
 
 def inspect_shard(path: Path) -> ShardContents | None:
@@ -80,7 +81,7 @@ def inspect_shard(path: Path) -> ShardContents | None:
         counts = shard["frame_counts"][:] if "frame_counts" in shard else np.zeros(rows, np.int64)
         provenance = orjson.loads(shard.attrs["provenance"])
         provenance.pop("file", None)  # format 1 named a local checkpoint, whose hash is in the spec
-        return ShardContents(shard["keys"][:], width, counts, provenance)
+        return ShardContents(shard["keys"][:], width, counts, provenance, int(shard.attrs["format_version"]))
 
 
 def first_format_origin(
@@ -112,8 +113,9 @@ def among(keys: np.ndarray, ordered: np.ndarray) -> np.ndarray:
 
 
 class Table:
-    """One extractor's rows in the accepted `precisions`. Of equal keys, the most exact and newest wins.
+    """One extractor's rows in the accepted `precisions`.
 
+    Of equal keys the latest format wins, as it may correct a misread file, then the most exact and newest.
     Given a `provenance`, it sees only the shards that were made with those weights.
     """
 
@@ -143,6 +145,7 @@ class Table:
         self._paths = [
             path for path, held in self._contents.items() if self.provenance in (None, held.provenance)
         ]
+        self._paths.sort(key=lambda path: -self._contents[path].format_version)
         listed = [self._contents[path] for path in self._paths]
         self._starts = np.cumsum([0, *(len(held.keys) for held in listed)])
         self._frame_counts = np.concatenate([np.empty(0, np.int64), *(held.frame_counts for held in listed)])
@@ -157,6 +160,13 @@ class Table:
     def has(self, keys: np.ndarray) -> np.ndarray:
         """Whether each of `keys` (n,) has a row."""
         return among(keys, self._keys)
+
+    def from_first_format(self, keys: np.ndarray) -> np.ndarray:
+        """Whether each of `keys` (n,) has a row only in a shard of format 1."""
+        first = np.array([self._contents[path].format_version == 1 for path in self._paths], bool)
+        held = self.has(keys)
+        held[held] = first[self._locate(keys[held])[0]]
+        return held
 
     def read(self, keys: np.ndarray) -> np.ndarray:
         """The rows (n, D) of `keys` (n,). Each shard is opened once."""
@@ -192,7 +202,8 @@ class Table:
 
     def fingerprint(self, keys: np.ndarray) -> str:
         """A hash that changes when `read` would give other rows, however they are spread over shards."""
-        origins = [digest(path.parent.name, self._contents[path].provenance)[:16] for path in self._paths]
+        shards = ((path.parent.name, self._contents[path]) for path in self._paths)
+        origins = [digest(precision, held.provenance, held.format_version)[:16] for precision, held in shards]
         made_by = np.array(origins, "S16")[self._locate(keys)[0]]
         return xxhash.xxh3_128_hexdigest(self.folder.name.encode() + keys.tobytes() + made_by.tobytes())
 

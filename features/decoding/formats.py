@@ -19,6 +19,8 @@ VIDEO_SUFFIXES = _suffixes(
 ANIMATED_SUFFIXES = _suffixes("gif webp")  # images that count as videos when they have several frames
 SHARED_SUFFIXES = _suffixes("mod mts ts")  # also those of TypeScript, of Go's and Fortran's modules, and more
 
+READERS_VERSION = 2  # raising it has the files that earlier readers refused tried again
+
 MAX_IMAGE_PIXELS = 16384 * 16384  # above the 200 megapixels of the largest phone cameras
 MAX_IMAGE_BYTES = 4 * 10**9  # once decoded; only pictures of many bands or bits reach it
 MAX_FRAME_PIXELS = 8192 * 8192  # twice 8K; a video decoder holds many frames at once

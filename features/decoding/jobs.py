@@ -14,6 +14,7 @@ from acp_retrieval.features.decoding.moving.opening import Footage, moves, open_
 from acp_retrieval.features.decoding.pictures import read_picture, render
 from acp_retrieval.features.decoding.pieces import Input, Piece, Probe, Sampling, View
 from acp_retrieval.features.decoding.selection import DistinctFrames, crops
+from acp_retrieval.features.decoding.stills.earlier import was_misread
 from acp_retrieval.features.decoding.timing import clip_times, frame_slack, frame_times
 
 Progress = Callable[[], None]  # called often, to show that the job is not hung
@@ -31,6 +32,10 @@ def probe(progress: Progress, path: str) -> Iterator[Probe]:
 def origin(progress: Progress, path: str) -> Iterator[float]:
     with closing(open_footage(path, progress)) as video:
         yield video.origin
+
+
+def misread(progress: Progress, path: str) -> Iterator[bool]:
+    yield was_misread(path)
 
 
 def inputs(progress: Progress, piece: Piece, views: Sequence[View], sampling: Sampling) -> Iterator[Input]:

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import orjson
 
-from acp_retrieval.features.experts import VERSION, Expert
+from acp_retrieval.features.decoding.formats import READERS_VERSION
+from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.files import write_atomically
 from acp_retrieval.pipeline.catalogue.items import Caption, Domain
 from acp_retrieval.pipeline.engine.job import Job
@@ -15,6 +16,7 @@ from acp_retrieval.pipeline.engine.stage import Outcome, StageFailed
 from acp_retrieval.pipeline.extraction.batches import Batch, run_batches, shard_files
 from acp_retrieval.pipeline.extraction.estimate import gflops
 from acp_retrieval.pipeline.extraction.shards import SHARD_PIECES, MediaJob, Shard, ShardResult, cut
+from acp_retrieval.pipeline.extraction.upgrade import misread_rows
 from acp_retrieval.pipeline.extraction.vectors import Vectors, seen_by
 
 _SHOWN_FAILURES = 5
@@ -30,7 +32,11 @@ def extract_domain(job: Job, vectors: Vectors, domain: Domain) -> Outcome[Domain
 
     wanted = {tables[expert]: keys[expert][seen[expert]] for expert in keys}
     with job.store.holding(job.stage.name, wanted, job.host.say):
-        missing = {expert: seen[expert] & (~tables[expert].has(keys[expert]) | job.forced) for expert in keys}
+        misread = misread_rows(job, domain, {tables[expert]: keys[expert] for expert in keys})
+        missing = {
+            expert: seen[expert] & (~table.has(keys[expert]) | misread[table] | job.forced)
+            for expert, table in tables.items()
+        }
         lacking = {
             int(row): vectors.key(items[row]) for rows in missing.values() for row in rows.nonzero()[0]
         }
@@ -76,7 +82,7 @@ class _Failures:
     """Why items could not be decoded, by key. Faults of the content are kept, so are not tried again."""
 
     def __init__(self, store: Path, retry: set[str]) -> None:
-        self._path = store / f"undecodable-{VERSION}.json"
+        self._path = store / f"undecodable-{READERS_VERSION}.json"
         try:
             self._saved = dict(orjson.loads(self._path.read_bytes()))
         except (FileNotFoundError, ValueError, TypeError):

@@ -8,6 +8,7 @@ from fractions import Fraction
 from pathlib import Path
 
 import av
+import imagecodecs
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
@@ -19,6 +20,10 @@ ROOT = Path(__file__).parents[2]
 SQUARE = View((32, 32), (32, 32), "bilinear")
 CLIP = View((32, 32), (32, 32), "bilinear", clip_frames=8)
 _BITS = 16
+# The red, green and blue primaries, then the white point and gamma.
+PROPHOTO = ((0.7347, 0.2653), (0.1596, 0.8404), (0.0366, 0.0001), (0.3457, 0.3585), 1.8)
+ADOBE_RGB = ((0.64, 0.33), (0.21, 0.71), (0.15, 0.06), (0.3127, 0.329), 2.2)
+DISPLAY_P3 = ((0.68, 0.32), (0.265, 0.69), (0.15, 0.06), (0.3127, 0.329), 2.2)
 
 
 def scene(seed=0, size=(320, 240)):
@@ -34,6 +39,23 @@ def scene(seed=0, size=(320, 240)):
     return Image.fromarray((soft + grain).clip(0, 255).astype(np.uint8))
 
 
+def logo(colour, ground=(0, 0, 0, 0)):
+    picture = Image.new("RGBA", (64, 64), ground)
+    ImageDraw.Draw(picture).polygon([(32, 8), (8, 56), (56, 56)], colour)
+    return picture
+
+
+def profile(space):
+    *primaries, white, gamma = space
+    corners = [value for x, y in primaries for value in (x, y, 1)]
+    return imagecodecs.cms_profile("rgb", whitepoint=[*white, 1], primaries=corners, gamma=gamma)
+
+
+def with_zero_tail(content):
+    """What is left of a download that stopped, where the file was made at its full size first."""
+    return content[: len(content) * 3 // 4].ljust(len(content), b"\0")
+
+
 def numbered(number, size=(64, 48)):
     """A frame that shows its number in black and white stripes, which survive any codec."""
     bits = np.array([[255 * (number >> bit & 1) for bit in range(_BITS)]], np.uint8)
@@ -45,7 +67,17 @@ def number_on(pixels):
     return sum(int(lit) << bit for bit, lit in enumerate(stripes))
 
 
-def write_video(path, frames, fps=10, codec="libx264", times=None, options=None, prepare=None, muxer=None):
+def write_video(
+    path,
+    frames,
+    fps=10,
+    codec="libx264",
+    times=None,
+    options=None,
+    prepare=None,
+    muxer=None,
+    layout="yuv420p",
+):
     """`frames` is a count of numbered frames, or pictures. `prepare` may change the stream."""
     pictures = map(numbered, range(frames)) if isinstance(frames, int) else frames
     reformatter = av.video.reformatter.VideoReformatter()
@@ -57,10 +89,10 @@ def write_video(path, frames, fps=10, codec="libx264", times=None, options=None,
         for index, picture in enumerate(pictures):
             if index == 0:
                 stream.width, stream.height = picture.size
-                stream.pix_fmt = "yuv420p"
+                stream.pix_fmt = layout
                 if prepare:
                     prepare(stream)
-            frame = av.VideoFrame.from_ndarray(np.asarray(picture.convert("RGB")))
+            frame = av.VideoFrame.from_ndarray(np.asarray(picture.convert("RGBA")), "rgba")
             frame = reformatter.reformat(frame, format=stream.pix_fmt, threads=1)
             frame.pts = round(times[index] * 1000) if times else index
             frame.time_base = Fraction(1, 1000 if times else fps)

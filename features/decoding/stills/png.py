@@ -45,8 +45,12 @@ def bare_png(path: str) -> bytes:
     return b"".join([*kept, _END])
 
 
+def has_deep_colour(source: Source) -> bool:
+    return head_of(source)[24:26] in (b"\x10\x02", b"\x10\x04", b"\x10\x06")  # the bits, and the colour type
+
+
 def _load(source: Source) -> Image.Image:
-    if head_of(source)[24:26] not in (b"\x10\x02", b"\x10\x04", b"\x10\x06"):  # bits, and colour type
+    if not has_deep_colour(source):
         return load_image(source)
     import imagecodecs  # Pillow would keep only the upper byte of each sample
 

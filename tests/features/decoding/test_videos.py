@@ -143,7 +143,7 @@ def test_ten_bit_video_gives_ordinary_rgb(tmp_path):
     assert difference(shown(path, video=True), scene()) < 8
 
 
-@pytest.mark.parametrize("suffix", ["gif", "webp"])
+@pytest.mark.parametrize("suffix", ["gif", "webp", "png", "avif"])
 def test_an_animation_is_a_video_timed_by_its_delays(tmp_path, suffix):
     first, *rest = map(numbered, range(4))
     path = tmp_path / f"moving.{suffix}"
