@@ -26,6 +26,19 @@ class Frames:
             np.concatenate([part.counts for part in parts]),
         )
 
+    def nearest_to(self, other: "Frames") -> np.ndarray:
+        """For each frame of `other`, the row (F,) here of its item's nearest frame; −1 if it has none."""
+        span = 1 + np.nanmax(np.concatenate([self.counts, other.counts, self.times, other.times]))
+        own, wanted = self._places(2 * span), other._places(2 * span)
+        nearest = np.searchsorted((own[1:] + own[:-1]) / 2, wanted)
+        return np.where(np.repeat(self.counts, other.counts) > 0, nearest, -1)
+
+    def _places(self, spacing: float) -> np.ndarray:
+        """All frames on one line (F,), with the items `spacing` apart. Crops have an order, but no time."""
+        items = np.repeat(np.arange(len(self.counts)), self.counts)
+        order = np.arange(len(items)) - (np.cumsum(self.counts) - self.counts)[items]
+        return items * spacing + np.where(np.isnan(self.times), order, self.times)
+
 
 class Features(dict[str, np.ndarray]):
     """One piece's vector (D,) by expert: a picture's own, or the mean over a video's frames or clips."""

@@ -200,12 +200,17 @@ class Table:
         """The files that `read` would open."""
         return [self._paths[shard] for shard in np.unique(self._locate(keys)[0])]
 
+    def origins(self, keys: np.ndarray) -> np.ndarray:
+        """A hash (n,) of the extractor, precision, weights and format of the row of each of `keys` (n,)."""
+        shards = ((path.parent.name, self._contents[path]) for path in self._paths)
+        origins = [
+            digest(self.folder.name, name, held.provenance, held.format_version) for name, held in shards
+        ]
+        return np.array(origins, "S16")[self._locate(keys)[0]]
+
     def fingerprint(self, keys: np.ndarray) -> str:
         """A hash that changes when `read` would give other rows, however they are spread over shards."""
-        shards = ((path.parent.name, self._contents[path]) for path in self._paths)
-        origins = [digest(precision, held.provenance, held.format_version)[:16] for precision, held in shards]
-        made_by = np.array(origins, "S16")[self._locate(keys)[0]]
-        return xxhash.xxh3_128_hexdigest(self.folder.name.encode() + keys.tobytes() + made_by.tobytes())
+        return xxhash.xxh3_128_hexdigest(keys.tobytes() + self.origins(keys).tobytes())
 
     def _by_shard(self, shards: np.ndarray) -> Iterator[tuple[Path, np.ndarray]]:
         """Each file among `shards` (n,), with the positions at which it occurs."""

@@ -111,7 +111,7 @@ def export(plan: Plan, out: Path) -> None:
 def load(plan: Plan) -> Searcher:
     from acp_retrieval.pipeline.search.searcher import Searcher
 
-    searcher = Searcher(plan)
+    searcher = Searcher(plan, note)
     for notice in searcher.notices:
         note(notice)
     return searcher

@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests.library import make_library
 from tests.projects import make_project
 
 os.environ["PREFECT_SERVER_ANALYTICS_ENABLED"] = "false"
@@ -32,3 +33,9 @@ def finished(finished_once, tmp_path):
     project = finished_once.copy(tmp_path / "project")
     project.run()
     return project
+
+
+@pytest.fixture(scope="session")
+def library(finished_once, tmp_path_factory):
+    """The finished project with videos, copies and dated folders added to its index. It is shared."""
+    return make_library(finished_once.copy(tmp_path_factory.mktemp("library") / "project"))

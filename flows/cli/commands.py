@@ -13,6 +13,7 @@ import click
 from acp_retrieval.flows import operations
 from acp_retrieval.flows.cli import summary
 from acp_retrieval.flows.cli.options import (
+    FilePath,
     all_option,
     force_option,
     json_option,
@@ -22,14 +23,13 @@ from acp_retrieval.flows.cli.options import (
     split_config,
     takes_plan,
 )
+from acp_retrieval.flows.cli.search import search
 from acp_retrieval.flows.cli.terminal import note, plain
 from acp_retrieval.pipeline.config.presets import DEFAULT_CONFIG, DEFAULT_PRESET, PRESETS
 
 if TYPE_CHECKING:
     from acp_retrieval.pipeline.engine.host import StageResult
     from acp_retrieval.pipeline.plan import Plan
-
-FilePath = click.Path(path_type=Path, readable=False)
 
 
 class _Commands(click.Group):
@@ -99,34 +99,7 @@ _add_staged(operations.train, "Train and index: the flow train-adapt.")
 _add_staged(operations.index, "Index new target files with the trained model.")
 
 
-@acp.command()
-@click.argument("words", nargs=-1, metavar="[CONFIG] TEXT")
-@click.option("--top", "-k", type=click.IntRange(min=1), default=10, help="Results for each query.")
-@click.option("--queries", type=FilePath, help="A file of queries in place of TEXT. Gives CSV, or JSON.")
-@click.option("--output", "-o", type=FilePath, help="Write the results to this .csv or .json file.")
-@set_option
-@json_option
-def search(
-    words: tuple[str, ...],
-    top: int,
-    queries: Path | None,
-    output: Path | None,
-    overrides: tuple[str, ...],
-    as_json: bool,
-) -> None:
-    """Find the target items that best match a text."""
-    path, words = (words[0], words[1:]) if queries and words else split_config(words)
-    text = " ".join(words)
-    if bool(text.strip()) == bool(queries):
-        raise click.UsageError("Give either a text to search for or --queries FILE.")
-    plan = read_plan(path, overrides)
-    if queries or output:
-        from acp_retrieval.flows.cli.batch import search_batch
-
-        search_batch(plan, queries or text, top, output, as_json)
-    else:
-        found = lambda: [hit.as_json() for hit in operations.load(plan).search(text, top)]  # noqa: E731
-        show(found, summary.describe_hits, as_json)
+acp.add_command(search)
 
 
 @acp.command()

@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from acp_retrieval.pipeline.plan import Plan
 
 Command = Callable[..., None]
+FilePath = click.Path(path_type=Path, readable=False)
 
 set_option = click.option(
     "--set",

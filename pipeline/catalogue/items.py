@@ -26,6 +26,7 @@ class Item(NamedTuple):
     start: float | None = None
     end: float | None = None
     collection: str = ""
+    date: str = ""  # when it was taken, or else modified, by the local clock: 2024-06-30T18:00:00
 
     @property
     def key(self) -> str:

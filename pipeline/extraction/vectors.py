@@ -1,12 +1,16 @@
 """The features of one domain's items, whether they come from the store or from the user's own files."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import islice
 
 import numpy as np
+from xxhash import xxh3_128_hexdigest
 
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.files import digest
+from acp_retrieval.features.frames import Frames
 from acp_retrieval.features.store import KEY, Table
 from acp_retrieval.models.arrays import unit
 from acp_retrieval.pipeline.catalogue.items import Item, Supplied
@@ -80,6 +84,51 @@ class Vectors:
             column += width
         return joined
 
+    def frames(self, widths: Widths, items: Sequence[Item]) -> Frames:
+        """The items' frames or crops, each joined as `joined` joins a whole item.
+
+        They are those of the first image expert, or else the clips of the first video-only one. Any other
+        expert adds its vector that is nearest in time, and supplied features that of the whole item.
+        """
+        own = {name: self._frames(expert, items) for name, expert in self._framed(widths, items).items()}
+        if not own:
+            return Frames.none(len(items), sum(widths.values()))
+        lead = next(iter(own.values()))
+        joined, column = np.zeros((len(lead.times), sum(widths.values())), np.float32), 0
+        for name, width in widths.items():
+            part = joined[:, column : column + width]
+            if name in own:
+                nearest = own[name].nearest_to(lead)
+                part[nearest >= 0] = unit(own[name].vectors[nearest[nearest >= 0]])
+            elif name in self._supplied:
+                part[:] = unit(self.rows(name, items)).repeat(lead.counts, axis=0)
+            column += width
+        return replace(lead, vectors=joined)
+
+    def frame_counts(self, names: Iterable[str], items: Sequence[Item]) -> np.ndarray:
+        """The counts (n,) that `frames` would give, without reading any."""
+        counts = np.zeros(len(items), np.int64)
+        for expert in islice(self._framed(names, items).values(), 1):
+            seen = seen_by(expert, items)
+            counts[seen] = self.table(expert).frame_counts(self.keys(expert, items)[seen])
+        return counts
+
+    def identities(self, names: Iterable[str], items: Sequence[Item]) -> np.ndarray:
+        """Bytes (n,) that are equal for two items only if their content and all their features are."""
+        columns = [np.array([item.key for item in items], KEY)]
+        for name in names:
+            if expert := self.experts.get(name):
+                seen, keys = seen_by(expert, items), self.keys(expert, items)
+                origins = np.zeros(len(items), "S16")
+                origins[seen] = self.table(expert).origins(keys[seen])
+                columns += [keys, origins]
+            else:
+                blocks = (items[start : start + BLOCK_ITEMS] for start in range(0, len(items), BLOCK_ITEMS))
+                rows = (row for block in blocks for row in self.rows(name, block))
+                columns.append(np.array([xxh3_128_hexdigest(row.tobytes()) for row in rows], KEY))
+        joined = np.hstack([column[:, None].view(np.uint8) for column in columns])
+        return joined.view(f"S{joined.shape[1]}")[:, 0]
+
     def fingerprint(self, names: Iterable[str], items: Sequence[Item]) -> str:
         """A hash that changes whenever `joined` would."""
         parts: list[object] = []
@@ -93,3 +142,17 @@ class Vectors:
                 supplied = self._supplied[name]
                 parts += [name, supplied.digest, [supplied.rows[item.id] for item in items]]
         return digest(parts)
+
+    def _framed(self, names: Iterable[str], items: Sequence[Item]) -> dict[str, Expert]:
+        """Those of the experts that have frames of any of the items, image experts first."""
+        videos = any(item.video for item in items)
+        experts = sorted(
+            (self.experts[name] for name in names if name in self.experts), key=lambda e: e.video_only
+        )
+        return {e.name: e for e in experts if videos or (self._sampling.crops and not e.video_only)}
+
+    def _frames(self, expert: Expert, items: Sequence[Item]) -> Frames:
+        seen, counts = seen_by(expert, items), np.zeros(len(items), np.int64)
+        found = self.table(expert).read_frames(self.keys(expert, items)[seen])
+        counts[seen] = found.counts
+        return replace(found, counts=counts)

@@ -11,13 +11,15 @@ from urllib.parse import quote, unquote_to_bytes
 import numpy as np
 
 from acp_retrieval.features.experts import Expert
-from acp_retrieval.models.retriever import Retriever, load_retriever
 from acp_retrieval.pipeline.catalogue.items import Item
 from acp_retrieval.pipeline.engine.cache import Output
 from acp_retrieval.pipeline.engine.stage import Facts, changed
 from acp_retrieval.pipeline.facts import EXPERTS, TEXT_ENCODER, setting_facts
 from acp_retrieval.pipeline.plan import Collections, Plan
 from acp_retrieval.pipeline.search.card import Card, parse_card
+from acp_retrieval.pipeline.search.gallery import arrays
+from acp_retrieval.pipeline.search.gallery.ranking import Ranking
+from acp_retrieval.pipeline.search.repeats import Copies
 from acp_retrieval.pipeline.teaching.output import Teaching
 
 CARD = "model.json"
@@ -30,15 +32,6 @@ ITEMS = "items.json"
 
 # An index holds its own copy of these, so it outlives the train stage's output and can stand in for it.
 MODEL_FILES = (CARD, HISTORY, MODEL, UNADAPTED, KEELS, TRAINED_ON)
-
-
-@dataclass(frozen=True)
-class Ranking:
-    """A model with the target embedded by it. A text t gives item i the score t·embeddings[i] − bias[i]."""
-
-    model: Retriever
-    embeddings: np.ndarray  # (N, M), mapped from disk
-    bias: np.ndarray  # (N,)
 
 
 @dataclass(frozen=True)
@@ -82,37 +75,65 @@ class Index:
         return parse_card(self.output.json(CARD), self.store)
 
     @cached_property
-    def _columns(self) -> list[list]:
-        columns = self.output.json(ITEMS)
-        return [columns[name] for name in Item._fields if name in columns]  # format 1 ends at `end`
+    def _columns(self) -> dict[str, list]:
+        """In the order of `Item`'s fields. Those that format 1 lacks have their defaults."""
+        stored = self.output.json(ITEMS)
+        return {
+            name: stored.get(name) or [Item._field_defaults[name]] * len(stored["id"])
+            for name in Item._fields
+        }
 
     def __len__(self) -> int:
-        return len(self._columns[0])
+        return len(self._columns["id"])
+
+    def column(self, name: str) -> list:
+        """One field of every item, other than `file`."""
+        return self._columns[name]
 
     def item(self, row: int) -> Item:
-        return _item(*(column[row] for column in self._columns))
+        return _item(*(column[row] for column in self._columns.values()))
 
     @cached_property
     def items(self) -> list[Item]:
-        return list(map(_item, *self._columns))
+        return list(map(_item, *self._columns.values()))
+
+    def path(self, item: Item) -> Path | None:
+        return item.path(self.collections)
 
     @cached_property
     def adapted(self) -> Ranking:
-        return self._ranking(MODEL)
+        return Ranking(self.output, MODEL)
 
     @cached_property
     def unadapted(self) -> Ranking:
-        return self._ranking(UNADAPTED)
+        checksums = self.output.checksums
+        return self.adapted if checksums[UNADAPTED] == checksums[MODEL] else Ranking(self.output, UNADAPTED)
+
+    @property
+    def has_frames(self) -> bool:
+        """False for format 1, in which every item is one row and a hit of its own."""
+        return arrays.FRAME_COUNTS in self.output.checksums
+
+    @cached_property
+    def times(self) -> np.ndarray:
+        """Each frame's time (F,) in seconds from the start of its file. A picture's crops have NaN."""
+        return self._array(arrays.FRAME_TIMES) if self.has_frames else np.empty(0)
+
+    @cached_property
+    def copies(self) -> Copies:
+        return Copies(
+            *(self._array(arrays.COPIES) if self.has_frames else np.empty((0, 2), np.int64)).T.copy()
+        )
 
     @cached_property
     def keels(self) -> np.ndarray:
         """Each item's nearest visual keel (N,)."""
-        return self._array("keel.npy")
+        return self._array(arrays.KEEL)
 
     @cached_property
     def keel_cosines(self) -> np.ndarray:
         """Each item's cosine (N,) to its nearest visual keel."""
-        return self._array("keel-cosine.npy")
+        return self._array(arrays.KEEL_COSINE)
 
     def taught(self, texts: Sequence[str], queries: np.ndarray) -> np.ndarray:
         """The adapted model's embeddings (Q, M) of `texts`, as the target's own captions move them."""
@@ -143,12 +164,8 @@ class Index:
             notices.append(f"Changed since this index was made: {', '.join(changes)}. `acp run` updates it.")
         return notices
 
-    def _ranking(self, model: str) -> Ranking:
-        embeddings, bias = map(self._array, ranking_files(model))
-        return Ranking(load_retriever(self.output.verified(model)), embeddings, bias)
-
     def _array(self, file: str) -> np.ndarray:
-        return np.asarray(np.load(self.output.verified(file), mmap_mode="r"))
+        return arrays.mapped(self.output.verified(file))
 
 
 def item_columns(items: list[Item]) -> dict[str, list]:
@@ -161,9 +178,3 @@ def item_columns(items: list[Item]) -> dict[str, list]:
 
 def _item(name: str, file: str | None, *rest: Any) -> Item:
     return Item(name, name if file is None else os.fsdecode(unquote_to_bytes(file)), *rest)
-
-
-def ranking_files(model: str) -> tuple[str, str]:
-    """The files of the embeddings and biases that belong to a model's file."""
-    name = Path(model).stem
-    return f"{name}-embeddings.npy", f"{name}-bias.npy"

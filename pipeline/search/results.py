@@ -2,13 +2,17 @@
 
 import csv
 import json
+import re
 import unicodedata
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TextIO
 
-from acp_retrieval.pipeline.search.searcher import Hit
+from acp_retrieval.pipeline.search.hits import Hit
+from acp_retrieval.pipeline.search.queries import MAX_QUERY_CHARACTERS
 
-_COLUMNS = ("query", "rank", "id", "path", "score", "start", "end")
+_COLUMNS = ("query", "rank", "id", "path", "score", "start", "end", "time", "copies")
+_BEGINNING = re.compile(r'"query","rank","id","path","score",|\[\n  \{\n    "query": .*,\n    "results": \[')
 
 
 def write_results(queries: Sequence[str], hits: Sequence[Sequence[Hit]], stream: TextIO, form: str) -> None:
@@ -23,7 +27,14 @@ def write_results(queries: Sequence[str], hits: Sequence[Sequence[Hit]], stream:
     for query, found in answers:
         for rank, hit in enumerate(found, start=1):
             names = map(_inert, (hit.id, hit.path or ""))
-            writer.writerow([_inert(query), rank, *names, round(hit.score, 6), hit.start, hit.end])
+            times, copies = (hit.start, hit.end, hit.time), _inert("\n".join(hit.copies))
+            writer.writerow([_inert(query), rank, *names, round(hit.score, 6), *times, copies])
+
+
+def holds_results(path: Path) -> bool:
+    """Whether a file begins as those from `write_results` do."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return _BEGINNING.match(file.read(12 * MAX_QUERY_CHARACTERS + 100)) is not None
 
 
 def _inert(text: str) -> str:

@@ -1,9 +1,13 @@
-"""Exact search of the current index, by text or by example."""
+"""Search of the current index, by text or by example."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import cache, partial
+from itertools import compress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -12,72 +16,123 @@ from acp_retrieval.features import encode
 from acp_retrieval.features.decoding.pieces import Failure, Piece
 from acp_retrieval.features.decoding.probe import probe
 from acp_retrieval.features.errors import UserError
-from acp_retrieval.models.arrays import blocks, unit
+from acp_retrieval.models.arrays import unit
 from acp_retrieval.pipeline.plan import Plan
-from acp_retrieval.pipeline.search.index import Ranking
+from acp_retrieval.pipeline.search.filters import Filters, Narrowing, read_filters
+from acp_retrieval.pipeline.search.gallery.ranking import Ranking
+from acp_retrieval.pipeline.search.hits import Hit, Hits
 from acp_retrieval.pipeline.search.pointer import open_index
 from acp_retrieval.pipeline.search.queries import clean_query
 
+__all__ = ["Hit", "Searcher"]
+
 Value = TypeVar("Value")
-
-_ONE_THREAD_BYTES = 1 << 30
-
-
-@dataclass(frozen=True)
-class Hit:
-    """One result. `start` and `end` are seconds, for a part of a video; `row` is its place in the index."""
-
-    id: str
-    path: str | None
-    score: float
-    start: float | None
-    end: float | None
-    row: int
-
-    def as_json(self) -> dict[str, Any]:
-        times = {} if self.start is None else {"start": self.start, "end": self.end}
-        return {"id": self.id, "path": self.path, "score": self.score, **times}
 
 
 class Searcher:
-    """The index that was current when this was made. The text model loads at the first query."""
+    """The index that was current when this was made. The text model loads at the first query.
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    Every search takes the keywords of `Filters`, which apply before the `top` best are chosen.
+    `say` is told of each query that is too long to be read whole.
+    """
+
+    def __init__(self, plan: Plan, say: Callable[[str], None] | None = None) -> None:
+        self._plan, self._say = plan, say
         self._threads = ThreadpoolController().select(user_api="blas")
         self.index = open_index(plan)
         self.notices = self.index.notices(plan)
         self._encoder = self.index.backbone(self.index.card.query_encoder)
+        self._narrowing = Narrowing(self.index)
+        self._hits = cache(partial(Hits, self.index))  # by ranking
 
-    def search(self, text: str, top: int = 10, *, adapted: bool = True) -> list[Hit]:
+    def search(
+        self, text: str, top: int = 10, *, adapted: bool = True, **filters: Unpack[Filters]
+    ) -> list[Hit]:
         """The `top` best items for a sentence, best first."""
-        return self.search_many([text], top, adapted=adapted)[0]
+        return self.search_many([text], top, adapted=adapted, **filters)[0]
 
-    def search_many(self, texts: Sequence[str], top: int = 10, *, adapted: bool = True) -> list[list[Hit]]:
-        _require_positive(top)
-        ranking = self._ranking(adapted)
-        # After a product BLAS's threads spin for a while, and stall the text model on the next query.
-        light = len(texts) * ranking.embeddings.nbytes < _ONE_THREAD_BYTES
-        with self._threads.limit(limits=1 if light else None):
-            queries = self.embed_texts(texts, adapted=adapted)
-            return [
-                self._best(scores, top)
-                for block in blocks(len(queries), len(self.index) // 8)
-                for scores in queries[block] @ ranking.embeddings.T - ranking.bias
-            ]
+    def search_many(
+        self, texts: Sequence[str], top: int = 10, *, adapted: bool = True, **filters: Unpack[Filters]
+    ) -> list[list[Hit]]:
+        among, ranking, texts = self._among(top, filters), self._ranking(adapted), _listed(texts)
+        with self._limited(ranking, len(texts)):
+            found = ranking.score(self.embed_texts(texts, adapted=adapted), biased=True)
+            return [self._hits(ranking).best(scores, top, among) for scores in found]
 
-    def similar(self, embedding: np.ndarray, top: int = 10) -> list[Hit]:
+    def rank(
+        self,
+        query: np.ndarray,
+        top: int = 10,
+        *,
+        adapted: bool = True,
+        extra: np.ndarray | None = None,
+        without: Collection[int] = (),
+        **filters: Unpack[Filters],
+    ) -> list[Hit]:
+        """The best items for an embedded sentence (M,), with `extra` (N,) added to their scores.
+
+        The rows `without`, and their copies, are left out.
+        """
+        among, ranking = self._among(top, filters), self._ranking(adapted)
+        with self._limited(ranking, 1):
+            (scores,) = ranking.score(query[None], biased=True)
+            return self._hits(ranking).best(
+                scores if extra is None else scores.plus(extra), top, among, without
+            )
+
+    def like(self, example: str | Path, top: int = 10, **filters: Unpack[Filters]) -> list[Hit]:
+        """The items that look most like an image or video file, or else like the item with this id."""
+        self._among(top, filters)  # a mistake should not wait for the experts to load
+        if not os.path.lexists(example) and str(example) in (ids := self.index.column("id")):
+            return self.like_row(ids.index(str(example)), top, **filters)
+        return self.similar(self.embed_files([example])[0], top, **filters)
+
+    def like_row(self, row: int, top: int = 10, **filters: Unpack[Filters]) -> list[Hit]:
+        """The other items that look most like one in the index."""
+        return self.similar(self.index.adapted.take(np.array([row])).rows[0], top, without=[row], **filters)
+
+    def similar(
+        self,
+        embedding: np.ndarray,
+        top: int = 10,
+        *,
+        without: Collection[int] = (),
+        **filters: Unpack[Filters],
+    ) -> list[Hit]:
         """The items nearest to an `embedding` (M,) from `embed_files` or from the index."""
-        _require_positive(top)
-        return self._best(self.index.adapted.embeddings @ embedding, top)
+        among, ranking = self._among(top, filters), self.index.adapted
+        with self._limited(ranking, 1):
+            (scores,) = ranking.score(np.asarray(embedding, np.float32)[None], biased=False)
+            return self._hits(ranking).best(scores, top, among, without)
+
+    def allowed(self, **filters: Unpack[Filters]) -> np.ndarray | None:
+        """Whether each item (N,) passes the filters, as the first of its copies. None if all do."""
+        rows = self._narrowing.rows(read_filters(filters))
+        return None if rows is None else np.bincount(rows, minlength=len(self.index)) > 0
+
+    def folders(self) -> list[str]:
+        """The folders that hold items, as choices for the filter `folder`."""
+        return self._narrowing.folders()
+
+    def query_notices(self, texts: Sequence[str]) -> list[str]:
+        """A sentence for each of the queries that is longer than the text model reads."""
+        cleaned = [clean_query(text) for text in _listed(texts)]
+        cut = encode.cut_texts(cleaned, self._encoder, self._plan.precision, self._plan.device)
+        return [
+            f"The query '{text[:40]}…' is over the model's token limit, so it was cut and its end is ignored."
+            for text in compress(cleaned, cut)
+        ]
 
     def embed_texts(self, texts: Sequence[str], *, adapted: bool = True) -> np.ndarray:
         """Embeddings (n, M) of sentences, in the space of the index."""
         cleaned = [clean_query(text) for text in _listed(texts)]
         ranking = self._ranking(adapted)
         if not cleaned:
-            return np.empty((0, ranking.embeddings.shape[1]), np.float32)
-        features = encode.encode_texts(cleaned, self._encoder, self._plan.precision)
+            return np.empty((0, ranking.width), np.float32)
+        features = encode.encode_texts(cleaned, self._encoder, self._plan.precision, self._plan.device)
+        if self._say:
+            for notice in self.query_notices(cleaned):
+                self._say(notice)
         queries = ranking.model.embed_texts(unit(features))
         return self.index.taught(cleaned, queries) if adapted else queries
 
@@ -94,7 +149,10 @@ class Searcher:
         pieces = [
             Piece(file, _ok(file, found).video) for file, found in zip(files, probe(files), strict=True)
         ]
-        results = encode.encode_media(pieces, experts, self._plan.sampling, self._plan.precision)
+        plan = self._plan
+        results = encode.encode_media(
+            pieces, experts, replace(plan.sampling, crops=False), plan.precision, plan.device
+        )
         visual = np.zeros((len(files), sum(widths.values())), np.float32)
         for row, (file, result) in enumerate(zip(files, results, strict=True)):
             vectors = _ok(file, result)
@@ -102,20 +160,20 @@ class Searcher:
         return self.index.adapted.model.embed_items(visual)
 
     def hit(self, row: int, score: float) -> Hit:
-        item = self.index.item(row)
-        path = item.path(self.index.collections)
-        return Hit(item.id, str(path) if path else None, float(score), item.start, item.end, row)
+        """An item as a hit. With no query to choose a frame, a video's time is its middle."""
+        return self._hits(self.index.adapted).hit(row, score)
 
     def _ranking(self, adapted: bool) -> Ranking:
         return self.index.adapted if adapted else self.index.unadapted
 
-    def _best(self, scores: np.ndarray, top: int) -> list[Hit]:
-        """Tied items keep the order of the index, so a longer list begins with the shorter one."""
-        top = min(top, len(scores))
-        rows = np.flatnonzero(scores >= np.partition(scores, -top)[-top])
-        return [
-            self.hit(int(row), scores[row]) for row in rows[np.argsort(-scores[rows], kind="stable")[:top]]
-        ]
+    def _among(self, top: int, filters: Filters) -> np.ndarray | None:
+        if top < 1:
+            raise UserError(f"`top` must be at least 1, not {top}.")
+        return self._narrowing.rows(read_filters(filters))
+
+    def _limited(self, ranking: Ranking, queries: int) -> AbstractContextManager[object]:
+        """After a product BLAS's threads spin for a while, and stall the text model on the next query."""
+        return self._threads.limit(limits=1 if ranking.is_light(queries) else None)
 
 
 def _listed(values: Sequence[Any] | str | Path) -> Sequence[Any]:
@@ -126,8 +184,3 @@ def _ok(file: str, result: Value | Failure) -> Value:
     if isinstance(result, Failure):
         raise UserError(f"Cannot read {file}: {result.reason}")
     return result
-
-
-def _require_positive(top: int) -> None:
-    if top < 1:
-        raise UserError(f"`top` must be at least 1, not {top}.")

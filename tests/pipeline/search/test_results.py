@@ -5,14 +5,17 @@ import json
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from acp_retrieval.pipeline.search.hits import Hit
 from acp_retrieval.pipeline.search.results import write_results
-from acp_retrieval.pipeline.search.searcher import Hit
 
 
 def written(text, form):
     stream = io.StringIO(newline="")
     write_results(
-        [text], [[Hit(text, text, -0.25, None, None, 0), Hit("v", None, -1, 0, 10, 1)]], stream, form
+        [text],
+        [[Hit(text, text, -0.25, None, None, 0), Hit("v", None, -1, 0, 10, 1, 2.5, (text,))]],
+        stream,
+        form,
     )
     stream.seek(0)
     return stream
@@ -25,10 +28,20 @@ def test_no_cell_of_the_csv_is_a_formula_and_no_text_is_lost(text):
     for column in ("query", "id", "path"):
         assert not first[column].lstrip().startswith(("=", "+", "-", "@"))
         assert first[column] in (text, f"'{text}")
+    assert not second["copies"].lstrip().startswith(("=", "+", "-", "@"))
+    assert second["time"] == "2.5"
     assert (first["score"], first["start"], second["rank"], second["end"]) == ("-0.25", "", "2", "10")
 
 
 def test_json_keeps_text_exactly():
     (answer,) = json.load(written("=1", "json"))
     assert answer["query"] == "=1"
-    assert answer["results"][1] == {"id": "v", "path": None, "score": -1, "start": 0, "end": 10}
+    assert answer["results"][1] == {
+        "id": "v",
+        "path": None,
+        "score": -1,
+        "start": 0,
+        "end": 10,
+        "time": 2.5,
+        "copies": ["=1"],
+    }

@@ -7,7 +7,6 @@ from acp_retrieval.features.errors import UserError
 from acp_retrieval.pipeline.commands.evaluate import evaluate
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.search.searcher import Searcher
-from tests.projects import shape, write_video
 
 
 @pytest.fixture(scope="module")
@@ -57,25 +56,26 @@ def test_bad_queries_are_refused(searcher, text, top):
         searcher.search(text, top)
 
 
+def test_a_query_over_the_token_limit_says_that_it_was_cut(finished_once):
+    said = []
+    Searcher(finished_once.plan(), said.append).search_many(["a red circle", "a blue square " * 300])
+    (notice,) = said
+    assert "a blue square" in notice and "cut" in notice
+
+
+def test_an_extra_term_and_excluded_rows_apply_before_the_cut(searcher):
+    (query,) = searcher.embed_texts(["a green square"])
+    first, *_, last = searcher.rank(query, 12)
+    lifted = searcher.rank(query, 2, extra=10.0 * (np.arange(12) == last.row), without=[first.row])
+    assert (lifted[0].id, lifted[0].score) == (last.id, pytest.approx(last.score + 10))
+    assert lifted[1].id != first.id
+
+
 def test_the_index_keeps_its_own_text_encoder_when_the_config_moves_on(searcher, finished_once):
     other = Searcher(finished_once.plan("text_encoder=all-mpnet-base-v2"))
     assert other.search("a red circle") == searcher.search("a red circle")
     assert "`text_encoder`" in other.notices[0]
     assert searcher.notices == []
-
-
-def test_a_long_video_is_found_by_the_moment_and_scored_by_its_best_window(finished):
-    target = finished.folder / "target"
-    frames = [shape("blue", "square", "gainsboro")] * 60 + [shape("red", "circle", "gainsboro")] * 10
-    write_video(target / "long.mp4", frames, fps=1)
-    (target / "red-circle.png").unlink()
-    with (finished.folder / "target.csv").open("a") as captions:
-        captions.write("long.mp4,a red circle\n")
-    metrics = finished.run("sampling.max_frames=1")["evaluate"].metrics
-    assert (metrics["queries"], metrics["gallery"]) == (12, 12)
-    hits = [hit.as_json() for hit in Searcher(finished.plan()).search("a red circle", 99) if hit.end]
-    assert len(hits) == 7
-    assert (hits[0]["id"], hits[0]["start"], hits[0]["end"]) == ("long.mp4#t=60,70", 60, 70)
 
 
 def test_a_missing_or_damaged_index_says_how_to_make_it(finished):

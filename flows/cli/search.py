@@ -1,0 +1,122 @@
+"""`acp search`: its queries, its filters, and the forms of its results."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from acp_retrieval.flows import operations
+from acp_retrieval.flows.cli.options import FilePath, json_option, read_plan, set_option, split_config
+from acp_retrieval.flows.cli.summary import describe_hits
+from acp_retrieval.flows.cli.terminal import note, plain
+from acp_retrieval.pipeline.errors import UserError
+
+if TYPE_CHECKING:
+    from acp_retrieval.pipeline.search.hits import Hit
+
+_ANY_FORM = ("", ".txt")  # suffixes that promise no format
+
+
+@click.command()
+@click.argument("words", nargs=-1, metavar="[CONFIG] TEXT")
+@click.option("--top", "-k", type=click.IntRange(min=1), default=10, help="Results for each query.")
+@click.option("--like", metavar="FILE", help="An image, a video or an item's id, in place of TEXT.")
+@click.option("--queries", type=FilePath, help="A file of queries in place of TEXT. Gives CSV, or JSON.")
+@click.option("--type", type=click.Choice(["image", "video"]), help="Only images, or only videos.")
+@click.option(
+    "--folder", multiple=True, metavar="PATH", help="Only items under this folder. Repeat for more."
+)
+@click.option("--after", metavar="DATE", help="Only items from this day on: 2024-06-30, 2024-06 or 2024.")
+@click.option("--before", metavar="DATE", help="Only items from before this day.")
+@click.option("--paths", is_flag=True, help="Print only the files' paths, one a line.")
+@click.option("--print0", "-0", is_flag=True, help="Print only paths, each ended by a NUL, for `xargs -0`.")
+@click.option("--output", "-o", type=FilePath, help="Write the results to this .csv or .json file.")
+@set_option
+@json_option
+def search(
+    words: tuple[str, ...],
+    top: int,
+    like: str | None,
+    queries: Path | None,
+    paths: bool,
+    print0: bool,
+    output: Path | None,
+    overrides: tuple[str, ...],
+    as_json: bool,
+    **filters: Any,
+) -> None:
+    """Find the target items that best match a text or an example."""
+    from acp_retrieval.pipeline.search.queries import read_queries
+
+    config, words = (words[0], words[1:]) if (queries or like) and words else split_config(words)
+    text = " ".join(words)
+    if sum(map(bool, (text.strip(), like, queries))) != 1:
+        raise click.UsageError("Give either a text to search for, --like FILE or --queries FILE.")
+    if (paths or print0) and (output or as_json):
+        raise click.UsageError("Bare paths do not go with --json or --output. To save them, add `> FILE`.")
+    plan = read_plan(config, overrides)
+    if output:
+        as_json = as_json or output.suffix.lower() == ".json"
+        _require_writable(output, as_json, [*plan.inputs(), *([queries] if queries else [])])
+    asked = read_queries(queries) if queries else [like or text]
+    with redirect_stdout(sys.stderr):  # whatever a library prints on the way
+        searcher = operations.load(plan)
+        found = [searcher.like(like, top, **filters)] if like else searcher.search_many(asked, top, **filters)
+    if not any(found):
+        note("No item is left to show. Try without --type, --folder, --after or --before.")
+    if paths or print0:
+        _print_paths([hit for hits in found for hit in hits], "\0" if print0 else "\n")
+    elif queries or output:
+        _write_table(asked, found, output, as_json)
+    elif as_json:
+        print(json.dumps([hit.as_json() for hit in found[0]], indent=2))
+    elif found[0]:
+        print(plain(describe_hits(found[0])))
+
+
+def _require_writable(output: Path, as_json: bool, inputs: Sequence[Path]) -> None:
+    from acp_retrieval.pipeline.search.results import holds_results
+
+    if output.is_file():
+        if any(path.exists() and output.samefile(path) for path in inputs):
+            raise UserError(f"--output {output} would overwrite an input. Name another file.")
+        if output.stat().st_size and not holds_results(output):
+            raise UserError(f"--output {output} would overwrite a file of yours. Name another, or remove it.")
+    if output.suffix.lower() not in (*_ANY_FORM, ".json" if as_json else ".csv"):
+        raise UserError(
+            f"--output {output}: end the name in {'.json' if as_json else '.csv or .json'}. "
+            "For a playlist or a list of files, use `--paths > FILE`."
+        )
+
+
+def _write_table(asked: Sequence[str], found: list[list[Hit]], output: Path | None, as_json: bool) -> None:
+    from acp_retrieval.pipeline.search.results import write_results
+
+    table = io.StringIO()
+    write_results(asked, found, table, "json" if as_json else "csv")
+    if output:
+        # Excel reads a CSV file as UTF-8 only if it starts with the mark.
+        output.write_text(table.getvalue(), "utf-8" if as_json else "utf-8-sig", "backslashreplace")
+        note(f"Wrote {output}.")
+    else:
+        sys.stdout.write(plain(table.getvalue()) if sys.stdout.isatty() else table.getvalue())
+
+
+def _print_paths(hits: Sequence[Hit], ending: str) -> None:
+    """Each file once, in the very bytes of its name."""
+    paths = list(dict.fromkeys(hit.path for hit in hits if hit.path))
+    if hits and not paths:
+        raise UserError("These items have features but no files. Set `target.media`, or use --json for ids.")
+    for path in paths:
+        if ending in path:  # the next tool would take it for two files
+            raise UserError(f"{path!r} has a line break in its name. Use --print0, with `xargs -0`.")
+    listing = "".join(path + ending for path in paths)
+    sys.stdout.buffer.write(os.fsencode(plain(listing) if sys.stdout.isatty() else listing))

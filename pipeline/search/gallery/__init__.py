@@ -1,0 +1,1 @@
+"""The embedded target: its arrays on disk, and ranking it for a query."""

@@ -1,0 +1,110 @@
+"""A large gallery at one byte a value, for a first pass that bounds every item's score from above.
+
+A row is v = centre + scale·code + e, and a query is q = step·digits + f, where the code and the digits are
+8-bit. So q·v = q·centre + step·scale·(digits·code) + q·e + f·(scale·code), and by Cauchy–Schwarz the last
+two terms are at most |q||e| + |f||scale·code|. The bound is never too low, so no hit can be missed.
+"""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+
+import numkong
+import numpy as np
+
+from acp_retrieval.features.decoding.pool import usable_cores
+from acp_retrieval.models.arrays import spaced
+from acp_retrieval.models.scoring import Gallery, offsets_of
+
+STORED = ("centre", "values", "terms", "sums")  # the fields of `Codes` that have a file
+WORTHWHILE_VALUES = 1 << 27  # half a gigabyte of float32, below which an exact scan is quick
+
+_ROWS_PER_BLOCK = 1 << 12  # while coding
+_ROWS_PER_TASK = 1 << 16  # while searching
+_CENTRE_SAMPLE = 4096
+_ROUNDING = 1e-5  # of float32 sums, relative to the query's length
+
+
+@dataclass(frozen=True)
+class Codes:
+    """One code for each of the R rows that `_scored_rows` gives for a gallery with these `offsets`."""
+
+    offsets: np.ndarray
+    centre: np.ndarray  # (M,)
+    values: np.ndarray  # (R, M) int8
+    terms: np.ndarray  # (R, 4): scale, |e|, |scale·code| and the row's bias
+    sums: np.ndarray  # (N,) checksums of each item's float32 rows, of which a search reads only a few
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return offsets_of(np.diff(self.offsets).clip(min=1))
+
+    def bounds(self, query: np.ndarray, gate: float) -> np.ndarray:
+        """For `query` (M,), which takes `gate` times the bias, the most (N,) that each item can score."""
+        digits, (step,) = _quantise(query[None])
+        length, rest = np.linalg.norm(query), np.linalg.norm(query - step * digits[0])
+        weights = np.array([0, length, rest, -gate], np.float32)
+        constant = query @ self.centre + _ROUNDING * length
+
+        def bound(start: int) -> np.ndarray:
+            values, terms = (array[start : start + _ROWS_PER_TASK] for array in (self.values, self.terms))
+            dots = np.asarray(numkong.cdist(digits, values, metric="dot", out_dtype="float32"))[0]
+            return dots * terms[:, 0] * step + terms @ weights + constant
+
+        with ThreadPoolExecutor(usable_cores()) as threads:
+            rows = np.concatenate(list(threads.map(bound, range(0, len(self.values), _ROWS_PER_TASK))))
+        return rows if len(rows) == len(self.offsets) - 1 else np.maximum.reduceat(rows, self._starts[:-1])
+
+    def vouch_for(self, items: np.ndarray, taken: Gallery) -> bool:
+        """Whether the rows that were `taken` for `items` (n,) are the ones that were coded."""
+        return bool((_sums(taken) == self.sums[items]).all())
+
+
+def _scored_rows(gallery: Gallery) -> tuple[np.ndarray, np.ndarray]:
+    """The rows (R, M) that items are scored from, with their biases (R,): frames, or else the item's own."""
+    if not len(gallery.frames):
+        return gallery.rows, gallery.bias
+    plain = np.flatnonzero(np.diff(gallery.offsets) == 0)
+    places = gallery.offsets[plain]
+    return (
+        np.insert(gallery.frames, places, gallery.rows[plain], axis=0),
+        np.insert(gallery.frame_bias, places, gallery.bias[plain]),
+    )
+
+
+def worth_coding(gallery: Gallery) -> bool:
+    return gallery.rows.size + gallery.frames.size >= WORTHWHILE_VALUES
+
+
+def coded_blocks(gallery: Gallery) -> Iterator[dict[str, np.ndarray]]:
+    """The arrays of the gallery's `Codes`, by name, a block of items at a time."""
+    centre = gallery.rows[spaced(len(gallery), _CENTRE_SAMPLE)].mean(axis=0)
+    yield {"centre": centre}
+    block_of = offsets_of(np.diff(gallery.offsets).clip(min=1))[:-1] // _ROWS_PER_BLOCK
+    for items in np.split(np.arange(len(gallery)), np.flatnonzero(np.diff(block_of)) + 1):
+        taken = gallery.take(items)
+        rows, bias = _scored_rows(taken)
+        centred = rows - centre
+        values, scales = _quantise(centred)
+        coded = values * scales[:, None]
+        terms = np.column_stack([scales, _lengths(centred - coded), _lengths(coded), bias])
+        yield {"values": values, "terms": terms.astype(np.float32), "sums": _sums(taken)}
+
+
+def _quantise(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """8-bit values (n, M), and the scale (n,) of each row."""
+    scales = np.abs(rows).max(axis=1).clip(min=1e-12) / 127
+    return np.rint(rows / scales[:, None]).astype(np.int8), scales
+
+
+def _lengths(rows: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows))
+
+
+def _sums(gallery: Gallery) -> np.ndarray:
+    """A checksum (N,) of each item's row and frames."""
+    own, frames = (
+        rows.view(np.uint32).sum(axis=1, dtype=np.uint32) for rows in (gallery.rows, gallery.frames)
+    )
+    return own + np.diff(offsets_of(frames)[gallery.offsets]).astype(np.uint32)

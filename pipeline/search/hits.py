@@ -1,0 +1,120 @@
+"""From one query's scores to its hits: each with its best moment, and none repeating another."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from acp_retrieval.features.decoding.pieces import Probe
+from acp_retrieval.features.decoding.probe import probe
+from acp_retrieval.models.arrays import spaced
+from acp_retrieval.pipeline.catalogue.items import Item
+from acp_retrieval.pipeline.search.gallery.ranking import Ranking
+from acp_retrieval.pipeline.search.gallery.scores import Scores
+from acp_retrieval.pipeline.search.index import Index
+from acp_retrieval.pipeline.search.repeats import rest_of_scene, scene_distance
+
+_SAMPLED_ITEMS = 256
+
+
+@dataclass(frozen=True)
+class Hit:
+    """One result. Times are seconds from the start of the file."""
+
+    id: str
+    path: str | None
+    score: float
+    start: float | None  # of a part of a video
+    end: float | None
+    row: int  # its place in the index
+    time: float | None = None  # of a video's best frame
+    copies: tuple[str, ...] = ()  # the paths of identical files
+
+    def as_json(self) -> dict[str, Any]:
+        extras = {
+            "start": self.start,
+            "end": self.end,
+            "time": self.time,
+            "copies": list(self.copies) or None,
+        }
+        given = {name: value for name, value in extras.items() if value is not None}
+        return {"id": self.id, "path": self.path, "score": self.score, **given}
+
+
+class Hits:
+    """Makes the hits of one ranking of an index."""
+
+    def __init__(self, index: Index, ranking: Ranking) -> None:
+        self._index, self._ranking = index, ranking
+        self._lengths: dict[str, float] = {}
+
+    def best(
+        self, scores: Scores, top: int, among: np.ndarray | None, without: Collection[int] = ()
+    ) -> list[Hit]:
+        """The `top` best of the rows `among` (n,), or of all, less those `without` and their copies."""
+        hits: list[Hit] = []
+        passed = {*without, *(copy for row in without for copy in self._index.copies.of(row))}
+        for row, score in scores.best_first(among, 2 * (top + len(without))):
+            if row in passed:
+                continue
+            hits.append(self.hit(row, score, scores))
+            if len(hits) == top:
+                break
+            passed.add(row)
+            if self._index.has_frames and hits[-1].start is not None:
+                adjoins = partial(self._adjoins, row, passed)
+                passed.update(rest_of_scene(row, adjoins, partial(self._shown, scores), self._scene_distance))
+        return hits
+
+    def hit(self, row: int, score: float, scores: Scores | None = None) -> Hit:
+        """Without a query's `scores`, a video's time is its middle."""
+        index = self._index
+        item = index.item(row)
+        time = self._time(row, item, scores) if item.video else None
+        copies = tuple(str(index.path(copy) or copy.id) for copy in map(index.item, index.copies.of(row)))
+        path = index.path(item)
+        return Hit(
+            item.id, str(path) if path else None, float(score), item.start, item.end, row, time, copies
+        )
+
+    def _time(self, row: int, item: Item, scores: Scores | None) -> float:
+        taken = self._ranking.take(np.array([row]))
+        if scores and len(taken.frames):
+            time = self._index.times[self._ranking.offsets[row] + scores.best_frames(taken)[0]]
+        elif item.start is not None and item.end is not None:
+            time = (item.start + item.end) / 2
+        else:
+            time = self._length(item) / 2
+        # Rounded down, the time of a shot's first frame would show the shot before.
+        return math.ceil(round(time * 1000, 3)) / 1000
+
+    def _length(self, item: Item) -> float:
+        """Zero if the file cannot be read, or there is none."""
+        if item.content not in self._lengths:
+            path = self._index.path(item)
+            found = list(probe([str(path)])) if path else []
+            self._lengths[item.content] = sum(one.duration or 0 for one in found if isinstance(one, Probe))
+        return self._lengths[item.content]
+
+    def _adjoins(self, window: int, passed: set[int], row: int) -> bool:
+        """Whether `row` is still free, and plays straight on from its neighbour on the side of `window`."""
+        if row in passed or not 0 <= row < len(self._index):
+            return False
+        first, second = map(self._index.item, (row - 1, row) if row > window else (row, row + 1))
+        if first.end is None or second.start is None:
+            return False
+        return first.whole == second.whole and second.start <= first.end
+
+    def _shown(self, scores: Scores, rows: np.ndarray) -> np.ndarray:
+        """The best frame (n, M) of each of `rows` (n,), or the item itself where it has no frames."""
+        taken = self._ranking.take(rows)
+        shown, framed = taken.rows.copy(), np.diff(taken.offsets) > 0
+        shown[framed] = taken.frames[(taken.offsets[:-1] + scores.best_frames(taken))[framed]]
+        return shown
+
+    @cached_property
+    def _scene_distance(self) -> float:
+        return scene_distance(self._ranking.take(spaced(len(self._index), _SAMPLED_ITEMS)).rows)

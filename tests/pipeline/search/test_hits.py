@@ -1,0 +1,95 @@
+"""Moments in videos, and hits that do not repeat one another."""
+
+import io
+
+import h5py
+import numpy as np
+import pytest
+from PIL import Image
+
+from acp_retrieval.features.decoding.pieces import Piece
+from acp_retrieval.features.decoding.thumbnails import thumbnail
+from acp_retrieval.pipeline.commands.export import export
+from acp_retrieval.pipeline.engine.host import Host
+from acp_retrieval.pipeline.search.repeats import rest_of_scene
+from acp_retrieval.pipeline.search.searcher import Searcher
+from tests.features.media import difference
+from tests.library import COPIES, VIDEOS
+from tests.projects import shape
+
+
+@pytest.fixture(scope="module")
+def searcher(library):
+    return Searcher(library.plan())
+
+
+def test_a_two_second_clip_inside_a_longer_video_is_found_and_shown_at_its_time(searcher):
+    (hit,) = searcher.search("an orange circle", 1, type="video")
+    assert hit.id == "clips/joined.mp4"
+    assert 23 <= hit.as_json()["time"] < 25
+    shown = Image.open(io.BytesIO(thumbnail(Piece(hit.path, True), 64, hit.time)))
+    assert difference(shown, shape("orange", "circle", "gainsboro")) < 8
+
+
+def test_a_still_finds_its_moment(searcher, library):
+    (hit,) = searcher.like(library.folder / "target/green-square.png", 1, type="video")
+    assert hit.id == "clips/joined.mp4"
+    assert hit.time >= 25
+
+
+@pytest.mark.parametrize("adapted", [True, False])
+def test_every_video_hit_has_a_time_and_no_picture_has(searcher, adapted):
+    for hit in searcher.search("a shape", 99, adapted=adapted):
+        assert ("time" in hit.as_json()) == (".mp4" in hit.id)
+        assert hit.start is None or hit.start <= hit.time < hit.end
+
+
+def test_windows_of_one_scene_make_one_hit_and_its_return_makes_another(searcher):
+    hits = [hit for hit in searcher.search("a blue triangle", 99) if hit.id.startswith("clips/long.mp4")]
+    first, again = sorted(hit.time for hit in hits[:2])
+    assert first < 30 and again >= 60
+    assert [30 <= hit.time < 60 for hit in hits[2:]] == [True]
+
+
+def test_a_longer_list_begins_with_the_shorter_one(searcher):
+    whole = searcher.search("a red square", 99)
+    assert all(searcher.search("a red square", top) == whole[:top] for top in (1, 2, 5))
+
+
+def test_a_scene_of_hours_is_followed_to_its_ends_in_few_steps():
+    frames, reads = np.array([[0, 1]] + [[1, 0]] * 5000 + [[0, 1]] * 9, np.float32), []
+
+    def shown(rows):
+        reads.append(rows)
+        return frames[rows]
+
+    scene = rest_of_scene(70, lambda row: 0 <= row < len(frames), shown, 0.1)
+    assert sorted([70, *scene]) == list(range(1, 5001))
+    assert len(reads) < 20
+
+
+def test_identical_files_make_one_hit_that_lists_its_copies(searcher, library):
+    first, *others = searcher.search("a red circle", 5)
+    assert [first.path, *first.as_json()["copies"]] == [
+        str(library.folder / "target" / name) for name in COPIES
+    ]
+    assert len(others) == 4
+    assert not any(hit.copies for hit in others)
+
+
+def test_an_indexed_example_finds_neither_itself_nor_its_copies(searcher):
+    assert {hit.id for hit in searcher.like("2021/copy.png", 99)}.isdisjoint(COPIES)
+
+
+def test_without_a_query_a_videos_time_is_its_middle(searcher):
+    times = {item.id: searcher.hit(row, 0).time for row, item in enumerate(searcher.index.items)}
+    assert (times["clips/joined.mp4"], times["clips/long.mp4#t=10,20"]) == (25, 15)
+
+
+def test_the_export_keeps_one_row_for_each_id(searcher, library, tmp_path):
+    export(library.copy(tmp_path / "copy").plan(), tmp_path / "out.h5", Host())
+    with h5py.File(tmp_path / "out.h5") as file:
+        ids = file["target/ids"].asstr()[:].tolist()
+        assert ids == [item.id for item in searcher.index.items]
+        assert len(file["target/timm/resnet18.a1_in1k"]) == len(ids)
+    assert {name.partition("#")[0] for name in ids} >= {*VIDEOS, *COPIES}
