@@ -27,7 +27,8 @@ _VIDEOS = {
     "mp4": rb".{4}(?:ftyp|moov|mdat|wide|free|skip|pnot)",
     "matroska": rb"\x1a\x45\xdf\xa3",
     "avi": rb"RIFF.{4}AVI ",
-    "mpeg": rb"\0{2,}\x01[\xba\xb3]",
+    "mpeg": rb"\0{2,}\x01\xba",
+    "mpegvideo": rb"\0{2,}\x01\xb3",
     "other": rb"FLV\x01|\x30\x26\xb2\x75|OggS|\x06\x0e\x2b\x34|\x1f\x07\0",  # and ASF, Ogg, MXF, DV
     # A recording may begin in the middle of a packet. Packets have three sizes, and start with G.
     "mpegts": rb".{0,203}?G(?:(?:.{187}G){4}|(?:.{191}G){4}|(?:.{203}G){4})",

@@ -39,8 +39,7 @@ class Stretch(NamedTuple):
 
 class _Frame(NamedTuple):
     position: int
-    decoded: float
-    shown: float
+    time: float  # at which it is decoded, since frames are shown in another order
     key: bool
 
 
@@ -109,10 +108,9 @@ def _runs(path: str, start: int, progress: Callable[[], None]) -> list[_Run]:
         for packet in container.demux(container.streams.video):
             progress()
             position = position if packet.pos is None else start + packet.pos
-            if stamps := [float(n * packet.time_base) for n in (packet.dts, packet.pts) if n is not None]:
-                frames[packet.stream.index].append(
-                    _Frame(position, stamps[0], stamps[-1], packet.is_keyframe)
-                )
+            if (stamp := packet.pts if packet.dts is None else packet.dts) is not None:
+                time = float(stamp * packet.time_base)
+                frames[packet.stream.index].append(_Frame(position, time, packet.is_keyframe))
         runs = list(_split(frames.pop(best.index, []), period))
     for others in frames.values():
         for run in _split(others, period):
@@ -122,11 +120,11 @@ def _runs(path: str, start: int, progress: Callable[[], None]) -> list[_Run]:
 
 
 def _split(frames: list[_Frame], period: float) -> Iterator[_Run]:
-    steps = [after.decoded - before.decoded for before, after in pairwise(frames)]
+    steps = [after.time - before.time for before, after in pairwise(frames)]
     period = median_low([step for step in steps if step > 0] or [period])
     jump = max(_JUMP_SECONDS, _JUMP_FRAMES * period)
     breaks = [n for n, step in enumerate(steps, 1) if not -_STEP_BACK_SECONDS <= step <= jump]
     for start, end in pairwise([0, *breaks, len(frames)] if frames else []):
         run = frames[start:end]
-        duration = max(frame.shown for frame in run) + period - run[0].shown
+        duration = max(frame.time for frame in run) + period - run[0].time
         yield _Run(run[0].position, run[-1].position, round(duration, 6), any(frame.key for frame in run))

@@ -7,6 +7,7 @@ from av.container import InputContainer
 from av.stream import Disposition
 
 from acp_retrieval.features.decoding.formats import MAX_FRAME_PIXELS, MediaError
+from acp_retrieval.features.decoding.headers.signatures import format_of
 
 # A playlist under a video's name must not make FFmpeg open other files or addresses.
 _OPEN_OPTIONS = {
@@ -14,6 +15,7 @@ _OPEN_OPTIONS = {
     "format_whitelist": "mov,matroska,avi,flv,mpeg,mpegts,mpegvideo,m4v,h264,hevc,asf,ogg,mxf,dv",
     "max_pixels": str(MAX_FRAME_PIXELS),
 }
+_WEAKLY_MARKED = ("mpeg", "mpegts", "mpegvideo")  # FFmpeg would believe a picture's suffix instead
 
 
 def open_container(path: str, start: int = 0, end: int = 0) -> InputContainer:
@@ -21,7 +23,9 @@ def open_container(path: str, start: int = 0, end: int = 0) -> InputContainer:
     address = f"file:{Path(path).absolute()}"
     if start or end:
         address = f"subfile,,start,{start},end,{end},,:{address}"
-    return av.open(address, options=_OPEN_OPTIONS, metadata_errors="ignore")
+    name = format_of(path)
+    demuxer = name if name in _WEAKLY_MARKED else None
+    return av.open(address, format=demuxer, options=_OPEN_OPTIONS, metadata_errors="ignore")
 
 
 def best_stream(container: InputContainer) -> av.VideoStream:

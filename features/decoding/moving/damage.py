@@ -12,7 +12,7 @@ from acp_retrieval.features.decoding.moving.containers import best_stream, open_
 # Recorders and discs fill up their last blocks with zeros.
 _PADDING_SHARE, _PADDING_BYTES = 0.02, 1 << 18
 _HEADER_HAS_LENGTH = ("mov", "matroska", "avi", "flv", "asf", "mxf")
-_LENGTH_TOLERANCE = 0.25  # seconds
+_LENGTH_TOLERANCE_FRAMES = 1.5
 _BLACK_IS_ZERO = ("rawvideo", "r210", "r10k")
 
 
@@ -48,4 +48,5 @@ def _ends_before_the_zeros(path: str, extent: Extent, progress: Callable[[], Non
             if blank and packet.stream is video and video.codec_context.name not in _BLACK_IS_ZERO:
                 return False
             end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
-        return end >= container.duration / av.time_base - _LENGTH_TOLERANCE
+        tolerance = _LENGTH_TOLERANCE_FRAMES / float(video.average_rate or 25)
+        return end >= container.duration / av.time_base - tolerance

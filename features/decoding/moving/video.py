@@ -41,7 +41,7 @@ class Video:
         self._scout = self._open()
         self._stream = best_stream(self._scout)
         self._tick = float(self._stream.time_base or 0)
-        self.origin = (self._stream.start_time or 0) * self._tick
+        self.origin = self._first_stamp() * self._tick
         self.fps = float(self._stream.average_rate or self._stream.guessed_rate or 25)
         self._pixel_rate = self._stream.width * self._stream.height * self.fps
         self.duration = stretch.duration or self._measure()
@@ -82,6 +82,12 @@ class Video:
                     raise MediaError("no frame can be decoded")
                 position = time
                 yield self._converter.picture(shown[1])
+
+    def _first_stamp(self) -> int:
+        if self._stream.start_time is not None:
+            return self._stream.start_time
+        with self._open() as container:  # FFmpeg finds none in a video of a few frames
+            return next((packet.pts or 0 for packet in self._packets(container)), 0)
 
     def _seek(self, container: InputContainer, time: float) -> None:
         offset = math.floor((time + self.origin + _TOLERANCE) / self._tick)
