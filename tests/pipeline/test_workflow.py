@@ -172,3 +172,15 @@ def test_indexing_with_other_experts_than_the_models_is_refused(finished):
         pytest.raises(UserError, match="acp run"),
     ):
         reindex(run)
+
+
+def test_the_default_preset_trains_and_finds_what_is_asked_for(project):
+    few = "[large-red-circle.png, small-blue-square.png, large-green-triangle.png, small-orange-circle.png]"
+    keys = ("preset=null", "experts=null", f"source.split={few}")
+    metrics = project.run(*keys)["evaluate"].metrics
+    assert (metrics["method"], open_index(project.plan(*keys)).card.query_encoder) == (
+        "acp-plus",
+        "siglip2-text",
+    )
+    assert metrics["text_to_visual"]["r1"] > 75
+    assert Searcher(project.plan(*keys)).search("a blue triangle")[0].id == "blue-triangle.png"

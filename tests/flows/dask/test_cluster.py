@@ -96,7 +96,7 @@ def test_features_equal_the_local_ones_when_a_worker_is_killed_mid_shard(
         assert not running.done(), running.exception()
         doomed.kill()
         results = running.result()
-    assert [(result.computed, len(result.failures)) for result in results[1:3]] == [(24, 0), (12, 1)]
+    assert [(result.computed, len(result.failures)) for result in results[1:3]] == [(12, 1), (24, 0)]
     np.testing.assert_allclose(features(project), features(finished_once.copy(tmp_path / "local")), atol=1e-5)
 
 

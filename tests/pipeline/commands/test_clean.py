@@ -1,6 +1,10 @@
 import shutil
+from pathlib import Path
 
-from acp_retrieval.pipeline.commands.clean import free, unused
+import pytest
+
+from acp_retrieval.features.errors import UserError
+from acp_retrieval.pipeline.commands.clean import doubts, free, unused
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.workflow import extract, open_run
 from tests.projects import shape
@@ -42,3 +46,52 @@ def test_what_came_back_into_use_after_it_was_shown_is_kept(finished):
     extract_another_target(finished)
     assert free(finished.plan(), Host(), [shard]) == []
     assert shard.path.exists()
+
+
+def cleaned(plan):
+    return free(plan, Host(), unused(plan))
+
+
+def test_a_trial_takes_nothing_from_the_unchanged_config(finished):
+    (finished.folder / "more").mkdir()
+    shape("black", "circle").save(finished.folder / "more/one.png")
+    trial = ("target.media=more", "evaluation=null", "train.seed=1")
+    finished.run(*trial)
+    with pytest.raises(UserError):
+        finished.run("experts=[timm/resnet18.mistyped]")
+    assert cleaned(finished.plan()) == cleaned(finished.plan(*trial)) == []
+    assert all(result.cached for result in finished.run().values())
+    assert {entry.path.suffix for entry in cleaned(finished.plan())} >= {".h5"}
+
+
+def test_a_failed_run_of_an_edited_config_leaves_the_last_good_runs_work_claimed(finished):
+    def fail(planned, tick):
+        raise OSError("no power")
+
+    original = finished.path.read_text()
+    finished.path.write_text(original + "sampling: {crops: true}")
+    with pytest.raises(OSError, match="no power"):
+        finished.run(host=Host(run_shards=fail))
+    assert cleaned(finished.plan()) == []
+    finished.path.write_text(original)
+    assert all(result.cached for result in finished.run().values())
+
+
+def test_other_workdirs_are_found_after_their_store_has_moved_and_a_lost_one_is_named(finished, tmp_path):
+    extract_another_target(finished)
+    moved = shutil.move(finished.workdir / "store", tmp_path / "elsewhere")
+    plan = finished.plan(f"store={moved}")
+    assert (unused(plan), doubts(plan)) == ([], [])
+
+    shutil.move(finished.folder / "other", tmp_path / "other")
+    assert unused(plan) == []
+    (doubt,) = doubts(plan)
+    assert str(finished.folder / "other") in doubt
+    Path(doubt.rpartition("delete ")[2].removesuffix(".")).unlink()
+    assert [entry.path.suffix for entry in unused(plan)] == [".h5"]
+
+
+def test_a_renamed_workdir_keeps_its_features(finished):
+    extract_another_target(finished)
+    (finished.folder / "other").rename(finished.folder / "renamed")
+    assert unused(finished.plan()) == []
