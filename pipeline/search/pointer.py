@@ -13,7 +13,7 @@ from acp_retrieval.features.files import file_digest, write_atomically
 from acp_retrieval.models.arrays import spaced
 from acp_retrieval.pipeline.engine.cache import Output, open_output, require_known_format
 from acp_retrieval.pipeline.engine.journal import migrated_facts
-from acp_retrieval.pipeline.engine.workdir import POINTER
+from acp_retrieval.pipeline.engine.workdir import POINTER, write_record
 from acp_retrieval.pipeline.plan import Collections, Plan
 from acp_retrieval.pipeline.search.index import Index, Partial
 from acp_retrieval.pipeline.teaching.output import Teaching
@@ -34,9 +34,11 @@ def publish(plan: Plan, index: Index) -> None:
         "teaching": index.teaching and index.teaching.output.folder.relative_to(plan.workdir).as_posix(),
     }
     content = orjson.dumps(pointer, default=str, option=orjson.OPT_INDENT_2 | orjson.OPT_SORT_KEYS)
-    path = plan.workdir / POINTER
-    if not path.is_file() or path.read_bytes() != content:
-        write_atomically(path, content)
+    write = write_atomically
+    with suppress(UserError):
+        if published_folder(plan.workdir) == index.output.folder:
+            write = write_record  # only paths and times differ, which a read-only copy can do without
+    write(plan.workdir / POINTER, content)
 
 
 def has_index(plan: Plan) -> bool:
