@@ -36,7 +36,7 @@ def publish(plan: Plan, index: Index) -> None:
     content = orjson.dumps(pointer, default=str, option=orjson.OPT_INDENT_2 | orjson.OPT_SORT_KEYS)
     write = write_atomically
     with suppress(UserError):
-        if published_folder(plan.workdir) == index.output.folder:
+        if index.output.folder in published_folders(plan.workdir):
             write = write_record  # only paths and times differ, which a read-only copy can do without
     write(plan.workdir / POINTER, content)
 
