@@ -36,6 +36,8 @@ _ANY_FORM = ("", ".txt")  # suffixes that promise no format
 )
 @click.option("--after", metavar="DATE", help="Only items from this day on: 2024-06-30, 2024-06 or 2024.")
 @click.option("--before", metavar="DATE", help="Only items from before this day.")
+@click.option("--right", multiple=True, metavar="ID", help="A result that fits TEXT. Repeat for more.")
+@click.option("--wrong", multiple=True, metavar="ID", help="A result that does not. Both re-rank the rest.")
 @click.option("--paths", is_flag=True, help="Print only the files' paths, one a line.")
 @click.option("--print0", "-0", is_flag=True, help="Print only paths, each ended by a NUL, for `xargs -0`.")
 @click.option("--output", "-o", type=FilePath, help="Write the results to this .csv or .json file.")
@@ -46,6 +48,8 @@ def search(
     top: int,
     like: str | None,
     queries: Path | None,
+    right: tuple[str, ...],
+    wrong: tuple[str, ...],
     paths: bool,
     print0: bool,
     output: Path | None,
@@ -60,6 +64,8 @@ def search(
     text = " ".join(words)
     if sum(map(bool, (text.strip(), like, queries))) != 1:
         raise click.UsageError("Give either a text to search for, --like FILE or --queries FILE.")
+    if (right or wrong) and (like or queries):
+        raise click.UsageError("--right and --wrong mark the results of one TEXT.")
     if (paths or print0) and (output or as_json):
         raise click.UsageError("Bare paths do not go with --json or --output. To save them, add `> FILE`.")
     plan = read_plan(config, overrides)
@@ -69,7 +75,12 @@ def search(
     asked = read_queries(queries) if queries else [like or text]
     with redirect_stdout(sys.stderr):  # whatever a library prints on the way
         searcher = operations.load(plan)
-        found = [searcher.like(like, top, **filters)] if like else searcher.search_many(asked, top, **filters)
+        if like:
+            found = [searcher.like(like, top, **filters)]
+        elif queries:
+            found = searcher.search_many(asked, top, **filters)
+        else:
+            found = [searcher.search(text, top, right=right, wrong=wrong, **filters)]
     if not any(found):
         note("No item is left to show. Try without --type, --folder, --after or --before.")
     if paths or print0:

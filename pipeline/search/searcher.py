@@ -21,6 +21,7 @@ from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.filters import Filters, Narrowing, read_filters
 from acp_retrieval.pipeline.search.gallery.ranking import Ranking
 from acp_retrieval.pipeline.search.hits import Hit, Hits
+from acp_retrieval.pipeline.search.marks import Marks
 from acp_retrieval.pipeline.search.pointer import open_index
 from acp_retrieval.pipeline.search.queries import clean_query
 
@@ -44,12 +45,29 @@ class Searcher:
         self._encoder = self.index.backbone(self.index.card.query_encoder)
         self._narrowing = Narrowing(self.index)
         self._hits = cache(partial(Hits, self.index))  # by ranking
+        self._marks = cache(partial(Marks, self.index))
 
     def search(
-        self, text: str, top: int = 10, *, adapted: bool = True, **filters: Unpack[Filters]
+        self,
+        text: str,
+        top: int = 10,
+        *,
+        adapted: bool = True,
+        right: Sequence[str] = (),
+        wrong: Sequence[str] = (),
+        **filters: Unpack[Filters],
     ) -> list[Hit]:
-        """The `top` best items for a sentence, best first."""
-        return self.search_many([text], top, adapted=adapted, **filters)[0]
+        """The `top` best items for a sentence, best first.
+
+        The ids marked `right` come first, those marked `wrong` are left out, and both reorder the rest.
+        """
+        if not (right or wrong):
+            return self.search_many([text], top, adapted=adapted, **filters)[0]
+        ranking = self._ranking(adapted)
+        with self._limited(ranking, 1):
+            (query,) = self.embed_texts([text], adapted=adapted)
+            query, extra, without = self._marks(ranking).apply(query, _listed(right), _listed(wrong))
+        return self.rank(query, top, adapted=adapted, extra=extra, without=without, **filters)
 
     def search_many(
         self, texts: Sequence[str], top: int = 10, *, adapted: bool = True, **filters: Unpack[Filters]

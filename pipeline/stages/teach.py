@@ -2,12 +2,10 @@
 
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
-from acp_retrieval.models.scoring import without_frames
 from acp_retrieval.models.teaching import validation
 from acp_retrieval.models.teaching.learning import Examples, learn
 from acp_retrieval.models.teaching.spreading import Graph, link, spread
@@ -15,6 +13,7 @@ from acp_retrieval.models.teaching.storage import save_lesson
 from acp_retrieval.models.teaching.survey import SURVEYED_ITEMS, take_survey
 from acp_retrieval.models.teaching.words import language_of
 from acp_retrieval.pipeline import facts
+from acp_retrieval.pipeline.catalogue.captions.entries import Span
 from acp_retrieval.pipeline.engine.cache import write_json
 from acp_retrieval.pipeline.engine.job import Job
 from acp_retrieval.pipeline.engine.stage import Outcome, Stage
@@ -38,14 +37,14 @@ def _teach(job: Job, index: Index) -> Outcome[Index]:
 
     def build(folder: Path) -> None:
         ranking, features = index.adapted, vectors.read(captions.texts)
-        described = [(rows, len(list(same))) for rows, same in groupby(captions.rows)]
-        groups = [rows for rows, _ in described]
+        subjects, owners = captions.subjects()
+        groups = [rows for rows, _ in subjects]
         examples = Examples(
             texts=captions.texts,
             language=language_of(captions.texts),
             captions=ranking.model.embed_texts(features),
-            owners=np.repeat(np.arange(len(groups)), [count for _, count in described]),
-            items=np.stack([ranking.embeddings[rows].mean(axis=0) for rows in groups]),
+            owners=np.array(owners),
+            items=np.stack([_embedding(index, *subject) for subject in subjects]),
         )
         graph = link(take_survey(ranking.embeddings[distinct_rows(index.items)[:SURVEYED_ITEMS]]))
         save_lesson(learn(graph.survey, examples, spread(graph, examples.items)), folder / LESSON)
@@ -63,6 +62,16 @@ def _teach(job: Job, index: Index) -> Outcome[Index]:
     return replace(outcome.giving(replace(index, teaching=teaching)), verdict=teaching.verdict)
 
 
+def _embedding(index: Index, rows: list[int], span: Span | None) -> np.ndarray:
+    """The mean (M,) of the frames of `rows` within `span`, or else of those items as wholes."""
+    gallery = index.adapted.gallery
+    if span:
+        frames = np.concatenate([np.arange(*gallery.offsets[row : row + 2]) for row in rows])
+        if len(within := frames[(span[0] <= index.times[frames]) & (index.times[frames] <= span[1])]):
+            return gallery.frames[within].mean(axis=0)
+    return gallery.rows[rows].mean(axis=0)
+
+
 def _cross_validate(
     index: Index, graph: Graph, examples: Examples, features: np.ndarray, groups: list[list[int]]
 ) -> validation.Comparison:
@@ -74,9 +83,7 @@ def _cross_validate(
     excused = [[row for item in items for row in groups[item]] for items in alike]
 
     def ranks(ranking: Ranking, queries: np.ndarray) -> np.ndarray:
-        score = partial(
-            ranking.model.scoring.scores, gallery=without_frames(ranking.embeddings, ranking.bias)
-        )
+        score = partial(ranking.model.scoring.scores, gallery=ranking.gallery)
         return validation.own_ranks(score, queries, own, excused)
 
     unadapted = ranks(index.unadapted, index.unadapted.model.embed_texts(features[held]))

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 from acp_retrieval.features.errors import UserError
@@ -25,11 +26,21 @@ class TargetCaptions:
 
     texts: list[str]
     rows: list[list[int]]  # of each text: its item, or a video's windows, and their copies
+    spans: list[Span | None]  # the times in those videos that it describes
     left_out: LeftOut
 
     @property
     def fingerprint(self) -> str:
-        return digest(self.texts, self.rows)
+        return digest(self.texts, self.rows, self.spans)
+
+    def subjects(self) -> tuple[list[tuple[list[int], Span | None]], list[int]]:
+        """The distinct rows and spans that are described, and each text's place among them."""
+        runs = [
+            (subject, len(list(same))) for subject, same in groupby(zip(self.rows, self.spans, strict=True))
+        ]
+        return [subject for subject, _ in runs], [
+            at for at, (_, count) in enumerate(runs) for _ in range(count)
+        ]
 
     def captioned(self) -> list[int]:
         return sorted({row for rows in self.rows for row in rows})
@@ -39,7 +50,7 @@ def target_captions(plan: Plan, items: Sequence[Item]) -> TargetCaptions:
     """Read afresh. `items` are the target's."""
     left_out: LeftOut = defaultdict(list)
     if not plan.teaches():
-        return TargetCaptions([], [], left_out)
+        return TargetCaptions([], [], [], left_out)
     parts, copies = defaultdict(list), defaultdict(list)
     for row, item in enumerate(items):
         parts[item.whole].append(item)
@@ -47,12 +58,12 @@ def target_captions(plan: Plan, items: Sequence[Item]) -> TargetCaptions:
     found = set()
     for name, entry in _matched(plan, Names.of(plan, plan.target, list(parts)), left_out):
         if keys := tuple(item.key for item in parts.get(name, ()) if _describes(entry.span, item)):
-            found.add((keys, entry.text))
+            found.add((keys, entry.span, entry.text))
         else:
             left_out[OUTSIDE if name else ORPHANS].append(entry.id)
-    ordered = sorted(found)
-    rows = [[row for key in keys for row in copies[key]] for keys, _ in ordered]
-    return TargetCaptions([text for _, text in ordered], rows, left_out)
+    ordered = sorted(found, key=lambda caption: (caption[0], caption[1] or (), caption[2]))
+    rows = [[row for key in keys for row in copies[key]] for keys, *_ in ordered]
+    return TargetCaptions([text for *_, text in ordered], rows, [span for _, span, _ in ordered], left_out)
 
 
 def distinct_rows(items: Sequence[Item]) -> list[int]:

@@ -11,7 +11,7 @@ from acp_retrieval.pipeline.catalogue.captions.entries import Request
 from acp_retrieval.pipeline.catalogue.captions.text import Text
 from acp_retrieval.pipeline.teaching.cells import csv_bytes, unescape
 
-_REVISION = re.compile(r"revision (\d{1,18})")
+_REVISION = re.compile(r"revision (\d{1,18})", re.IGNORECASE)
 
 
 @dataclass

@@ -28,7 +28,7 @@ def verdict(captions: int, items: int, gallery: int, found: Comparison | None) -
     elif low == high:
         outcome, words = "unclear", "Adapted and unadapted search found the captioned items equally well."
     else:
-        outcome, words = "unclear", "There are too few captions to tell adapted search from unadapted."
+        outcome, words = "unclear", "Any difference is within the noise: there are too few captions to tell."
     gain = found.unadapted - found.adapted
     figures = (
         f"Cross-validated, a caption's own item typically ranks {found.adapted:,.1f} of {gallery:,}, against "

@@ -18,6 +18,7 @@ from acp_retrieval.pipeline.search.pointer import open_index
 from acp_retrieval.pipeline.search.searcher import Searcher
 from acp_retrieval.pipeline.teaching.caption_file import read_captions, save_caption
 from acp_retrieval.pipeline.workflow import open_run, reindex
+from tests.projects import shape, write_video
 
 NAMED = "large-red-circle.png"
 
@@ -111,3 +112,34 @@ def test_no_copy_is_suggested_and_new_files_are_seen_without_replacing_the_index
     assert len(ids) == 24
     assert ids & {NAMED, "a copy.png", "new.png"} == {"new.png"}
     assert len(open_index(indexed.plan())) == 24
+
+
+def test_a_name_given_to_a_moment_finds_that_moment_of_its_video(indexed):
+    scenes = [
+        shape("red", "circle", "black"),
+        shape("blue", "square", "yellow"),
+        shape("green", "triangle", "navy"),
+    ]
+    write_video(indexed.folder / "source/clip.mp4", [scene for scene in scenes for _ in range(12)])
+    (indexed.folder / "mine.csv").write_text("video,start,end,text\nclip,0,2.9,Quenby\nclip,6,9,Zorblax")
+    indexed.run("target.captions=mine.csv")
+    (first,), (last,) = Searcher(indexed.plan()).search_many(["quenby", "zorblax"], 1)
+    assert first.id == last.id == "clip.mp4"
+    assert first.time < 3 < 6 <= last.time
+
+
+def test_marks_put_right_results_first_drop_wrong_ones_and_reorder_the_rest(indexed_once):
+    searcher = Searcher(indexed_once.plan())
+    before = [hit.id for hit in searcher.search("a shape", 24)]
+    printed = command(
+        indexed_once, "search", "a shape", "-k24", "--json", "--right", before[-1], "--wrong", before[0]
+    )
+    after = [hit["id"] for hit in json.loads(printed)]
+    assert after == [hit.id for hit in searcher.search("a shape", 24, right=before[-1], wrong=[before[0]])]
+    assert after[0] == before[-1]
+    assert sorted(after[1:]) == sorted(before[1:-1]) and after[1:] != before[1:-1]
+    assert before[0] not in [hit.id for hit in searcher.search("a shape", wrong=before[:1], adapted=False)]
+    with pytest.raises(UserError, match="No item has the id"):
+        searcher.search("a shape", right=["nothing.png"])
+    with pytest.raises(UserError, match="both right and wrong"):
+        searcher.search("a shape", right=[NAMED], wrong=[NAMED])
