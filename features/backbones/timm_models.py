@@ -39,7 +39,7 @@ load_at_test_size = partial(load, test_size=True)
 
 def _create(name: str, path: Path) -> torch.nn.Module:
     """The model without its classifier. timm's own loading would then overlook any missing tensor."""
-    model = timm.create_model(name, num_classes=0)
+    model: Any = timm.create_model(name, num_classes=0)
     from_other_layouts = getattr(inspect.getmodule(model), "checkpoint_filter_fn", None)
     with reading():
         file = str(checkpoint_files(path)[0])
