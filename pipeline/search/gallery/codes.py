@@ -3,12 +3,13 @@
 A row is v = centre + scale·code + e, and a query is q = step·digits + f, where the code and the digits are
 8-bit. So q·v = q·centre + step·scale·(digits·code) + q·e + f·(scale·code), and by Cauchy–Schwarz the last
 two terms are at most |q||e| + |f||scale·code|. The bound is never too low, so no hit can be missed.
+Both are rotated first, which keeps their product and evens out the few huge values that a text has.
 """
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numkong
 import numpy as np
@@ -20,10 +21,11 @@ from acp_retrieval.models.scoring import Gallery, offsets_of
 STORED = ("centre", "values", "terms", "sums")  # the fields of `Codes` that have a file
 WORTHWHILE_VALUES = 1 << 27  # half a gigabyte of float32, below which an exact scan is quick
 
-_ROWS_PER_BLOCK = 1 << 12  # while coding
+_ROWS_PER_BLOCK = 1 << 10  # while coding
 _ROWS_PER_TASK = 1 << 16  # while searching
 _CENTRE_SAMPLE = 4096
 _ROUNDING = 1e-5  # of float32 sums, relative to the query's length
+_HADAMARD = reduce(np.kron, [np.array([[1, 1], [1, -1]], np.float32)] * 6) / 8  # 64 by 64, orthogonal
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Codes:
 
     offsets: np.ndarray
     centre: np.ndarray  # (M,)
-    values: np.ndarray  # (R, M) int8
+    values: np.ndarray  # (R, M rounded up to a multiple of 64) int8
     terms: np.ndarray  # (R, 4): scale, |e|, |scale·code| and the row's bias
     sums: np.ndarray  # (N,) checksums of each item's float32 rows, of which a search reads only a few
 
@@ -42,8 +44,9 @@ class Codes:
 
     def bounds(self, query: np.ndarray, gate: float) -> np.ndarray:
         """For `query` (M,), which takes `gate` times the bias, the most (N,) that each item can score."""
-        digits, (step,) = _quantise(query[None])
-        length, rest = np.linalg.norm(query), np.linalg.norm(query - step * digits[0])
+        rotated = _rotate(query[None])
+        digits, (step,) = _quantise(rotated)
+        length, rest = np.linalg.norm(query), np.linalg.norm(rotated - step * digits)
         weights = np.array([0, length, rest, -gate], np.float32)
         constant = query @ self.centre + _ROUNDING * length
 
@@ -85,11 +88,17 @@ def coded_blocks(gallery: Gallery) -> Iterator[dict[str, np.ndarray]]:
     for items in np.split(np.arange(len(gallery)), np.flatnonzero(np.diff(block_of)) + 1):
         taken = gallery.take(items)
         rows, bias = _scored_rows(taken)
-        centred = rows - centre
+        centred = _rotate(rows - centre)
         values, scales = _quantise(centred)
         coded = values * scales[:, None]
         terms = np.column_stack([scales, _lengths(centred - coded), _lengths(coded), bias])
         yield {"values": values, "terms": terms.astype(np.float32), "sums": _sums(taken)}
+
+
+def _rotate(rows: np.ndarray) -> np.ndarray:
+    """Each run of 64 columns is rotated apart, for a fraction of the cost of rotating all together."""
+    padded = np.pad(rows, ((0, 0), (0, -rows.shape[1] % len(_HADAMARD))))
+    return (padded.reshape(-1, len(_HADAMARD)) @ _HADAMARD).reshape(padded.shape)
 
 
 def _quantise(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -79,6 +79,8 @@ class Ranking:
             return scoring.best_frames(query, seen(taken))
 
         def exact(query: np.ndarray, items: np.ndarray) -> np.ndarray:
+            if len(items) > max(_RESCORED_ITEMS, len(self._lazy) // 8):  # near ties: a scan beats gathering
+                return scoring.scores(query[None], seen(self.gallery))[0, items]
             parts = np.split(items, range(_RESCORED_ITEMS, len(items), _RESCORED_ITEMS))
             return np.concatenate([scoring.scores(query[None], seen(self.take(part)))[0] for part in parts])
 

@@ -7,6 +7,8 @@ import numpy as np
 
 from acp_retrieval.models.scoring import Gallery
 
+_TRIED_PER_HIT = 8  # items of the highest bounds, whose exact scores say how good a hit must be
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -31,9 +33,9 @@ class Scores:
         floor = np.inf
         while floor > -np.inf:
             ceiling = floor
-            if expected < len(items):
-                likely = items[np.argpartition(bounds, -expected)[-expected:]]
-                floor = min(floor, self.exact(np.sort(likely)).min())
+            if (tried := _TRIED_PER_HIT * expected) < len(items):
+                likely = items[np.argpartition(bounds, -tried)[-tried:]]
+                floor = min(floor, np.sort(self.exact(np.sort(likely)))[-expected])
             else:
                 floor = -np.inf
             # Whatever scores the floor or more has such a bound too, so is now held.
