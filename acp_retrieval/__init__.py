@@ -79,6 +79,11 @@ def suggest(
     return _operate("suggest", config, overrides, count, Path(output) if output else None)
 
 
+def runs(config: Path | str = DEFAULT_CONFIG, overrides: Sequence[str] = ()) -> list[dict[str, Any]]:
+    """The workdir's results, with the settings that differ between them."""
+    return _operate("runs", config, overrides)
+
+
 def status(config: Path | str = DEFAULT_CONFIG, overrides: Sequence[str] = ()) -> dict[str, Any]:
     """Each stage's state with its reason, and the files that could not be read."""
     return _operate("status", config, overrides)
@@ -106,6 +111,7 @@ _EXPORTS = {  # imported on first use, since Prefect takes a second to load
     "DataError": "pipeline.errors",
     "extract_features": "flows.prefect.flows",
     "train_adapt": "flows.prefect.flows",
+    "index_new_files": "flows.prefect.flows",
 }
 
 

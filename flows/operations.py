@@ -94,6 +94,12 @@ def suggest(plan: Plan, count: int, output: Path | None) -> list[dict[str, str |
         return suggest(plan, session.host(plan), count, output)
 
 
+def runs(plan: Plan) -> list[dict[str, Any]]:
+    from acp_retrieval.pipeline.commands.runs import runs
+
+    return runs(plan)
+
+
 def status(plan: Plan) -> dict[str, Any]:
     from acp_retrieval.pipeline.commands.status import status
 

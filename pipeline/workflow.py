@@ -16,9 +16,11 @@ from acp_retrieval.pipeline.engine.workdir import SETTINGS, require_own_names, w
 from acp_retrieval.pipeline.facts import current_facts
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.report.page import write_report
+from acp_retrieval.pipeline.results import record_result
 from acp_retrieval.pipeline.search.index import Index
 from acp_retrieval.pipeline.search.pointer import open_index, publish, require_whole_index
 from acp_retrieval.pipeline.stages.catalogue import CATALOGUE
+from acp_retrieval.pipeline.stages.evaluate import EVALUATE, METRICS
 from acp_retrieval.pipeline.stages.features import CAPTION_FEATURES, SOURCE_FEATURES, TARGET_FEATURES
 from acp_retrieval.pipeline.stages.index import INDEX
 from acp_retrieval.pipeline.stages.report import REPORT
@@ -66,8 +68,10 @@ def extract(run: Run) -> None:
 def train(run: Run) -> None:
     """The stages of `train-adapt`, after any extraction that is missing."""
     extract(run)
-    publish(run.plan, _taught_index(run))
+    index = _taught_index(run)
+    publish(run.plan, index)
     partial.discard(run.plan)
+    record_result(run.plan, index, run.need(EVALUATE).json(METRICS) if run.plan.evaluation else None)
     settings = orjson.dumps(run.plan.settings, default=str, option=orjson.OPT_INDENT_2)
     write_record(run.plan.workdir / SETTINGS, settings)
     findings = run.need(REPORT)

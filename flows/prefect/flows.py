@@ -1,4 +1,4 @@
-"""The two Prefect flows. A worker calls them with a config's path, and `acp` with the run already open."""
+"""The Prefect flows. A worker calls them with a config's path, and `acp` with the run already open."""
 
 import logging
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from prefect.states import Completed, Failed, State
 
 from acp_retrieval.flows.cli.terminal import plain
 from acp_retrieval.flows.errors import explain
-from acp_retrieval.flows.prefect.names import EXTRACT_FLOW, TRAIN_FLOW, as_list
+from acp_retrieval.flows.prefect.names import EXTRACT_FLOW, INDEX_FLOW, TRAIN_FLOW, as_list
 from acp_retrieval.flows.prefect.tracking import Tracker
 from acp_retrieval.flows.session import Session
 from acp_retrieval.pipeline import workflow
@@ -54,6 +54,22 @@ def train_adapt(
     return _perform(workflow.train, config, overrides, force)
 
 
+@flow(name=INDEX_FLOW, persist_result=False)
+def index_new_files(
+    config: str = DEFAULT_CONFIG,
+    overrides: list[str] | str | None = None,
+    force: list[str] | str | None = None,
+) -> State:
+    """Index the target as it is now with the trained model, without training again.
+
+    Args:
+        config: Path of the config file, from the project folder.
+        overrides: Changes to the config, such as `max_failed=0.2`.
+        force: Stages to redo even if they are cached.
+    """
+    return _perform(workflow.reindex, config, overrides, force)
+
+
 @dataclass
 class _Caller:
     session: Session
@@ -90,15 +106,17 @@ def _perform(
     caller = _caller.get()
     try:
         if caller:
-            caller.session.tracker = Tracker()
+            caller.session.tracker = Tracker(caller.run.plan)
             steps(caller.run)
         else:
             for logger in ("prefect.flow_runs", "prefect.engine"):
                 logging.getLogger(logger).addFilter(_is_news)
             with ExitStack() as resources:
                 plan = load_plan(path, as_list(overrides))
-                host = Session(None, resources, Tracker()).host(plan)
-                with workflow.open_run(plan, host, as_list(force), early=True) as run:
+                host = Session(None, resources, Tracker(plan)).host(plan)
+                with workflow.open_run(
+                    plan, host, as_list(force), early=steps is not workflow.reindex
+                ) as run:
                     steps(run)
     except Exception as error:
         if caller:

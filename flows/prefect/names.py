@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 EXTRACT_FLOW = "extract-features"
 TRAIN_FLOW = "train-adapt"
+INDEX_FLOW = "index-new-files"
 
 
 def as_list(value: Sequence[str] | str | None) -> list[str]:

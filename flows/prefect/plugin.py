@@ -11,10 +11,10 @@ from typing import Annotated
 
 from prefect.plugins import HookContext, register_hook
 
-from acp_retrieval.flows.prefect.names import EXTRACT_FLOW, TRAIN_FLOW
+from acp_retrieval.flows.prefect.names import EXTRACT_FLOW, INDEX_FLOW, TRAIN_FLOW
 from acp_retrieval.pipeline.config.presets import DEFAULT_CONFIG
 
-_COMMANDS = {EXTRACT_FLOW: "extract", TRAIN_FLOW: "train"}
+_COMMANDS = {EXTRACT_FLOW: "extract", TRAIN_FLOW: "train", INDEX_FLOW: "index"}
 _OPTIONS_TAKING_NAMES = ("--tag", "--flow-run-name")
 
 
@@ -57,12 +57,12 @@ def _add_run_command() -> None:
     def run(
         flow: str, /, *, param: Annotated[list[str] | None, Parameter(alias="-p", negative=())] = None
     ) -> None:
-        """Run extract-features or train-adapt in place, with no worker.
+        """Run one of acp-retrieval's flows in place, with no worker.
 
         Parameters
         ----------
         flow
-            extract-features or train-adapt.
+            extract-features, train-adapt or index-new-files.
         param
             config=PATH, overrides=KEY=VALUE or force=STAGE. May be given several times.
         """
@@ -74,7 +74,7 @@ def _add_run_command() -> None:
 def _acp_arguments(flow: str, parameters: list[str]) -> list[str]:
     name = flow.removesuffix("/default")
     if name not in _COMMANDS:
-        sys.exit(f"error: There is no flow {flow!r}. Choose {' or '.join(_COMMANDS)}.")
+        sys.exit(f"error: There is no flow {flow!r}. Choose from {', '.join(_COMMANDS)}.")
     options, config = [], DEFAULT_CONFIG
     for parameter in parameters:
         key, _, text = parameter.partition("=")

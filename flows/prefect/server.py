@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from filelock import FileLock
@@ -63,17 +64,16 @@ def is_up(url: str) -> bool:
 def own_server(
     port: int, settings: dict[str, str], imports: Sequence[str] = ()
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """A server on the loopback address. The modules in `imports` are loaded while it starts.
-
-    It uses the user's own Prefect database, so `acp up` also shows the runs that were made without it.
-    """
-    from prefect.settings import get_current_settings
-
-    home = get_current_settings().home
+    """A server on the loopback address. The modules in `imports` are loaded while it starts."""
+    home = _server_home()
     home.mkdir(parents=True, exist_ok=True)
     arguments = ["--factory", "prefect.server.api.server:create_app", "--lifespan", "on", "--no-access-log"]
     arguments += ["--host", LOOPBACK, "--port", str(port), "--timeout-graceful-shutdown", "1"]
-    environment = settings | {"PREFECT__SERVER_FINAL": "1", "PREFECT_API_URL": api_url(port)}
+    environment = settings | {
+        "PREFECT_HOME": str(home),
+        "PREFECT__SERVER_FINAL": "1",
+        "PREFECT_API_URL": api_url(port),
+    }
     # A server that is creating the database may finish, as some migrations cannot be rolled back.
     grace_seconds = 2 if (home / "prefect.db").exists() else 30
     with ExitStack() as stack:
@@ -92,6 +92,20 @@ def own_server(
                     )
                 time.sleep(0.05)
         yield server
+
+
+def _server_home() -> Path:
+    """A folder of our own, unless the user's settings name a home or a database.
+
+    A server migrates its database, which could break the user's older Prefect.
+    """
+    from prefect.settings import get_current_settings
+
+    settings = get_current_settings()
+    url = settings.server.database.connection_url
+    default_database = url is None or url.get_secret_value().endswith(f"///{settings.home}/prefect.db")
+    named = "home" in settings.model_fields_set or not default_database
+    return settings.home if named else settings.home / "acp-retrieval"
 
 
 def _cause(log: str) -> str:

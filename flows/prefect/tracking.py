@@ -16,6 +16,8 @@ from acp_retrieval.flows.cli.terminal import outcome, plain
 from acp_retrieval.flows.errors import explain
 from acp_retrieval.pipeline.engine.host import StageResult
 from acp_retrieval.pipeline.errors import DownloadError
+from acp_retrieval.pipeline.plan import Plan
+from acp_retrieval.pipeline.results import flat_settings
 from acp_retrieval.pipeline.stages.evaluate import DIRECTIONS, MEASURES
 
 DOWNLOAD_RETRY_SECONDS = (2.0, 8.0)
@@ -27,7 +29,8 @@ MAX_TABLE_ROWS = 1000
 class Tracker:
     """Records one flow run in Prefect."""
 
-    def __init__(self) -> None:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
         self._logger = get_run_logger()
         self._bar: UUID | None = None
         self._updated = self._failed_at = -math.inf
@@ -95,13 +98,24 @@ class Tracker:
             rows = [{"id": plain(item), "reason": plain(reason)} for item, reason in listed]
             title = f"{len(result.failures):,} could not be read"
             self._send(create_table_artifact, rows, f"{result.name}-failed-files", title)
-        if metrics := result.metrics:
-            table = [
-                {"direction": label} | {name: round(metrics[way][key], 2) for key, name in MEASURES.items()}
-                for way, label in DIRECTIONS.items()
-            ]
-            title = f"{metrics['queries']:,} queries, gallery of {metrics['gallery']:,}"
-            self._send(create_table_artifact, table, "metrics", title)
+        if result.metrics:
+            self._publish_metrics(result.metrics)
+
+    def _publish_metrics(self, metrics: dict[str, Any]) -> None:
+        """Each row carries the run's main settings and its overrides, and a second table has them all."""
+        settings = {key: plain(str(value)) for key, value in flat_settings(self._plan).items()}
+        main = {key: settings[key] for key in ("preset", "train.method", "train.seed")}
+        main["overrides"] = plain(" ".join(self._plan.overrides))
+        table = [
+            {"direction": label}
+            | {name: round(metrics[way][key], 2) for key, name in MEASURES.items()}
+            | main
+            for way, label in DIRECTIONS.items()
+        ]
+        title = f"{metrics['queries']:,} queries, gallery of {metrics['gallery']:,}"
+        self._send(create_table_artifact, table, "metrics", title)
+        rows = [{"setting": key, "value": value} for key, value in settings.items()]
+        self._send(create_table_artifact, rows, "settings", "The settings behind the metrics")
 
     def _send(self, artifact: Callable[..., Any], *arguments: object) -> Any:
         """Extraction must not end, or crawl through Prefect's retries, because the server is away."""

@@ -7,6 +7,7 @@ from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.facts import current_facts
 from acp_retrieval.pipeline.plan import Plan
+from acp_retrieval.pipeline.results import record_result
 from acp_retrieval.pipeline.search.pointer import open_index, require_whole_index
 from acp_retrieval.pipeline.stages.evaluate import EVALUATE, METRICS
 from acp_retrieval.pipeline.stages.index import INDEX
@@ -34,4 +35,6 @@ def evaluate(plan: Plan, host: Host) -> dict[str, Any]:
         plan.require_evaluation()
         for stage in (INDEX, TEACH):
             run.adopt(stage, index, index.facts)
-        return run.need(EVALUATE).json(METRICS) | verdict
+        metrics = run.need(EVALUATE).json(METRICS)
+        record_result(plan, index, metrics)
+        return metrics | verdict

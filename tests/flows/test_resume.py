@@ -11,7 +11,7 @@ from tests.flows.programs import PATIENCE, typed
 
 def test_two_runs_at_once_finish_what_killed_runs_began(project, finished_once, tmp_path, station):
     no_server = {"PREFECT_API_URL": api_url(free_port())}
-    killed = interrupt(project, no_server, signal.SIGKILL, lambda stage: stage == "target-features")
+    killed = interrupt(project, no_server, signal.SIGKILL, lambda stage: stage == "source-features")
     assert killed.code == -signal.SIGKILL
     assert leftovers(str(project.folder)) == []
 

@@ -1,4 +1,4 @@
-# Deployments of the two flows. `acp up` starts a server and a worker, and deploys this file.
+# Deployments of the flows. `acp up` starts a server and a worker, and deploys this file.
 name: acp-retrieval
 
 # Flows run in this folder, so `config` is a path from here.
@@ -20,3 +20,8 @@ deployments:
     entrypoint: acp_retrieval.train_adapt
     work_pool:
       name: local
+  - name: default
+    entrypoint: acp_retrieval.index_new_files
+    work_pool:
+      name: local
+    # schedule: {cron: "0 3 * * *", timezone: UTC}  # every night, while `acp up` is running

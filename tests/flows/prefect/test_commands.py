@@ -10,7 +10,10 @@ from acp_retrieval.flows.cli.starter import PREFECT_FILES, TEMPLATES
 from acp_retrieval.flows.prefect.server import api_url, free_port
 from acp_retrieval.flows.prefect.up import close_dead_runs
 from acp_retrieval.pipeline.engine.locks import WORKDIR_LOCK, locked
+from acp_retrieval.pipeline.plan import load_plan
+from acp_retrieval.pipeline.search.pointer import open_index
 from tests.flows.programs import BIN, PATIENCE, eventually, records, task_states, typed
+from tests.projects import shape
 
 EXTRACTION = ("catalogue", "source-features", "target-features", "caption-features")
 
@@ -45,6 +48,19 @@ def test_a_deployment_says_how_to_make_a_missing_config_and_can_then_be_retried(
     assert states["source-features"] == "Cached"
 
 
+def test_a_third_deployment_indexes_new_files_without_training(station):
+    shape("black", "circle").save(added := station.folder / "target/added.png")
+    try:
+        assert typed("prefect deployment run index-new-files", station.folder).returncode == 0
+        run = ended_run(station)
+    finally:
+        added.unlink()
+    assert task_states(station.url, run, 3) == dict.fromkeys(
+        ("catalogue", "target-features", "index"), "Completed"
+    )
+    assert len(open_index(load_plan(station.folder / "acp.yaml"))) == 13
+
+
 def test_the_native_spelling_needs_no_plugin_and_takes_parameters(station):
     (station.folder / "other.yaml").write_text((station.folder / "acp.yaml").read_text())
     command = "prefect deployment run train-adapt/default -p config=other.yaml -p force=index"
@@ -55,6 +71,8 @@ def test_the_native_spelling_needs_no_plugin_and_takes_parameters(station):
     assert (states["train"], states["index"]) == ("Cached", "Completed")
     artifacts = {artifact["key"]: artifact["data"] for artifact in records(station.url, "artifacts", run)}
     assert artifacts["index-progress"] == 100
+    assert json.loads(artifacts["metrics"])[0]["preset"] == "compact"
+    assert {"setting": "source.captions", "value": "source.csv"} in json.loads(artifacts["settings"])
     assert [row["direction"] for row in json.loads(artifacts["metrics"])] == [
         "text to visual",
         "visual to text",
