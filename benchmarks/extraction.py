@@ -1,9 +1,9 @@
-"""`acp extract` against a plain float32 loop, with the same weights and frames, as Markdown tables.
+"""`acp extract` against a plain float32 loop and ONNX Runtime, with the same weights and frames.
 
-    python -m benchmarks.extraction DATA [--parts experts paper ...] [--scale 1.0]
+    python -m benchmarks.extraction DATA [--parts presets videos ...] [--device cpu] [--scale 1.0]
 
-DATA holds coco/images, ucm/images, msrvtt/videos and flickr8k/captions.csv. The plain loop is slow, so
-it is timed on the first of the files that acp gets. All commands share one Prefect server.
+DATA holds coco/images, ucm/images, msrvtt/videos and flickr8k/captions.csv. The baselines are timed for
+a few seconds each, and acp gets a minute of the plain loop's work. All commands share one Prefect server.
 """
 
 import argparse
@@ -11,7 +11,6 @@ import csv
 import os
 import tempfile
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +21,7 @@ from acp_retrieval.features import encode
 from acp_retrieval.features.decoding.pieces import Piece, Sampling, View
 from acp_retrieval.features.decoding.pool import run_jobs
 from acp_retrieval.features.experts import TEXT_ENCODERS, find_expert
+from acp_retrieval.features.kernels.processor import has_vnni
 from acp_retrieval.flows.prefect.server import api_url, free_port, keep_prefect_private, own_server
 from acp_retrieval.pipeline.config.presets import PRESETS
 from benchmarks import extraction_media as media
@@ -29,12 +29,13 @@ from benchmarks.extraction_runs import Bench, baseline, print_table
 from tests.features.media import write_video
 
 COMPACT = {"preset": "compact", "experts": PRESETS["compact"].experts}
-BATCHES = [1, 4, 16]
+DEFAULT = {"preset": "siglip2", "experts": PRESETS["siglip2"].experts}
+FOLDERS = {"images": "coco/images", "videos": "msrvtt/videos"}
 FRAMES = {"images": 1, "videos": 8}  # per file, with the default sampling
-ACP_GFLOPS, PLAIN_GFLOPS = 10_000, 500  # the work in one timing: about ten seconds' and two seconds'
+BASELINE_SECONDS, ACP_PLAIN_SECONDS = 3, 60
 SPEED_HEADER = (
-    "Experts | Files | Plain loop, frames/s | At its best batch | acp | acp ÷ plain | acp ÷ best batch | "
-    "Start-up, plain | Start-up, acp | Peak memory, acp"
+    "Experts | Files | Plain loop, frames/s | At its best batch | ONNX Runtime, best batch | acp | "
+    "acp ÷ plain | ÷ best batch | ÷ ONNX Runtime | Start-up, plain | Start-up, acp | Peak memory, acp"
 )
 
 
@@ -47,61 +48,65 @@ class Job:
     def files(self, folder: str, count: float) -> list[Path]:
         return sorted((self.data / folder).iterdir())[: max(2, round(count * self.scale))]
 
-    def workload(self, kind: str, names: Sequence[str], gflops: float) -> list[Path]:
-        per_file = FRAMES[kind] * sum(find_expert(name).gflops for name in names)
-        return self.files({"images": "coco/images", "videos": "msrvtt/videos"}[kind], gflops / per_file)
+
+def compare(job: Job, settings: dict[str, Any], kind: str, onnx: bool = False, **caps: str) -> list[str]:
+    """A row of the table. The baselines run their experts one after another."""
+    names = [name for name in settings["experts"] if kind == "videos" or not find_expert(name).video_only]
+    files, device = job.files(FOLDERS[kind], 32 / FRAMES[kind]), job.bench.device
+    onnx = onnx and device == "cpu"
+    seconds, weights = BASELINE_SECONDS * job.scale, settings.get("weights", {})
+    starts, timings = zip(
+        *(baseline("expert", n, weights.get(n), files, device, seconds, onnx, **caps) for n in names),
+        strict=True,
+    )
+    single = sum(timing["plain"][0] for timing in timings)
+    best = sum(min(timing["plain"]) for timing in timings)
+    exported = sum(min(timing["onnx"]) for timing in timings) if onnx else None
+    count = max(2, round(ACP_PLAIN_SECONDS * job.scale / best))
+    with tempfile.TemporaryDirectory(dir=job.bench.scratch) as folder:
+        ours = job.bench.acp(settings, media.copies(files, count, Path(folder)), **caps)
+    return [
+        " + ".join(names),
+        kind,
+        *(f"{FRAMES[kind] / each:,.1f}" if each else "" for each in (single, best, exported, ours.per_item)),
+        *(f"{each / ours.per_item:.1f}×" if each else "" for each in (single, best, exported)),
+        *(f"{startup:.1f} s" for startup in (sum(starts), ours.startup)),
+        f"{ours.megabytes:,.0f} MB",
+    ]
 
 
-def compare(
-    job: Job,
-    cases: Sequence[Sequence[str]],
-    kinds: Sequence[str],
-    settings: dict[str, Any],
-    **environment: str,
-) -> list[list[str]]:
-    """A row for each set of experts and kind of file. The plain loop runs its experts one after another."""
-    plain = {}
-    for name in dict.fromkeys(name for names in cases for name in names):
-        usable = [kind for kind in kinds if kind == "videos" or not find_expert(name).video_only]
-        files = {kind: job.workload(kind, [name], PLAIN_GFLOPS) for kind in usable}
-        weights = settings.get("weights", {}).get(name)
-        plain[name] = baseline("expert", name, weights, files, BATCHES, **environment)
-    rows = []
-    for names in cases:
-        for kind in kinds:
-            used = [name for name in names if kind in plain[name][1]]
-            work = ACP_GFLOPS / (4 if environment else 1)  # AVX2 is that much slower
-            ours = job.bench.acp(settings | {"experts": names}, job.workload(kind, used, work), **environment)
-            single = sum(plain[name][1][kind][0] for name in used)
-            best = sum(min(plain[name][1][kind]) for name in used)
-            rates = [f"{FRAMES[kind] / seconds:.1f}" for seconds in (single, best, ours.per_item)]
-            ratios = [f"{seconds / ours.per_item:.1f}×" for seconds in (single, best)]
-            startups = [
-                f"{seconds:.1f} s" for seconds in (sum(plain[name][0] for name in used), ours.startup)
-            ]
-            rows.append([" + ".join(used), kind, *rates, *ratios, *startups, f"{ours.megabytes:,.0f} MB"])
-    return rows
+def presets(job: Job) -> None:
+    rows = [compare(job, settings, "images", onnx=True) for settings in (DEFAULT, COMPACT)]
+    print_table("The default preset and compact", SPEED_HEADER, rows)
 
 
 def experts(job: Job) -> None:
-    cases = [["resnet50"], ["dinov2"], PRESETS["compact"].experts, PRESETS["siglip"].experts]
-    rows = compare(job, cases, list(FRAMES), {"preset": "compact"})
-    print_table("Published weights, default settings", SPEED_HEADER, rows)
+    cases = [COMPACT | {"experts": [name]} for name in COMPACT["experts"]]
+    print_table(
+        "Compact's experts", SPEED_HEADER, [compare(job, case, "images", onnx=True) for case in cases]
+    )
+
+
+def videos(job: Job) -> None:
+    print_table("Videos", SPEED_HEADER, [compare(job, settings, "videos") for settings in (DEFAULT, COMPACT)])
 
 
 def paper(job: Job) -> None:
     from tests.features.checkpoints import write_paper_checkpoints
 
     weights = {name: str(path) for name, path in write_paper_checkpoints(job.bench.scratch).items()}
-    settings = {"preset": "compact", "weights": weights}  # the text encoder is timed under `captions`
-    rows = compare(job, [PRESETS["paper"].experts], list(FRAMES), settings)
+    # The text encoder is timed under `captions`.
+    settings = {"preset": "compact", "experts": PRESETS["paper"].experts, "weights": weights}
+    rows = [compare(job, settings, kind) for kind in FRAMES]
     print_table("The paper's experts, seeded weights, default precision", SPEED_HEADER, rows)
 
 
-def avx2(job: Job) -> None:
-    caps = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
-    rows = compare(job, [PRESETS["compact"].experts], ["images"], {"preset": "compact"}, **caps)
-    print_table("Both sides limited to AVX2, so without bfloat16 or int8", SPEED_HEADER, rows)
+def capped(job: Job) -> None:
+    """ONNX Runtime has no such cap, so it is left out."""
+    others = {"ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+    caps = ("AVX2_VNNI", "AVX2") if has_vnni() else ("AVX2",)
+    rows = [[cap, *compare(job, DEFAULT, "images", False, ONEDNN_MAX_CPU_ISA=cap, **others)] for cap in caps]
+    print_table("Both sides limited to a laptop's instructions", f"Cap | {SPEED_HEADER}", rows)
 
 
 def captions(job: Job) -> None:
@@ -110,15 +115,17 @@ def captions(job: Job) -> None:
     rows = []
     for name, encoder in TEXT_ENCODERS.items():
         some = texts[: max(4, round(job.scale * 5000 / encoder.gflops))]
-        startup, plain = baseline("encoder", name, some[: max(2, len(some) // 7)])
+        startup, plain = baseline("encoder", name, some[: max(2, len(some) // 7)], job.bench.device)
         sentences = {"preset": "compact", "experts": ["dinov2"], "text_encoder": name}
-        ours = job.bench.acp_captions({"preset": "siglip"} if name == "siglip-text" else sentences, some)
+        ours = job.bench.acp_captions(
+            {"preset": name.removesuffix("-text")} if name.startswith("siglip") else sentences, some
+        )
         rates = [f"{1 / seconds:,.0f}" for seconds in (plain, ours.per_item)]
         rows.append(
             [name, *rates, f"{plain / ours.per_item:.1f}×", f"{startup:.1f} s", f"{ours.startup:.1f} s"]
         )
     header = "Encoder | Its library, captions/s | acp | acp ÷ library | Start-up, library | Start-up, acp"
-    print_table("Distinct captions (with siglip-text, acp also runs MiniLM on them)", header, rows)
+    print_table("Distinct captions (with SigLIP, acp also runs MiniLM on them)", header, rows)
 
 
 def frames(job: Job) -> None:
@@ -147,7 +154,7 @@ def decoding(job: Job) -> None:
     }
     rows = []
     for label, (path, count) in cases.items():
-        files = media.copies(path, max(2, round(count * job.scale)))
+        files = media.copies([path], max(2, round(count * job.scale)), folder)
         ours = job.bench.acp(COMPACT, files)
         alone = _decoding_seconds(Piece(str(path), video=path.suffix == ".mp4"))
         share = alone / (ours.per_item * (os.cpu_count() or 1))
@@ -178,13 +185,14 @@ def fidelity(job: Job) -> None:
         "Drawings": media.drawings(job.bench.scratch, max(2, round(count * job.scale))),
     }
     rows = []
-    for name in ("resnet50", "dinov2", "siglip"):
+    for name in ("siglip2", "siglip", "dinov2", "resnet50"):
         expert = find_expert(name)
-        rows.append([name, encode.resolve_precision(expert, "auto")])
+        rows.append([name, encode.resolve_precision(expert, "auto", job.bench.device)])
         for paths in sets.values():
             pieces = [Piece(str(path), path.suffix == ".mp4") for path in paths]
             results = (
-                encode.encode_media(pieces, [expert], Sampling(1, 1), way) for way in ("float32", "auto")
+                encode.encode_media(pieces, [expert], Sampling(1, 1), way, job.bench.device)
+                for way in ("float32", "auto")
             )
             found = cosines(*(np.stack([row[name] for row in result]) for result in results))  # type: ignore[index]
             rows[-1].append(f"{found.min():.4f} / {found.mean():.4f}")
@@ -195,13 +203,17 @@ def fidelity(job: Job) -> None:
     print_table("Cosine of the default precision to float32, worst / mean", header, rows)
 
 
-PARTS = {part.__name__: part for part in (experts, paper, captions, frames, decoding, avx2, fidelity)}
+PARTS = {
+    part.__name__: part
+    for part in (presets, experts, videos, capped, paper, captions, frames, decoding, fidelity)
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=["presets"])
+    parser.add_argument("--device", choices=("cpu", "cuda", "mps"), default="cpu")
     parser.add_argument("--scale", type=float, default=1.0, help="more files give steadier figures")
     arguments = parser.parse_args()
     keep_prefect_private()
@@ -209,7 +221,9 @@ def main() -> None:
         port = free_port()
         os.environ.update(PREFECT_HOME=f"{scratch}/prefect", PREFECT_API_URL=api_url(port))
         (picture,) = media.drawings(Path(scratch), 1)
-        bench = Bench(Path(scratch), picture, write_video(Path(scratch, "tiny.mp4"), frames=1))
+        bench = Bench(
+            Path(scratch), picture, write_video(Path(scratch, "tiny.mp4"), frames=1), arguments.device
+        )
         job = Job(arguments.data, bench, arguments.scale)
         with own_server(port, {}):
             bench.warm_up()

@@ -1,14 +1,16 @@
-"""The usual way to extract features, which `benchmarks.extraction` runs in a process of its own.
+"""The usual ways to extract features, which `benchmarks.extraction` runs in a process of its own.
 
 One model at a time decodes every frame of a file, keeps the frames that acp would sample, and runs
-float32 through the model's own library and preprocessing. The paper's experts get seeded weights.
+float32 with its own library's preprocessing: through that library, or exported to ONNX Runtime.
 """
 
 import itertools
 import json
+import os
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,18 +22,31 @@ from acp_retrieval.features.decoding.pieces import Sampling
 from acp_retrieval.features.decoding.timing import clip_times, frame_times
 from acp_retrieval.features.experts import find_expert, find_text_encoder
 
-Network = Callable[[torch.Tensor], Any]
+Network = Callable[[torch.Tensor], object]
 Transform = Callable[[Image.Image], torch.Tensor]
 
+BATCHES = {"cpu": (1, 8), "cuda": (1, 16, 64), "mps": (1, 16)}
 
-def load(name: str, weights: str | None) -> tuple[Network, Transform]:
-    source = find_expert(name).source.url.removeprefix("https://huggingface.co/")
-    if name in ("dinov2", "siglip"):
+
+class Pooled(torch.nn.Module):
+    """A model from transformers, reduced to its feature."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return self.model(pixel_values=pixels).pooler_output
+
+
+def load(name: str, weights: str | None) -> tuple[torch.nn.Module, Transform]:
+    source = find_expert(name).published.url.removeprefix("https://huggingface.co/")
+    if name.startswith(("dinov2", "siglip")):
         from transformers import AutoImageProcessor, Dinov2Model, SiglipVisionModel
 
         processor = AutoImageProcessor.from_pretrained(source)
         model = (Dinov2Model if name == "dinov2" else SiglipVisionModel).from_pretrained(source)
-        return model, lambda picture: processor(picture, return_tensors="pt").pixel_values[0]
+        return Pooled(model).eval(), lambda picture: processor(picture, return_tensors="pt").pixel_values[0]
     if source.startswith("timm/"):
         import timm
 
@@ -39,7 +54,8 @@ def load(name: str, weights: str | None) -> tuple[Network, Transform]:
         model = timm.create_model(
             source.removeprefix("timm/"), True, pretrained_cfg_overlay=local, num_classes=0
         )
-        return model.eval(), timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+        config = timm.data.resolve_model_data_config(model, use_test_size=name == "resnext101")
+        return model.eval(), timm.data.create_transform(**config)
     from tests.features.references import paper_pipeline
 
     assert weights
@@ -65,43 +81,71 @@ def inputs(name: str, path: str, transform: Transform) -> Iterator[torch.Tensor]
         yield torch.stack([kept[n] for n in group], dim=1) if clips else kept[group[0]]
 
 
-def seconds_per_file(
-    name: str, files: Sequence[str], model: Network, transform: Transform, batch: int
-) -> float:
-    began = time.perf_counter()
-    stream = (tensor for path in files for tensor in inputs(name, path, transform))
-    while tensors := list(itertools.islice(stream, batch)):
-        model(torch.stack(tensors))
-    return (time.perf_counter() - began) / len(files)
+def in_onnx_runtime(model: torch.nn.Module, sample: torch.Tensor) -> Network:
+    """With its default settings, which turn every optimisation on and use every core."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is read on import
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    with tempfile.TemporaryDirectory() as folder:
+        path, batched = f"{folder}/model.onnx", {"pixels": {0: "batch"}}
+        torch.onnx.export(model, (sample,), path, input_names=["pixels"], dynamic_axes=batched, dynamo=False)
+        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    (vectors,) = session.run(None, {"pixels": sample.numpy()})
+    torch.testing.assert_close(torch.from_numpy(vectors), model(sample), atol=1e-2, rtol=1e-2)
+    return lambda pixels: session.run(None, {"pixels": pixels.numpy()})
 
 
-def time_expert(name: str, weights: str | None, files: dict[str, list[str]], batches: list[int]) -> Any:
-    """The clock when the first vector is ready, and seconds per file by kind of file and batch size."""
+def seconds_per_frame(network: Network, frames: Iterator[torch.Tensor], batch: int, seconds: float) -> float:
+    """Over about that many seconds of an endless stream, after one batch to warm up."""
+    network(torch.stack(list(itertools.islice(frames, batch))))
+    began, done = time.perf_counter(), 0
+    while time.perf_counter() - began < seconds:
+        network(torch.stack(list(itertools.islice(frames, batch))))
+        done += batch
+    return (time.perf_counter() - began) / done
+
+
+def time_expert(
+    name: str, weights: str | None, files: list[str], device: str, seconds: float, onnx: bool
+) -> dict[str, Any]:
+    """The clock when the first vector is ready, and each way's seconds per file at each batch size."""
     model, transform = load(name, weights)
-    model(next(inputs(name, next(iter(files.values()))[0], transform))[None])
+    model.to(device)
+    sample = next(inputs(name, files[0], transform))[None]
+    ways: dict[str, Network] = {"plain": lambda pixels: model(pixels.to(device)).cpu()}
+    ways["plain"](sample)
     ready = time.time()
-    seconds = {
-        kind: [seconds_per_file(name, paths, model, transform, batch) for batch in batches]
-        for kind, paths in files.items()
+    frames = (tensor for path in itertools.cycle(files) for tensor in inputs(name, path, transform))
+    per_file = sum(1 for path in files for _ in inputs(name, path, transform)) / len(files)
+    if onnx:
+        ways["onnx"] = in_onnx_runtime(model, sample)
+    timings = {
+        way: [per_file * seconds_per_frame(network, frames, batch, seconds) for batch in BATCHES[device]]
+        for way, network in ways.items()
     }
-    return {"ready": ready, "seconds": seconds}
+    return {"ready": ready, "seconds": timings}
 
 
-def time_encoder(name: str, texts: list[str]) -> Any:
+def time_encoder(name: str, texts: list[str], device: str) -> dict[str, Any]:
     """Seconds per caption with the library's defaults. SigLIP gets the same batches of 32."""
-    source = find_text_encoder(name).source.url.removeprefix("https://huggingface.co/")
-    if name == "siglip-text":
+    source = find_text_encoder(name).published.url.removeprefix("https://huggingface.co/")
+    if name.startswith("siglip"):
         from transformers import AutoTokenizer, SiglipTextModel
 
-        tokeniser, tower = AutoTokenizer.from_pretrained(source), SiglipTextModel.from_pretrained(source)
+        tokeniser = AutoTokenizer.from_pretrained(source)
+        tower = SiglipTextModel.from_pretrained(source).to(device)
 
         def encode(some: list[str]) -> None:
             for start in range(0, len(some), 32):
-                tower(**tokeniser(some[start : start + 32], padding="max_length", return_tensors="pt"))
+                ids = tokeniser(
+                    some[start : start + 32], padding="max_length", max_length=64, return_tensors="pt"
+                )
+                tower(ids.input_ids.to(device)).pooler_output.cpu()
     else:
         from sentence_transformers import SentenceTransformer
 
-        encode = SentenceTransformer(source).encode
+        encode = SentenceTransformer(source, device=device).encode
     encode(texts[:2])
     ready = time.time()
     encode(texts)
@@ -110,5 +154,5 @@ def time_encoder(name: str, texts: list[str]) -> Any:
 
 if __name__ == "__main__":
     function, arguments = json.load(sys.stdin)
-    with torch.inference_mode():
+    with torch.no_grad():
         print(json.dumps({"expert": time_expert, "encoder": time_encoder}[function](*arguments)))

@@ -1,6 +1,6 @@
 """Large files for `benchmarks.extraction`, made from small photographs."""
 
-import shutil
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,13 +20,12 @@ def mosaic(photos: Sequence[Path], size: tuple[int, int]) -> Image.Image:
     return picture
 
 
-def copies(path: Path, count: int) -> list[Path]:
-    """Files that decode alike but differ in a trailing byte, so that none is skipped as a duplicate."""
-    paths = [path.with_stem(f"{path.stem}-{index}") for index in range(count)]
-    for index, copy in enumerate(paths):
-        shutil.copy(path, copy)
-        with copy.open("ab") as file:
-            file.write(index.to_bytes(2))
+def copies(originals: Sequence[Path], count: int, folder: Path) -> list[Path]:
+    """Files that decode as these do, in turn, but differ in trailing bytes, so that none is a duplicate."""
+    paths = []
+    for index, original in zip(range(count), itertools.cycle(originals)):
+        paths.append(folder / f"{original.stem}-{index}{original.suffix}")
+        paths[-1].write_bytes(original.read_bytes() + index.to_bytes(4))
     return paths
 
 

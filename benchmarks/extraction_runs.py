@@ -30,6 +30,7 @@ class Bench:
     scratch: Path
     tiny_picture: Path
     tiny_video: Path
+    device: str
     _startups: dict[str, float] = field(default_factory=dict)
 
     def acp(self, settings: dict[str, Any], files: Sequence[Path], **environment: str) -> Timing:
@@ -68,6 +69,7 @@ class Bench:
         config = {
             "source": {"media": "source", "captions": "captions.csv"},
             "target": {"media": "target", "window_seconds": "off"},
+            "device": self.device,
         }
         (folder / "acp.yaml").write_text(json.dumps(config | settings))
         with (folder / "log").open("w+") as log:
