@@ -25,6 +25,8 @@ from acp_retrieval.features.kernels.linear import (
 )
 from acp_retrieval.features.weights.checkpoints import Weights
 
+_TEXT_TOKENS = 128  # fewer are a text's, whose batches come in every shape
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -93,7 +95,10 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:
     queries, keys, values = (
         part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in (queries, keys, values)
     )
-    if queries.is_cpu and queries.dtype == torch.bfloat16:  # there the fused kernel takes twice as long
+    # The fused kernel takes twice as long in bfloat16 on a CPU, and cuDNN plans it anew for each shape.
+    if (queries.is_cpu and queries.dtype == torch.bfloat16) or (
+        queries.is_cuda and keys.shape[2] < _TEXT_TOKENS
+    ):
         mixed = ((queries * queries.shape[-1] ** -0.5) @ keys.mT).softmax(dim=-1) @ values
     else:
         mixed = functional.scaled_dot_product_attention(queries, keys, values)

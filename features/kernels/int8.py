@@ -24,13 +24,26 @@ class Int8Weights:
 
     def __init__(self, weight: Tensor) -> None:
         rows = weight.flatten(1)
-        largest = 127 if has_vnni() else 63  # 16 bits hold 2 × 255 × 63, but not 2 × 255 × 127
-        self.scales = (rows.abs().amax(dim=1) / largest).clamp_(min=_SMALLEST_SCALE)
+        self.scales = (_reach(weight) / 127).clamp_(min=_SMALLEST_SCALE)
         self.integers = (rows / self.scales[:, None]).round_().to(torch.int8).view(weight.shape)
         self.zero_points = torch.zeros(len(weight), dtype=torch.long)
 
     def values(self) -> Tensor:
         return (self.integers.flatten(1) * self.scales[:, None]).view(self.integers.shape)
+
+
+def _reach(weight: Tensor) -> Tensor:
+    """For each output channel, the largest value that has to fit in seven bits and a sign.
+
+    Without VNNI the products of two neighbouring inputs are first added in 16 bits, which hold 255 × 128,
+    so the sum of their weights has to fit too. That leaves less than half the error of limiting each to ±63.
+    """
+    largest = weight.flatten(1).abs().amax(dim=1)
+    if has_vnni():
+        return largest
+    if weight.shape[1] % 2:  # then which inputs are neighbours depends on the kernel
+        return 2 * largest
+    return torch.maximum(largest, (weight[:, ::2] + weight[:, 1::2]).flatten(1).abs().amax(dim=1))
 
 
 def quantise(x: Tensor, signed: bool) -> tuple[Tensor, float, int]:

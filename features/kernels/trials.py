@@ -134,6 +134,7 @@ def _results(runtime: Runtime) -> Iterator[tuple[Tensor, Tensor]]:
 
     convolution = nn.Conv2d(_WIDTH, _WIDTH, 1)
     convolution.weight.fill_(1 / _WIDTH)  # the largest weights and inputs, in case their sums overflow
+    convolution.weight[::2, ::2] = 0  # or other inputs than neighbours are added in pairs
     planes = (1 + torch.rand(1, _WIDTH, 4, 4) / 8).contiguous(memory_format=torch.channels_last)
     portable = Fused(convolution, relu=True, rectified=True)
     packed, placed = portable.for_onednn(planes, runtime), runtime.place(planes)

@@ -1,5 +1,7 @@
 """The rewritten layers, against the plain ones."""
 
+from unittest import mock
+
 import pytest
 import torch
 from hypothesis import given
@@ -74,6 +76,17 @@ def test_the_largest_weights_and_inputs_do_not_overflow():
     quantised = Runtime(CPU.device, "int8")  # both are all ones once they are rotated
     found = linear.Int8Linear(layer, quantised)(quantised.place(x)).float()
     torch.testing.assert_close(found, functional.linear(x, *layer), rtol=0.02, atol=0)
+
+
+@given(st.integers(0, 1000), st.sampled_from([(5, 8), (5, 8, 3, 3), (5, 7, 1, 1)]), st.booleans())
+def test_without_vnni_no_two_neighbouring_weights_can_overflow(seed, shape, alike):
+    weight = torch.ones(shape) if alike else normal(*shape, seed=seed)
+    with mock.patch.object(int8, "has_vnni", return_value=False):
+        weights = int8.Int8Weights(weight)
+    inputs_last = weights.integers.movedim(1, -1).flatten(1).int()
+    steps = weights.scales.view(-1, *[1] * (len(shape) - 1))
+    assert (255 * (inputs_last[:, :-1:2] + inputs_last[:, 1::2])).abs().max() < 2**15
+    assert ((weights.values() - weight).abs() <= 0.501 * steps).all()
 
 
 @torch.no_grad()
