@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from acp_retrieval.features.kernels.machine import expected_machine
 from acp_retrieval.features.store import write_shard
 from acp_retrieval.pipeline.engine.host import Host, StageResult
 from acp_retrieval.pipeline.extraction.shards import Shard, ShardResult, Tick
@@ -61,4 +62,4 @@ def _draw_shards(shards: Sequence[Shard], tick: Tick) -> Iterator[ShardResult]:
         vectors = centres[np.array(numbers, int) % TOPICS, : WIDTHS[expert.name]]
         vectors += np.random.default_rng(int(keys[0], 16)).standard_normal(vectors.shape, np.float32)
         write_shard(shard.store, expert.spec(), "float32", keys, vectors, expert.provenance())
-        yield ShardResult(shard.index, {})
+        yield ShardResult(shard.index, {}, expected_machine(shard.device))

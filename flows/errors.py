@@ -2,10 +2,12 @@
 
 import errno
 import os
+import re
 
 from acp_retrieval.pipeline.errors import DataError, UserError
 
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_GPU_FAULT = re.compile(r"CUDA error|cuDNN error|CUBLAS_STATUS|CUDNN_STATUS|MPS backend")
 
 
 def explain(error: BaseException) -> str | None:
@@ -18,6 +20,10 @@ def explain(error: BaseException) -> str | None:
         )
     if isinstance(error, MemoryError):
         return "Out of memory. Close other programs and run the same command again. Finished work is kept."
+    if isinstance(error, RuntimeError) and _GPU_FAULT.search(cause := str(error).strip().partition("\n")[0]):
+        return (
+            f"The GPU failed ({cause}). Run the command again, or set `device: cpu`. Finished work is kept."
+        )
     if isinstance(error, OSError) and error.filename is not None:
         return f"{error.filename}: {error.strerror}."
     return None

@@ -16,6 +16,7 @@ from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.files import remove
 from acp_retrieval.pipeline.catalogue.head import head_of_target
 from acp_retrieval.pipeline.catalogue.items import Catalogue, Domain
+from acp_retrieval.pipeline.devices import query_device
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.engine.workdir import PARTIAL
@@ -91,7 +92,7 @@ def _zero_shot(run: Run) -> Run:
         max_failed=1,
     )
     if run.plan.source:  # nothing is published for a run that must fail
-        encode.load(backbones.keel_encoder, plan.precision, plan.device)
+        encode.load(backbones.keel_encoder, plan.precision, query_device(plan))
     trial = run.trial(plan, setting_facts(plan) | blank_file_facts(), outputs=plan.workdir / PARTIAL)
     trial.host = replace(trial.host, progress=Host().progress)
     return trial

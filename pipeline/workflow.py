@@ -9,6 +9,7 @@ import orjson
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.experts import did_you_mean
 from acp_retrieval.pipeline import partial
+from acp_retrieval.pipeline.devices import announce_start
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.engine.stage import leading_to
@@ -45,6 +46,7 @@ def open_run(plan: Plan, host: Host, force: Iterable[str] = (), early: bool = Fa
     require_own_names(plan)
     plan = replace(plan, backbones=plan.backbones.pinned())
     run = Run(plan, host, {}, force)
+    announce_start(plan, run.host.say)
     if early and partial.wanted(plan):
         partial.publish_head(run)
     run.facts = current_facts(plan)

@@ -39,3 +39,18 @@ def finished(finished_once, tmp_path):
 def library(finished_once, tmp_path_factory):
     """The finished project with videos, copies and dated folders added to its index. It is shared."""
     return make_library(finished_once.copy(tmp_path_factory.mktemp("library") / "project"))
+
+
+@pytest.fixture
+def untried(monkeypatch):
+    """A process that has tried no device and no operator yet."""
+    from acp_retrieval.features.kernels import onednn, trials
+
+    def forget():
+        for trial in (trials._find_gpu, trials._trial, trials._try_operators):
+            trial.cache_clear()
+
+    monkeypatch.setattr(onednn, "failures", {})
+    forget()
+    yield
+    forget()

@@ -13,8 +13,9 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
-from acp_retrieval.flows.dask.workers import connect, start_gpu_workers, visible_gpus
+from acp_retrieval.flows.dask.workers import connect, start_gpu_workers
 from acp_retrieval.flows.errors import explain
+from acp_retrieval.pipeline.devices import working_gpus
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.errors import UserError
 
@@ -42,7 +43,7 @@ class ShardRunner:
         if self._client is None and shards:
             if self._plan.scheduler:
                 self._client = self._resources.enter_context(connect(self._plan.scheduler))
-            elif len(shards) > 1 and len(gpus := visible_gpus()) > 1:
+            elif len(shards) > 1 and len(gpus := working_gpus(self._plan)) > 1:
                 self._say(f"Starting a worker on each of {len(gpus)} GPUs.")
                 self._client = start_gpu_workers(gpus, self._resources)
         if self._client is None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -29,15 +28,6 @@ def connect(address: str) -> Client:
             f"`scheduler`: no Dask scheduler answers at {address}. Give the address that `dask scheduler` "
             "prints, such as tcp://127.0.0.1:8786, or remove the key to extract on this machine."
         ) from None
-
-
-def visible_gpus() -> list[str]:
-    """The CUDA devices that this process may use, as `CUDA_VISIBLE_DEVICES` names them."""
-    import torch
-
-    count = torch.cuda.device_count()
-    allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return allowed.split(",")[:count] if allowed else [str(number) for number in range(count)]
 
 
 def start_gpu_workers(gpus: Sequence[str], resources: ExitStack) -> Client:

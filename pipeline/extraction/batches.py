@@ -5,6 +5,7 @@ from pathlib import Path
 
 from acp_retrieval.features import encode
 from acp_retrieval.features.experts import Expert
+from acp_retrieval.pipeline.devices import announce_found
 from acp_retrieval.pipeline.engine.job import Job
 from acp_retrieval.pipeline.engine.store import Wanted
 from acp_retrieval.pipeline.extraction.shards import MediaJob, Shard, ShardResult, TextJob
@@ -22,12 +23,15 @@ def run_batches(
         return
     plan = job.plan
     experts = {expert for batch in batches for expert in batch[0]}
-    if not plan.scheduler:  # a download or precision that must fail should do so before the slow work
-        encode.fetch(sorted(experts | {plan.backbones.query_encoder}, key=lambda expert: expert.name))
+    if not plan.scheduler:  # what must fail should do so before the slow work
+        announce_found(plan, encode.machine(plan.device), job.host.say)
         for expert in experts:
-            encode.resolve_precision(expert, plan.precision)
+            encode.resolve_precision(expert, plan.precision, plan.device)
+        encode.fetch(sorted(experts | {plan.backbones.query_encoder}, key=lambda expert: expert.name))
     shards = [
-        Shard(index, plan.store, needed, plan.precision, plan.sampling, job.began_at, media, texts)
+        Shard(
+            index, plan.store, needed, plan.precision, plan.device, plan.sampling, job.began_at, media, texts
+        )
         for index, (needed, media, texts) in enumerate(batches)
     ]
     done, total = 0.0, sum(shard.cost for shard in shards)
@@ -39,6 +43,7 @@ def run_batches(
 
     tick(0)
     for result in job.host.run_shards(shards, tick):
+        announce_found(plan, result.machine, job.host.say)
         finished(shards[result.index], result)
 
 

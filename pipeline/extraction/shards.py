@@ -14,6 +14,7 @@ from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.files import file_digest
 from acp_retrieval.features.frames import Features, Frames
+from acp_retrieval.features.kernels.machine import Machine
 from acp_retrieval.features.store import write_shard
 
 # A shard closes at either size: about ten seconds' work for two recent cores.
@@ -50,6 +51,7 @@ class Shard:
     store: Path
     experts: tuple[Expert, ...]
     precision: str
+    device: str
     sampling: Sampling
     hashed_at: float  # files untouched since this time still hold the content that their keys stand for
     media: tuple[MediaJob, ...] = ()
@@ -66,6 +68,7 @@ class ShardResult:
 
     index: int
     failures: dict[int, Failure]
+    machine: Machine  # as it was at the end of the shard
 
 
 def cut(jobs: Iterable[Job], most: int) -> Iterator[tuple[Job, ...]]:
@@ -84,17 +87,22 @@ def cut(jobs: Iterable[Job], most: int) -> Iterator[tuple[Job, ...]]:
 
 def extract_shard(shard: Shard, tick: Tick | None = None) -> ShardResult:
     """Encode a shard and write its rows to the store. Safe to repeat."""
-    tick = tick or (lambda cost: None)
+    from acp_retrieval.features.kernels.onednn import retrying
+
     encode.fetch(shard.experts)
-    if shard.media:
-        return ShardResult(shard.index, _extract_media(shard, tick))
+    extract = _extract_media if shard.media else _extract_texts
+    failures = retrying(lambda: extract(shard, tick or (lambda cost: None)))
+    return ShardResult(shard.index, failures, encode.machine(shard.device))
+
+
+def _extract_texts(shard: Shard, tick: Tick) -> dict[int, Failure]:
     (encoder,) = shard.experts
-    vectors = encode.encode_texts([job.text for job in shard.texts], encoder, shard.precision)
+    vectors = encode.encode_texts([job.text for job in shard.texts], encoder, shard.precision, shard.device)
     if not np.isfinite(vectors).all():
         raise UserError(f"{encoder.name} gave NaN features. Check its weights, or set `precision: float32`.")
     _write(shard, encoder, [job.key for job in shard.texts], vectors)
     tick(shard.cost)
-    return ShardResult(shard.index, {})
+    return {}
 
 
 def _extract_media(shard: Shard, tick: Tick) -> dict[int, Failure]:
@@ -102,7 +110,7 @@ def _extract_media(shard: Shard, tick: Tick) -> dict[int, Failure]:
     unsaved: list[tuple[MediaJob, Features]] = []
     saved_at = time.monotonic()
     pieces = [job.piece for job in shard.media]
-    results = encode.encode_media(pieces, shard.experts, shard.sampling, shard.precision)
+    results = encode.encode_media(pieces, shard.experts, shard.sampling, shard.precision, shard.device)
     for position, (job, result) in enumerate(zip(shard.media, results, strict=True)):
         if _changed(job, shard.hashed_at):
             failures[position] = Failure("the file changed during the run", transient=True)
@@ -133,5 +141,5 @@ def _changed(job: MediaJob, hashed_at: float) -> bool:
 def _write(
     shard: Shard, expert: Expert, keys: list[str], vectors: np.ndarray, frames: Frames | None = None
 ) -> None:
-    precision = encode.resolve_precision(expert, shard.precision)
+    precision = encode.resolve_precision(expert, shard.precision, shard.device)
     write_shard(shard.store, expert.spec(), precision, keys, vectors, encode.provenance(expert), frames)

@@ -15,6 +15,7 @@ from acp_retrieval.models.retriever import save_retriever, zero_shot
 from acp_retrieval.models.settings import USUAL_LOGIT_SCALE, recipe
 from acp_retrieval.models.training.data import TrainingData
 from acp_retrieval.pipeline import facts
+from acp_retrieval.pipeline.devices import query_device
 from acp_retrieval.pipeline.engine.cache import Output, write_json
 from acp_retrieval.pipeline.engine.job import Job
 from acp_retrieval.pipeline.engine.stage import Outcome, Stage
@@ -98,7 +99,7 @@ def _train(
         from acp_retrieval.models.training.fit import Trained, train
 
         if not captions:  # then nothing has loaded it yet, and an index must be searchable
-            encode.load(plan.backbones.query_encoder, plan.precision)
+            encode.load(plan.backbones.query_encoder, plan.precision, query_device(plan))
         checkpoint = _Checkpoint(job.folder / f"{job.key(pairs)}.checkpoint")
         widths = encoder_widths(target, source)
         if source and captions and text_keels:

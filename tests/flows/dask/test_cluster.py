@@ -16,10 +16,12 @@ import acp_retrieval
 from acp_retrieval.flows.dask import cluster, workers
 from acp_retrieval.flows.prefect.server import LOOPBACK, free_port
 from acp_retrieval.flows.session import open_session
+from acp_retrieval.pipeline import devices
 from acp_retrieval.pipeline.errors import UserError
 from acp_retrieval.pipeline.workflow import extract, open_run
 from benchmarks.faults import MARK, leftovers
 from tests.flows.programs import add_own_packages, eventually
+from tests.gpus import NO_KERNELS, pretend_cards
 from tests.projects import EXPERT
 
 QUIET = ["--host", LOOPBACK, "--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
@@ -106,11 +108,12 @@ def test_a_worker_that_cannot_see_the_store_says_so(tmp_path):
     assert f"cannot see {tmp_path / 'store'}" in str(error)
 
 
-def test_each_gpu_gets_a_worker_that_sees_it_alone(tmp_path, monkeypatch):
+def test_each_gpu_that_works_gets_a_worker_that_sees_it_alone(tmp_path, project, monkeypatch, untried):
     monkeypatch.setenv(MARK, str(tmp_path))
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
-    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,4,5")
+    pretend_cards(monkeypatch, None, NO_KERNELS, None)
+    assert devices.working_gpus(project.plan("device=cpu")) == []
     with ExitStack() as resources:
-        client = workers.start_gpu_workers(workers.visible_gpus(), resources)
+        client = workers.start_gpu_workers(devices.working_gpus(project.plan()), resources)
         assert sorted(client.run(os.getenv, "CUDA_VISIBLE_DEVICES").values()) == ["3", "5"]
     assert leftovers(str(tmp_path)) == []
