@@ -1,7 +1,7 @@
 """What a model was trained with, and so what new items and queries must be encoded with."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -57,7 +57,7 @@ class Card:
         weights = local.get(name) if spec["weights"].startswith("xxh3:") else None
         if name != self.query_encoder:
             in_folder = weights and spec["name"] != name
-            yield find_expert(str(weights)) if in_folder else find_expert(name, weights)
+            yield replace(find_expert(str(weights)), name=name) if in_folder else find_expert(name, weights)
             return
         first = self.encoder_experts[0][0]
         for expert in self._candidates(first, local) if first in self.backbones else ():

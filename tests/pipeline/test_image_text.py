@@ -26,6 +26,16 @@ def test_local_weights_give_the_index_their_own_text_tower(zero_shot):
     assert ranking(zero_shot, "preset=siglip", "weights.siglip-text=model") == expected
 
 
+def test_a_model_in_a_folder_finds_an_example_and_says_when_a_query_is_cut(zero_shot):
+    zero_shot.run("experts=[model]")
+    said = []
+    searcher = Searcher(zero_shot.plan("experts=[model]"), said.append)
+    best = searcher.like(zero_shot.folder / "target/red-circle.png")[0]
+    assert (best.id, best.score) == ("red-circle.png", pytest.approx(1, abs=1e-3))
+    searcher.search_many(["a red circle", "far too many words " * 30])
+    assert len(said) == 1 and "far too many" in said[0] and "cut" in said[0]
+
+
 def test_a_text_tower_that_cannot_load_stops_a_zero_shot_run_before_it_publishes(zero_shot):
     checkpoint = zero_shot.folder / "model/model.safetensors"
     save_file({key: tensor for key, tensor in load_file(checkpoint).items() if "text" not in key}, checkpoint)
