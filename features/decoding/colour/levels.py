@@ -15,6 +15,7 @@ _BULK = (2, 98)  # percentiles; values further from these than they are from eac
 _KEPT = (0.1, 99.9)
 _NO_DATA_VALUES = 4
 _FEW_LEVELS = 8  # so few are labels, and none of them marks missing data
+_SPECK_PIXELS = 2
 _USUAL_TOPS = (1, 255, 65535)
 _FILLED = 0.75  # a picture that uses this much of a usual range was made for it
 _FILLED_WITH_PROFILE = 0.1  # a profile gives the values a meaning, so a dark picture is dark
@@ -33,6 +34,7 @@ def from_samples(
         values, alpha = samples[..., :colours], samples[..., colours:]
         low, high = _range(values, no_data, _FILLED_WITH_PROFILE if profile else _FILLED)
         samples = _scale(values, low, high)
+        _fill_specks(samples, _far_outside(values, low, high))
         if alpha.size:
             samples = np.dstack([samples, _scale(alpha, 0, float(np.nanmax(alpha)) or 1)])
     picture = Image.fromarray(samples[..., 0] if samples.shape[2] == 1 else samples)
@@ -81,6 +83,24 @@ def _without_outliers(ordered: np.ndarray) -> tuple[float, float]:
 
 def _between(ordered: np.ndarray, low: float, high: float) -> np.ndarray:
     return ordered[ordered.searchsorted(low) : ordered.searchsorted(high, "right")]
+
+
+def _far_outside(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    """(height, width): where a channel is NaN or an outlier."""
+    inside = (values >= np.float64(2 * low - high)) & (values <= np.float64(2 * high - low))
+    return ~inside.all(axis=2)
+
+
+def _fill_specks(picture: np.ndarray, stray: np.ndarray) -> None:
+    """Gives hot and dead pixels the median of their neighbours. Lines and larger patches are content."""
+    if not stray.any():
+        return
+    counts = np.pad(stray, 1).view(np.uint8)
+    counts = counts[:-2] + counts[1:-1] + counts[2:]
+    rows, columns = np.nonzero(stray & (counts[:, :-2] + counts[:, 1:-1] + counts[:, 2:] <= _SPECK_PIXELS))
+    down, across = np.indices((3, 3)).reshape(2, 9, 1) - 1
+    around = picture[(rows + down).clip(0, len(stray) - 1), (columns + across).clip(0, stray.shape[1] - 1)]
+    picture[rows, columns] = np.median(around, axis=0)
 
 
 def _scale(values: np.ndarray, low: float, high: float) -> np.ndarray:

@@ -10,11 +10,13 @@ _CLEARER = 1.5  # black is chosen only when white would hide a third of the edge
 
 def flatten(layer: Image.Image) -> Image.Image:
     """An RGBA picture on white, or on black where white would hide it, as it does a white logo."""
-    if layer.getchannel("A").getextrema()[0] == 255:
+    alpha = layer.getchannel("A")
+    if alpha.getextrema()[0] == 255:
         return layer.convert("RGB")
-    white = _on("white", layer)
-    black = _on("black", layer)
-    return black if _edges(black) > _CLEARER * _edges(white) else white
+    flat, factor = _on("white", layer), max(1, min(layer.size) // _JUDGED_SIDE)
+    on_white = np.array(flat.reduce(factor).split(), np.int16)
+    on_black = on_white - (255 - np.asarray(alpha.reduce(factor)))
+    return _on("black", layer) if _edges(on_black) > _CLEARER * _edges(on_white) else flat
 
 
 def _on(background: str, layer: Image.Image) -> Image.Image:
@@ -23,8 +25,7 @@ def _on(background: str, layer: Image.Image) -> Image.Image:
     return flat
 
 
-def _edges(picture: Image.Image) -> int:
-    """How much there is to see: the contrast between neighbouring pixels, summed."""
-    planes = np.array(picture.reduce(max(1, min(picture.size) // _JUDGED_SIDE)).split(), np.int16)
+def _edges(planes: np.ndarray) -> int:
+    """How much there is to see: the contrast between neighbours in `planes` (3, height, width), summed."""
     steps = (np.abs(np.diff(planes, axis=axis)).max(axis=0, initial=0) for axis in (1, 2))
     return sum(int(np.minimum(step, _PLAIN_CONTRAST).sum()) for step in steps)

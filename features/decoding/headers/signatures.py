@@ -48,12 +48,12 @@ class Kind(StrEnum):
 
 def format_of(path: str | Path) -> str | None:
     """A key of the tables above, or None."""
-    with Path(path).open("rb") as file:
+    with _open(path) as file:
         return _format(file.read(_HEAD_BYTES))
 
 
 def kind_of(path: str | Path) -> Kind:
-    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - a Path per file slows large scans
+    with _open(path) as file:
         head = file.read(_HEAD_BYTES)
         name = _format(head)
         if name is None:
@@ -67,10 +67,14 @@ def is_media(path: str | Path) -> bool:
     """False for source code and the like under a video's suffix. A damaged video is still media."""
     if _suffix(path) not in SHARED_SUFFIXES:
         return True
-    with Path(path).open("rb") as file:
+    with _open(path) as file:
         head = file.read(_HEAD_BYTES)
     # Music and compilers have binary .mod files too.
     return not _TEXT.fullmatch(head) and (_suffix(path) != ".mod" or _format(head) is not None)
+
+
+def _open(path: str | Path) -> BinaryIO:
+    return open(path, "rb", buffering=0)  # noqa: PTH123 - a Path per file slows large scans
 
 
 def _format(head: bytes) -> str | None:

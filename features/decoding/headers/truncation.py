@@ -47,7 +47,7 @@ def extent_of(path: str) -> Extent:
 
 
 def ends_in_zero(path: str) -> bool:
-    with Path(path).open("rb", buffering=0) as file:
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - asked of every picture, and a Path is slow
         file.seek(-1, os.SEEK_END)
         return file.read() == b"\0"
 

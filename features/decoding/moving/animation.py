@@ -31,7 +31,7 @@ class Animation:
                 self._first = int(image.info.get("default_image", 0))  # a PNG's stand-in for old viewers
                 numbers = range(self._first, getattr(image, "n_frames", 1))
                 self._ends = list(accumulate(self._delay(image, number) for number in numbers))
-                check_zeros(path, image)
+                check_zeros(path, format_of(path), image)
         self.duration = self._ends[-1]
         self.fps = len(self._ends) / self.duration
 

@@ -13,6 +13,7 @@ from acp_retrieval.features.decoding.formats import WORKING_SIDE
 _SCALER_MATRICES = (0, 1, 2, 4, 5, 6, 7, 9)
 _YCGCO, _BT2020_CONSTANT, _ICTCP = 8, 10, 14
 _YCGCO_TO_RGB = np.array([[1, -1, 1], [1, 1, 0], [1, -1, -1]], np.float32)
+_YCBCR_TO_RGB = np.array([[1, 0, 1.402], [1, -0.344, -0.714], [1, 1.772, 0]], np.float32)
 _LMS_TO_ICTCP = {
     PQ: np.array([[2048, 2048, 0], [6610, -13613, 7003], [17933, -17390, -543]], np.float32) / 4096,
     HLG: np.array([[2048, 2048, 0], [3625, -7465, 3840], [9500, -9212, -288]], np.float32) / 4096,
@@ -40,7 +41,7 @@ class FrameConverter:
             to_lms = np.linalg.inv(_LMS_TO_ICTCP[signal.transfer])
             return to_ordinary(self._components(frame) @ to_lms.T, signal, lms=True)
         if frame.colorspace == _YCGCO:
-            encoded = self._components(frame) @ _YCGCO_TO_RGB.T
+            encoded = _from_ycgco(self._components(frame), trusted=frame.format.chroma_width(2) == 2)
         elif signal.ordinary:
             return self._scaled(frame, "rgb24")
         else:
@@ -74,6 +75,18 @@ class FrameConverter:
             threads=1,
         )
         return scaled.to_ndarray(channel_last=True)
+
+
+def _from_ycgco(components: np.ndarray, trusted: bool) -> np.ndarray:
+    """Encoders will put this tag on ordinary subsampled video without converting it."""
+    tagged, usual = components @ _YCGCO_TO_RGB.T, components @ _YCBCR_TO_RGB.T
+    return tagged if trusted or _oddness(tagged) <= 2 * _oddness(usual) else usual
+
+
+def _oddness(rgb: np.ndarray) -> float:
+    """The wrong one of the two matrices turns grass and skin purple, and makes impossible colours."""
+    purple = (np.minimum(rgb[..., 0], rgb[..., 2]) - rgb[..., 1]).clip(0)
+    return float(purple.mean() + 10 * np.abs(rgb - rgb.clip(0, 1)).mean())
 
 
 def _upright(pixels: np.ndarray, frame: av.VideoFrame) -> np.ndarray:

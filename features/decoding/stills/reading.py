@@ -27,7 +27,7 @@ def read_still(path: str) -> Image.Image:
         name = "raw"
     with blaming_zeros(path):
         picture = _READERS.get(name, load_image)(path)
-    check_zeros(path, picture)
+    check_zeros(path, name, picture)
     return picture
 
 

@@ -7,7 +7,6 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from acp_retrieval.features.decoding.formats import MediaError, TooLarge
-from acp_retrieval.features.decoding.headers.signatures import format_of
 from acp_retrieval.features.decoding.headers.truncation import USUAL_ZEROS, extent_of
 
 _COMPRESSED = ("webp", "avif", "heif", "jpeg2000", "jxl", "gif")
@@ -32,9 +31,8 @@ def blaming_zeros(path: str) -> Iterator[None]:
         raise
 
 
-def check_zeros(path: str, picture: Image.Image) -> None:
-    """For the formats whose decoders do not fail on such a file."""
-    name = format_of(path)
+def check_zeros(path: str, name: str | None, picture: Image.Image) -> None:
+    """For the formats whose decoders do not fail on such a file. `name` is the format's."""
     if name not in _COMPRESSED + _UNCOMPRESSED or (extent := extent_of(path)).zeros <= USUAL_ZEROS:
         return
     if name in _UNCOMPRESSED:

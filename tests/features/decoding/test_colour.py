@@ -87,11 +87,19 @@ def test_missing_data_does_not_move_the_scale_however_much_it_covers(marker, per
     assert difference(np.asarray(from_samples(heights))[~missing], GREY[~missing]) < 3
 
 
-def test_hot_pixels_do_not_move_the_scale():
+def test_hot_pixels_neither_move_the_scale_nor_show():
     counts, random = GREY * 4, np.random.default_rng(0)
     hot = random.random(GREY.shape) < 0.01
     counts[hot] = random.integers(5000, 65536, hot.sum())
-    assert difference(np.asarray(from_samples(counts))[~hot], GREY[~hot]) < 3
+    seen = np.asarray(from_samples(counts))
+    assert difference(seen[~hot], GREY[~hot]) < 3
+    assert difference(seen[hot], GREY[hot]) < 15
+
+
+def test_a_thin_bright_line_is_not_taken_for_hot_pixels():
+    counts = GREY * 4
+    counts[30] = 60_000
+    assert np.asarray(from_samples(counts))[30, 1:-1].min() == 255
 
 
 def test_a_sixteen_bit_photo_that_fills_its_range_is_not_stretched():
@@ -228,6 +236,18 @@ def tagged_video(path, components, matrix, primaries, transfer):
 )
 def test_hdr_and_unusual_matrices_give_the_ordinary_picture(tmp_path, components, tags):
     assert difference(first_frame(tagged_video(tmp_path / "clip.mkv", components, *tags)), RGB) < 4
+
+
+def test_ordinary_video_that_is_only_tagged_ycgco_keeps_its_colours(tmp_path):
+    def tag(stream):
+        stream.codec_context.options = {"x264-params": "colormatrix=YCgCo"}
+
+    meadow = Image.new("RGB", (64, 64), "olivedrab")
+    meadow.paste("skyblue", (0, 0, 64, 32))
+    path = write_video(tmp_path / "tagged.mp4", [meadow], prepare=tag)
+    with av.open(str(path)) as container:
+        assert next(container.decode()).colorspace == 8
+    assert difference(first_frame(path), meadow) < 4
 
 
 def test_highlights_above_white_keep_their_detail(tmp_path):
