@@ -3,39 +3,40 @@
 The files are a few bytes each and are never decoded. All else is the product's own code.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from acp_retrieval.features.frames import Frames
 from acp_retrieval.features.kernels.machine import expected_machine
 from acp_retrieval.features.store import write_shard
 from acp_retrieval.pipeline.engine.host import Host, StageResult
+from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.extraction.shards import Shard, ShardResult, Tick
 from acp_retrieval.pipeline.plan import Plan, load_plan
 from acp_retrieval.pipeline.workflow import open_run, train
 
 WIDTHS = {"siglip": 768, "siglip-text": 768, "all-MiniLM-L6-v2": 384}
 TOPICS = 1000
+FOLDERS = 997
 QUERIES = 1000
+FRAMES = 8  # of each video
 CONFIG = """\
 preset: siglip
 workdir: run
 source: {media: source, captions: source.csv}
-target: {media: target}
+target: {media: target, window_seconds: off}
 evaluation: {captions: queries.csv, split: gallery.txt}
 """
 
 
-def write_collection(folder: Path, source: int, target: int) -> Plan:
+def write_collection(folder: Path, source: int, target: int, videos: bool = False) -> Plan:
     """Each source item has one caption. The whole target is the gallery."""
-    names = {}
-    for domain, count in (("source", source), ("target", target)):
-        names[domain] = [f"{number // 1000}/{number}.jpg" for number in range(count)]
-        for number, name in enumerate(names[domain]):
-            if number % 1000 == 0:
-                (folder / domain / name).parent.mkdir(parents=True)
-            (folder / domain / name).write_text(f"{domain} {number}")
+    names = {
+        "source": write_files(folder, "source", range(source)),
+        "target": write_files(folder, "target", range(target), ".mp4" if videos else ".jpg"),
+    }
     for file, domain, count in (("source.csv", "source", source), ("queries.csv", "target", QUERIES)):
         lines = (f"{name},{domain} picture {number}\n" for number, name in enumerate(names[domain][:count]))
         (folder / file).write_text("image,caption\n" + "".join(lines))
@@ -44,9 +45,20 @@ def write_collection(folder: Path, source: int, target: int) -> Plan:
     return load_plan(folder / "acp.yaml")
 
 
-def run_with_drawn_features(config: Plan) -> list[StageResult]:
+def write_files(folder: Path, domain: str, numbers: Iterable[int], suffix: str = ".jpg") -> list[str]:
+    """They go into the folders in turn, so that later ones are scattered through the index."""
+    names = []
+    for number in numbers:
+        names.append(f"{number % FOLDERS}/{number}{suffix}")
+        if number < FOLDERS:
+            (folder / domain / names[-1]).parent.mkdir(parents=True)
+        (folder / domain / names[-1]).write_text(f"{domain} {number}")
+    return names
+
+
+def run_with_drawn_features(config: Plan, work: Callable[[Run], None] = train) -> list[StageResult]:
     with open_run(config, Host(run_shards=_draw_shards)) as run:
-        train(run)
+        work(run)
     return run.results
 
 
@@ -60,6 +72,12 @@ def _draw_shards(shards: Sequence[Shard], tick: Tick) -> Iterator[ShardResult]:
             j.text.split()[-1] for j in shard.texts
         ]
         vectors = centres[np.array(numbers, int) % TOPICS, : WIDTHS[expert.name]]
-        vectors += np.random.default_rng(int(keys[0], 16)).standard_normal(vectors.shape, np.float32)
-        write_shard(shard.store, expert.spec(), "float32", keys, vectors, expert.provenance())
+        random = np.random.default_rng(int(keys[0], 16))
+        vectors += random.standard_normal(vectors.shape, np.float32)
+        counts = np.array([FRAMES * job.piece.video for job in shard.media] or [0] * len(keys))
+        near = vectors.repeat(counts, axis=0)
+        frames = Frames(
+            near + random.standard_normal(near.shape, np.float32), np.arange(len(near)) % FRAMES, counts
+        )
+        write_shard(shard.store, expert.spec(), "float32", keys, vectors, expert.provenance(), frames)
         yield ShardResult(shard.index, {}, expected_machine(shard.device))

@@ -33,6 +33,7 @@ def test_it_searches_and_evaluates_as_before(released):
         assert [hit.score for hit in hits] == pytest.approx(list(scores.values()), abs=1e-4)
         assert all(Path(hit.path).is_relative_to(released.folder) for hit in hits)
     assert searcher.notices == []
+    assert [hit.time > 0 for hit in hits if "time" in hit.as_json()] == [True]
     (before,) = released.workdir.glob("stages/evaluate/*/metrics.json")
     expected = json.loads(before.read_text())["text_to_visual"]
     assert evaluate(released.plan(), Host())["text_to_visual"].items() >= expected.items()

@@ -93,3 +93,19 @@ def test_the_export_keeps_one_row_for_each_id(searcher, library, tmp_path):
         assert ids == [item.id for item in searcher.index.items]
         assert len(file["target/timm/resnet18.a1_in1k"]) == len(ids)
     assert {name.partition("#")[0] for name in ids} >= {*VIDEOS, *COPIES}
+
+
+def test_windows_of_supplied_features_have_their_middles_and_merge_where_they_touch(finished_once, tmp_path):
+    project, random = finished_once.copy(tmp_path / "copy"), np.random.default_rng(0)
+    source = {path.name: random.normal(size=8) for path in sorted((project.folder / "source").iterdir())}
+    scene, other = source["large-red-circle.png"], source["small-blue-square.png"]
+    target = {"v.mp4#t=0,10": scene, "v.mp4#t=10,20": scene, "v.mp4#t=50,60": scene, "v.mp4#t=60,64": other}
+    for name, rows in (("source", source), ("target", target)):
+        with h5py.File(project.folder / f"{name}.h5", "w") as file:
+            file.update(rows)
+    project.path.write_text(
+        "{preset: compact, workdir: run2, store: run/store, source: {captions: source.csv}, "
+        "features: {mine: {source: source.h5, target: target.h5}}, train: {method: source-only}}"
+    )
+    project.run()
+    assert sorted(hit.time for hit in Searcher(project.plan()).search("a red circle")) == [5, 55, 62]
