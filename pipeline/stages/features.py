@@ -59,7 +59,9 @@ def _target(job: Job, catalogue: Catalogue) -> Outcome[Features]:
 
 def _source(job: Job, catalogue: Catalogue) -> Outcome[Features]:
     assert catalogue.source
-    return _features(job, "source", catalogue.source, unused=TARGET_INPUTS)
+    plan = replace(job.plan, sampling=replace(job.plan.sampling, crops=False))  # training reads no crop
+    job = replace(job, plan=plan, store=replace(job.store, plan=plan))
+    return _features(job, "source", catalogue.source, unused=(*TARGET_INPUTS, facts.CROPS))
 
 
 def _features(job: Job, side: str, domain: Domain, unused: tuple[str, ...]) -> Outcome[Features]:
