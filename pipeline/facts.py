@@ -8,7 +8,7 @@ import os
 
 from acp_retrieval.features.files import digest
 from acp_retrieval.models.settings import TrainSettings
-from acp_retrieval.pipeline.catalogue.files.listing import input_stamps
+from acp_retrieval.pipeline.catalogue.files.inputs import input_stamps
 from acp_retrieval.pipeline.engine.stage import Facts
 from acp_retrieval.pipeline.plan import Dataset, Plan
 
@@ -34,7 +34,7 @@ def setting_facts(plan: Plan) -> Facts:
 
     backbones = plan.backbones
     values = {
-        SOURCE: plan.source and [described(plan.source), plan.whole_source],
+        SOURCE: plan.source and [*map(described, plan.source.sections), plan.whole_source],
         TARGET: [described(plan.target), plan.window_seconds],
         TEACHING: [len(plan.teaching.captions), plan.teaching.model_dump(exclude={"captions"})],
         EVALUATION: described(plan.evaluation),

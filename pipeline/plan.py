@@ -9,6 +9,7 @@ from acp_retrieval.features.decoding.pieces import Sampling
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.models.settings import TrainSettings
 from acp_retrieval.pipeline.config.backbones import Backbones, resolve_backbones
+from acp_retrieval.pipeline.config.collections import collections_of, name_folders, outermost
 from acp_retrieval.pipeline.config.presets import DEFAULT_PRESET
 from acp_retrieval.pipeline.config.schema import Config, load_config
 from acp_retrieval.pipeline.config.sections import CaptionFile, Split, TeachingFiles
@@ -25,11 +26,17 @@ class Dataset:
     split: Split | None
     captions: CaptionFile | None
     features: dict[str, Path]  # supplied by the user, by name
+    parts: tuple["Dataset", ...] = ()  # of a source that is a list; the splits and captions are then theirs
+
+    @property
+    def sections(self) -> tuple["Dataset", ...]:
+        return self.parts or (self,)
 
     def paths(self) -> Iterator[Path]:
         yield from (*self.collections.values(), *self.features.values())
-        yield from [self.captions.captions] if self.captions else []
-        yield from [self.split.file] if self.split and self.split.file else []
+        for section in self.sections:
+            yield from [section.captions.captions] if section.captions else []
+            yield from [section.split.file] if section.split and section.split.file else []
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,7 @@ class Plan:
     precision: str
     device: str
     scheduler: str | None
+    keep_offline: bool  # the items of a drive that is not there
     max_failed: float
     train: TrainSettings
 
@@ -86,23 +94,19 @@ def make_plan(config: Config) -> Plan:
     backbones = resolve_backbones(config)
     if not backbones.aligned:
         _require_pairs_to_train_on(config)
-    source, target, evaluation = config.source, config.target, config.evaluation
-
-    def dataset(key: str, media: Path | None, split: Split | None, captions: CaptionFile | None) -> Dataset:
-        supplied = {} if key == "evaluation" else config.features
-        features = {name: getattr(paths, key) for name, paths in supplied.items()}
-        return Dataset(key, {"": media} if media else {}, split, captions, features)
-
+    target, evaluation = config.target, config.evaluation
+    folders = collections_of(name_folders(outermost(target.media)))
+    features = {name: paths.target for name, paths in config.features.items()}
     return Plan(
         path=config.path,
         overrides=config.overrides,
         settings=config.model_dump(),
         workdir=config.workdir,
         store=config.store,
-        source=dataset("source", source.media, source.split, source) if source else None,
-        target=dataset("target", target.media, target.split, None),
+        source=_source(config) if config.source else None,
+        target=Dataset("target", folders, target.split, None, features),
         teaching=TeachingFiles(**target.model_dump(include=set(TeachingFiles.model_fields))),
-        evaluation=dataset("evaluation", target.media, evaluation.split, evaluation) if evaluation else None,
+        evaluation=Dataset("evaluation", folders, evaluation.split, evaluation, {}) if evaluation else None,
         whole_source=config.whole_source or not backbones.aligned,
         window_seconds=target.window_seconds,
         backbones=backbones,
@@ -110,14 +114,26 @@ def make_plan(config: Config) -> Plan:
         precision=config.precision,
         device=config.device,
         scheduler=config.scheduler,
+        keep_offline=config.offline == "keep",
         max_failed=config.max_failed,
         train=config.train,
     )
 
 
+def _source(config: Config) -> Dataset:
+    names = name_folders([section.media for section in config.source if section.media])
+    folders = collections_of(names)
+    features = {name: paths.source for name, paths in config.features.items() if paths.source}
+    parts = []
+    for section in config.source:
+        own = {names[section.media]: folders[names[section.media]]} if section.media else {}
+        parts.append(Dataset("source", own, section.split, section, features))
+    return parts[0] if len(parts) == 1 else Dataset("source", folders, None, None, features, tuple(parts))
+
+
 def _require_pairs_to_train_on(config: Config) -> None:
     needs = f"an image-text model with its own text encoder, as in `preset: {DEFAULT_PRESET}`"
-    if config.source is None:
+    if not config.source:
         raise UserError(
             f"{config.path}: `source` is missing. Give a captioned collection as `source.media` and "
             f"`source.captions`, or use {needs}, which needs no captions."

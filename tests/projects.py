@@ -33,8 +33,9 @@ def shape(colour, kind, background="white", margin=10):
     return image
 
 
-def write_video(path, frames, fps=4):
+def write_video(path, frames, fps=4, metadata=()):
     with av.open(str(path), "w") as container:
+        container.metadata.update(metadata)
         stream = container.add_stream("libvpx-vp9" if path.suffix == ".webm" else "mpeg4", rate=fps)
         stream.width, stream.height = frames[0].size
         for frame in frames:

@@ -16,7 +16,6 @@ VIDEO_SUFFIXES = _suffixes(
     "3g2 3gp 3gpp asf avi divx dv f4v flv m1v m2t m2ts m2v m4v mkv mod mov mp4 mpe mpeg mpg mqv mts mxf "
     "ogm ogv qt tod ts vob vro webm wmv"
 )
-ANIMATED_SUFFIXES = _suffixes("gif webp")  # images that count as videos when they have several frames
 SHARED_SUFFIXES = _suffixes("mod mts ts")  # also those of TypeScript, of Go's and Fortran's modules, and more
 
 READERS_VERSION = 2  # raising it has the files that earlier readers refused tried again

@@ -54,12 +54,14 @@ def acp() -> None:
 
 @acp.command()
 @click.argument("config", type=FilePath, default=DEFAULT_CONFIG)
-@click.option("--target", type=FilePath, help="Folder of images or videos to search.")
-@click.option("--source", type=FilePath, help="Folder of captioned images or videos to learn from.")
-@click.option("--captions", type=FilePath, help="The source's captions, unless they lie beside its files.")
-@click.option("--evaluation", type=FilePath, help="Captions of the target, only to measure recall.")
+@click.option(
+    "--target", type=FilePath, multiple=True, help="Folder of images or videos to search. Repeatable."
+)
+@click.option("--source", type=FilePath, multiple=True, help="Captioned folder to learn from. Repeatable.")
+@click.option("--captions", type=FilePath, multiple=True, help="Each source's captions, unless beside it.")
+@click.option("--evaluation", type=FilePath, multiple=True, help="Target captions, only to measure recall.")
 @click.option("--preset", default=DEFAULT_PRESET, help=f"One of {', '.join(PRESETS)}.")
-def init(config: Path, preset: str, **folders: Path | None) -> None:
+def init(config: Path, preset: str, **folders: tuple[Path, ...]) -> None:
     """Write a config and the Prefect files. Overwrites nothing."""
     from acp_retrieval.flows.cli.starter import write_project
 

@@ -1,6 +1,8 @@
 """`acp init`: a commented config, and the files that Prefect needs, for a user's own folder."""
 
 import os
+from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 from string import Template
 
@@ -14,14 +16,16 @@ from acp_retrieval.pipeline.errors import UserError
 TEMPLATES = Path(__file__).with_name("templates")
 PREFECT_FILES = ("prefect.yaml", "prefect.toml")
 
+Given = dict[str, Sequence[Path]]  # by option
+
 
 def write_project(
     config: Path,
     preset: str,
-    target: Path | None,
-    source: Path | None,
-    captions: Path | None,
-    evaluation: Path | None,
+    target: Sequence[Path],
+    source: Sequence[Path],
+    captions: Sequence[Path],
+    evaluation: Sequence[Path],
 ) -> str:
     """Write whichever files are missing, and return what to tell the user."""
     config = config.absolute()
@@ -47,7 +51,7 @@ def write_project(
     return "\n".join(lines) + "\n  ".join(["\n\nNext:", *steps])
 
 
-def _refuse_mistakes(config: Path, preset: str, given: dict[str, Path | None]) -> None:
+def _refuse_mistakes(config: Path, preset: str, given: Given) -> None:
     if preset not in PRESETS:
         raise UserError(f"--preset: `{preset}` is not known. {suggest(preset, list(PRESETS))}")
     if config.is_dir():
@@ -62,29 +66,41 @@ def _refuse_mistakes(config: Path, preset: str, given: dict[str, Path | None]) -
         )
     if given["--captions"] and not given["--source"]:
         raise UserError("--captions needs --source, the folder of the images or videos that they describe.")
-    for option, path in given.items():
-        if path and not path.exists():
-            raise UserError(f"{option}: there is nothing at {path}.")
-        if path and option in ("--target", "--source") and not path.is_dir():
-            raise UserError(f"{option}: {path} is not a folder.")
+    if given["--captions"] and len(given["--captions"]) != len(given["--source"]):
+        raise UserError(
+            "Give one --captions for each --source, in the same order, or a folder that holds them."
+        )
+    if len(given["--evaluation"]) > 1:
+        raise UserError("Give --evaluation once: a caption file, or a folder of them.")
+    for option, paths in given.items():
+        for path in paths:
+            if not path.exists():
+                raise UserError(f"{option}: there is nothing at {path}.")
+            if option in ("--target", "--source") and not path.is_dir():
+                raise UserError(f"{option}: {path} is not a folder.")
 
 
-def _config_text(config: Path, preset: str, given: dict[str, Path | None]) -> str:
-    def located(option: str, placeholder: str) -> str:
-        if (path := given[option]) is None:
-            return placeholder
+def _config_text(config: Path, preset: str, given: Given) -> str:
+    def located(option: str) -> list[str]:
         # From the config's real folder, which is where a loaded config's paths start.
-        return _scalar(str(path) if path.is_absolute() else os.path.relpath(path, config.parent.resolve()))
+        folder = config.parent.resolve()
+        return [
+            _scalar(str(path) if path.is_absolute() else os.path.relpath(path, folder))
+            for path in given[option]
+        ]
 
-    source = ["source:", f"  media: {located('--source', 'path/to/captioned/media')}"]
-    if given["--captions"] or not given["--source"]:
-        source.append(f"  captions: {located('--captions', 'path/to/captions.csv')}")
+    targets = located("--target") or ["path/to/your/media"]
+    sources = list(zip_longest(located("--source"), located("--captions")))
+    source, (first, later) = ["source:"], ("  - ", "    ") if len(sources) > 1 else ("  ", "  ")
+    for media, captions in sources or [("path/to/captioned/media", "path/to/captions.csv")]:
+        source += [f"{first}media: {media}", *([f"{later}captions: {captions}"] if captions else [])]
     needs_source = bool(given["--source"]) or not PRESETS[preset].zero_shot
-    evaluation = ["evaluation:", f"  captions: {located('--evaluation', 'path/to/target-captions.csv')}"]
+    [queries] = located("--evaluation") or ["path/to/target-captions.csv"]
+    evaluation = ["evaluation:", f"  captions: {queries}"]
     return Template((TEMPLATES / "config.yaml").read_text(encoding="utf-8")).substitute(
         preset=preset,
         workdir=_scalar(f"runs/{config.stem}"),
-        target=located("--target", "path/to/your/media"),
+        target=f"[{', '.join(targets)}]" if len(targets) > 1 else targets[0],
         source=_section(source, active=needs_source),
         evaluation=_section(evaluation, active=bool(given["--evaluation"])),
     )

@@ -3,34 +3,40 @@
 from dataclasses import replace
 
 from acp_retrieval.features.errors import UserError
+from acp_retrieval.pipeline.catalogue.absent import Indexed, absence_notes, not_indexed, with_offline_in_index
 from acp_retrieval.pipeline.catalogue.domain import build_domain
 from acp_retrieval.pipeline.catalogue.draw import draw_source
 from acp_retrieval.pipeline.catalogue.files.fingerprints import Fingerprints, Tick
+from acp_retrieval.pipeline.catalogue.files.pruning import prune
 from acp_retrieval.pipeline.catalogue.items import Catalogue, Domain, Drawn
 from acp_retrieval.pipeline.catalogue.shortlist import Shortlist, shortlist
-from acp_retrieval.pipeline.catalogue.supplied.rows import supply
+from acp_retrieval.pipeline.catalogue.supplied.rows import featureless, supply
 from acp_retrieval.pipeline.plan import Plan
 
 
-def build_catalogue(plan: Plan, remember: bool, tick: Tick | None = None) -> Catalogue:
+def build_catalogue(
+    plan: Plan, remember: bool, tick: Tick | None = None, retry: bool = False, indexed: Indexed = not_indexed
+) -> Catalogue:
     """With `remember`, hashes and video lengths are kept in the store, once no mistake has been found."""
-    fingerprints = Fingerprints(plan.store, remember, tick)
-    catalogue = assemble(plan, fingerprints)
-    fingerprints.memory.save()
-    return catalogue
+    return assemble(plan, Fingerprints(plan.store, remember, tick, retry=retry), indexed)
 
 
-def assemble(plan: Plan, fingerprints: Fingerprints, whole: bool = False) -> Catalogue:
+def assemble(plan: Plan, fingerprints: Fingerprints, indexed: Indexed, whole: bool = False) -> Catalogue:
     """With `whole`, the source is not cut down to its draw."""
-    source_files = shortlist(plan, plan.source) if plan.source else None
-    target_files = shortlist(plan, plan.target)
+    source_files = shortlist(plan, plan.source, fingerprints) if plan.source else None
+    target_files = shortlist(plan, plan.target, fingerprints)
     source, drawn = _source(plan, source_files, fingerprints, whole) if source_files else (None, None)
-    target = _domain(plan, target_files, fingerprints)
+    target = _domain(plan, target_files, fingerprints, indexed)
     if source:
         _check_widths(source, target)
         _check_keel_counts(plan, source, target)
     hashed = sum(_count_new(domain, fingerprints.new) for domain in (source, target) if domain)
-    return Catalogue(source, target, hashed, drawn)
+    if fingerprints.memory.writable:
+        shrank = [files.media.forget_what_is_gone() for files in (source_files, target_files) if files]
+        fingerprints.memory.save()
+        if any(shrank):
+            prune(fingerprints.memory)
+    return Catalogue(source, target, hashed, drawn, fingerprints.unsettled)
 
 
 def _source(
@@ -46,13 +52,21 @@ def _source(
 def _count_new(domain: Domain, new: set[str]) -> int:
     if any(supplied.digest in new for supplied in domain.features.values()):
         return len(domain.items)
-    return sum(item.content in new for item in domain.items)
+    return sum(item.content in new for item in domain.items) if new else 0
 
 
-def _domain(plan: Plan, chosen: Shortlist, fingerprints: Fingerprints) -> Domain:
-    domain = build_domain(chosen, plan.window_seconds, fingerprints)
-    features = {name: supply(held, domain.items, fingerprints) for name, held in chosen.features.items()}
-    return replace(domain, features=features)
+def _domain(
+    plan: Plan, chosen: Shortlist, fingerprints: Fingerprints, indexed: Indexed = not_indexed
+) -> Domain:
+    domain = build_domain(chosen, plan.window_seconds)
+    if chosen.features:
+        features = {name: supply(held, domain.items, fingerprints) for name, held in chosen.features.items()}
+        domain = replace(domain, features=features)
+        if not plan.backbones.visual:
+            domain = domain.without(featureless(domain))
+    else:
+        domain = with_offline_in_index(domain, chosen.media, indexed)
+    return replace(domain, notes=absence_notes(domain, chosen.media))
 
 
 def _check_widths(source: Domain, target: Domain) -> None:

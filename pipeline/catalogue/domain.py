@@ -4,12 +4,13 @@ from collections import defaultdict
 
 import xxhash
 
-from acp_retrieval.features.decoding.formats import ANIMATED_SUFFIXES, VIDEO_SUFFIXES
+from acp_retrieval.features.decoding.formats import VIDEO_SUFFIXES
+from acp_retrieval.features.decoding.headers.signatures import Kind
 from acp_retrieval.features.decoding.pieces import Failure, Probe
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.pipeline.catalogue.captions.entries import Span
-from acp_retrieval.pipeline.catalogue.files.fingerprints import Fingerprints
 from acp_retrieval.pipeline.catalogue.files.listing import suffix
+from acp_retrieval.pipeline.catalogue.files.records import Record
 from acp_retrieval.pipeline.catalogue.items import Caption, Domain, Item, part_id, readable
 from acp_retrieval.pipeline.catalogue.parts import MAX_WINDOWS, lies_within, windows
 from acp_retrieval.pipeline.catalogue.shortlist import Shortlist
@@ -18,80 +19,86 @@ _OUTSIDE = "captions whose times lie outside their video"
 _PICTURE, _VIDEO = Probe(video=False, duration=None), Probe(video=True, duration=None)
 
 Parts = dict[Span | None, list[str]]  # a file's items with their captions; None is the whole file
+_WHOLE: Parts = {None: []}
 
 
-def build_domain(chosen: Shortlist, window_seconds: float | None, fingerprints: Fingerprints) -> Domain:
+def build_domain(chosen: Shortlist, window_seconds: float | None) -> Domain:
+    media, is_source = chosen.media, chosen.dataset.key == "source"
     items: list[Item] = []
     captions: list[Caption] = []
-    failures = [
-        (readable(name), why) for name, why in chosen.listing.unreadable.items() if name.endswith("/")
-    ]
+    failures = [(readable(name), why) for name, why in media.unreadable.items() if name.endswith("/")]
     left_out = defaultdict(list, chosen.left_out)
+    companions = defaultdict(list)
+    for name, photo in chosen.companions.items():
+        companions[photo].append(readable(name.rpartition("/")[2]))
 
     def fail(name: str, reason: str) -> None:
         failures.append((readable(name), reason))
         left_out["captions of failed files"] += [name] * len(chosen.captions.get(name, ()))
 
-    contents, probes = _examine(chosen, window_seconds, fingerprints)
+    records, probes = _examine(chosen, window_seconds)
     for name in chosen.names:
-        probe = probes.get(name) or (_VIDEO if suffix(name) in VIDEO_SUFFIXES else _PICTURE)
+        probe = probes.get(name, _PICTURE)
         if isinstance(probe, Failure):
             fail(name, probe.reason)
             continue
-        if chosen.key == "source":
+        if is_source:
             parts = _segments(chosen, name, probe, left_out[_OUTSIDE])
         else:
-            parts = _windows(chosen, name, probe, window_seconds)
-        if reason := _unusable(chosen, name, parts):
+            parts = (
+                _windows(chosen, name, probe, window_seconds) if probe.video or chosen.features else _WHOLE
+            )
+        if parts is not _WHOLE and (reason := _unusable(chosen, name, parts)):
             fail(name, reason)
             continue
-        whole, file = readable(name), name if chosen.root else ""
-        content = contents[name] if chosen.root else xxhash.xxh3_128_hexdigest(whole.encode())
+        whole = readable(name)
+        if record := records.get(name):
+            collection, file = media.locate(name)
+            others, offline = "/".join(companions.get(name, ())), name in media.offline
+            item = Item(
+                whole, file, record.content, probe.video, None, None, collection, record.date, others, offline
+            )
+        else:
+            item = Item(whole, "", xxhash.xxh3_128_hexdigest(whole.encode()), probe.video)
         for span, texts in parts.items():
             if texts:
                 captions += [Caption(len(items), text) for text in texts]
-            if span:
-                items.append(Item(part_id(whole, *span), file, content, True, *span))
-            else:
-                items.append(Item(whole, file, content, probe.video))
+            items.append(
+                item._replace(id=part_id(whole, *span), video=True, start=span[0], end=span[1])
+                if span
+                else item
+            )
     if not items:
         raise UserError(_nothing_left(chosen, failures))
-    return Domain(
-        {"": chosen.root} if chosen.root else {},
-        items,
-        captions,
-        failures,
-        {why: ids for why, ids in left_out.items() if ids},
-    )
+    stamps = {
+        name: media.stamps[name]
+        for name, record in records.items()
+        if record.changed and name in media.stamps
+    }
+    counted = {why: ids for why, ids in left_out.items() if ids}
+    return Domain(chosen.dataset.collections, items, captions, failures, counted, stamps=stamps)
 
 
 def _examine(
-    chosen: Shortlist, window_seconds: float | None, fingerprints: Fingerprints
-) -> tuple[dict[str, str], dict[str, Probe | Failure]]:
-    """Each file's hash, and what it is wherever its suffix does not say enough."""
-    contents: dict[str, str] = {}
+    chosen: Shortlist, window_seconds: float | None
+) -> tuple[dict[str, Record], dict[str, Probe | Failure]]:
+    """Each file's record, and what it is unless it is a picture."""
+    if not chosen.dataset.collections:
+        return {}, {name: _VIDEO for name in chosen.names if suffix(name) in VIDEO_SUFFIXES}
+    records, doubtful = {}, {}
     probes: dict[str, Probe | Failure] = {}
-    if chosen.root is None:
-        return contents, probes
-    stamps = {}
-    for name in chosen.names:
-        if (stamp := chosen.listing.files.get(name)) and stamp.size:
-            stamps[name] = stamp
-        else:
-            probes[name] = Failure(chosen.listing.unreadable.get(name, "the file is empty"), transient=True)
-    for name, content in fingerprints.contents(chosen.root, stamps).items():
-        if isinstance(content, Failure):
-            probes[name] = content
-        else:
-            contents[name] = content
-
-    def needs_probe(name: str) -> bool:
-        if suffix(name) not in VIDEO_SUFFIXES:
-            return suffix(name) in ANIMATED_SUFFIXES
-        return any(entry.span for entry in chosen.captions[name]) if chosen.captions else window_seconds != 0
-
-    doubtful = {name: content for name, content in contents.items() if needs_probe(name)}
-    return contents, probes | fingerprints.probes(chosen.root, doubtful)
+    for name, record in chosen.media.records(chosen.names).items():
+        if isinstance(record, Failure):
+            probes[name] = record
+            continue
+        records[name] = record
+        if record.kind == Kind.ANIMATION:
+            doubtful[name] = record
+        elif record.kind == Kind.VIDEO or (not record.kind and suffix(name) in VIDEO_SUFFIXES):
+            probes[name] = _VIDEO
+            if any(entry.span for entry in chosen.captions[name]) if chosen.captions else window_seconds != 0:
+                doubtful[name] = record
+    return records, probes | chosen.media.probes(doubtful)
 
 
 def _segments(chosen: Shortlist, name: str, probe: Probe, outside: list[str]) -> Parts:
@@ -130,7 +137,7 @@ def _unusable(chosen: Shortlist, name: str, parts: Parts) -> str | None:
 def _nothing_left(chosen: Shortlist, failures: list[tuple[str, str]]) -> str:
     if failures:
         name, reason = failures[0]
-        return f"Nothing in the {chosen.key} can be used: {len(failures):,} failed. {name}: {reason}."
+        return f"Nothing in the {chosen.dataset.key} can be used: {len(failures):,} failed. {name}: {reason}."
     return (
         "The times in `source.captions` all lie outside their videos. If the videos are already cut to "
         "those times, set `source.timed: false`."

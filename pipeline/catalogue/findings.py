@@ -70,6 +70,7 @@ def examine(plan: Plan, catalogue: Catalogue) -> Findings:
     notes = (
         [] if source or captions else ["There is no `source`, so search is zero-shot: nothing is adapted."]
     )
+    notes += [note for domain in (source, target) if domain for note in domain.notes]
     if source and len(source.items) < 2:
         notes.append("Warning: training needs at least 2 captioned source items. Check `source.captions`.")
     if drawn := catalogue.drawn:
@@ -118,7 +119,7 @@ def _counted(count: int, noun: str) -> str:
 
 
 def _domain_findings(domain: Domain) -> DomainFindings:
-    files = {item.file: item for item in domain.items if item.file}
+    files = {item.name: item for item in domain.items if item.file}
     by_content = defaultdict(list)
     for item in files.values():
         by_content[item.content].append(item.whole)

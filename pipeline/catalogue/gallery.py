@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.pipeline.catalogue.items import Item
-from acp_retrieval.pipeline.catalogue.matching import Names
-from acp_retrieval.pipeline.catalogue.selection import ORPHANS, select
+from acp_retrieval.pipeline.catalogue.pairing.matching import Names
+from acp_retrieval.pipeline.catalogue.pairing.selection import ORPHANS, select
 from acp_retrieval.pipeline.config.messages import listed
 from acp_retrieval.pipeline.plan import Plan
 

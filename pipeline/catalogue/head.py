@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from acp_retrieval.pipeline.catalogue.domain import build_domain
+from acp_retrieval.pipeline.catalogue.files.companions import find_companions
 from acp_retrieval.pipeline.catalogue.files.fingerprints import Fingerprints
-from acp_retrieval.pipeline.catalogue.files.listing import MEDIA_SUFFIXES, list_folder
+from acp_retrieval.pipeline.catalogue.files.media import Media, list_collections
 from acp_retrieval.pipeline.catalogue.items import Domain
 from acp_retrieval.pipeline.catalogue.shortlist import Shortlist
 from acp_retrieval.pipeline.plan import Plan
@@ -19,17 +20,18 @@ _QUICK_BYTES = 16 << 20
 
 def head_of_target(plan: Plan) -> Domain | None:
     """None if the target is small, or if a split decides which files count."""
-    root = plan.target.collections.get("")
-    if root is None or plan.target.split or not root.is_dir():
+    if plan.target.split or not plan.target.collections:
         return None
-    listing = list_folder(root, MEDIA_SUFFIXES, plan, limit=LARGE_FILES)
-    sizes = {name: stamp.size for name, stamp in listing.files.items() if stamp.size}
-    if not sizes or (len(listing.files) < LARGE_FILES and sum(sizes.values()) < LARGE_BYTES):
+    fingerprints = Fingerprints(plan.store, remember=False)
+    media = Media(list_collections(plan, plan.target, LARGE_FILES), fingerprints, keep_offline=False)
+    sizes = {name: size for name, (size, *_) in media.stamps.items() if size and name not in media.not_media}
+    if not sizes or (len(media.stamps) < LARGE_FILES and sum(sizes.values()) < LARGE_BYTES):
         return None
-    names = [name for name in sizes if sizes[name] < _QUICK_BYTES][:_PICTURES] or [
+    quick = [name for name in sizes if sizes[name] < _QUICK_BYTES][: 2 * _PICTURES]
+    companions = find_companions(media, quick)
+    names = [name for name in quick if name not in companions][:_PICTURES] or [
         min(sizes, key=sizes.__getitem__)
     ]
-    chosen = Shortlist("target", root, listing, names, {}, {}, {})
-    domain = build_domain(chosen, plan.window_seconds, Fingerprints(plan.store, remember=False))
+    domain = build_domain(Shortlist(plan.target, media, names, companions), plan.window_seconds)
     pictures, videos = ([item for item in domain.items if item.video == kind] for kind in (False, True))
     return replace(domain, items=pictures or videos[:_VIDEOS], failures=[])

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from acp_retrieval.features.decoding.pieces import Piece
 from acp_retrieval.features.files import digest
-from acp_retrieval.pipeline.catalogue.files.listing import Stamp
+from acp_retrieval.pipeline.catalogue.files.stamps import Stamp
 from acp_retrieval.pipeline.plan import Collections
 
 _PART = re.compile(r"(.+)#t=(\d{1,9}(?:\.\d*)?),(\d{1,9}(?:\.\d*)?)")
@@ -27,6 +27,13 @@ class Item(NamedTuple):
     end: float | None = None
     collection: str = ""
     date: str = ""  # when it was taken, or else modified, by the local clock: 2024-06-30T18:00:00
+    companions: str = ""  # the photo's other files in its folder, with `/` between their names
+    offline: bool = False  # whether its drive was away
+
+    @property
+    def name(self) -> str:
+        """Its file's name among all the domain's."""
+        return f"{self.collection}/{self.file}" if self.collection else self.file
 
     @property
     def key(self) -> str:
@@ -69,6 +76,7 @@ class Supplied:
     rows: dict[str, int]  # by item id
     width: int
     digest: str  # of those rows' values
+    blank: list[int]  # those of them that are all zeros
 
 
 @dataclass(frozen=True)
@@ -82,6 +90,21 @@ class Domain:
     left_out: dict[str, list[str]] = field(default_factory=dict)  # why -> the ids, one per thing left out
     features: dict[str, Supplied] = field(default_factory=dict)
     unpaired: list[str] = field(default_factory=list)  # captions that are used without their files
+    notes: list[str] = field(default_factory=list)  # on folders that are away or gone
+    stamps: dict[str, Stamp] = field(default_factory=dict, compare=False)  # by name; each vouches for a hash
+
+    def without(self, failed: dict[int, str]) -> "Domain":
+        """With the items in some rows as failures, for those reasons, and their captions left out."""
+        if not failed:
+            return self
+        kept = [row for row in range(len(self.items)) if row not in failed]
+        moved = {old: new for new, old in enumerate(kept)}
+        return replace(
+            self,
+            items=[self.items[row] for row in kept],
+            captions=[Caption(moved[row], text) for row, text in self.captions if row in moved],
+            failures=sorted(self.failures + [(self.items[row].id, why) for row, why in failed.items()]),
+        )
 
 
 class Drawn(NamedTuple):
@@ -100,6 +123,7 @@ class Catalogue:
     target: Domain
     hashed: int = 0  # items whose content is new to the store; none after a move or a rename
     drawn: Drawn | None = None  # where only a part of the source is used
+    unsettled: bool = False  # whether the same files might give another catalogue next time
 
 
 def readable(name: str) -> str:

@@ -11,6 +11,8 @@ import numpy as np
 
 from acp_retrieval.features.files import PARTIAL_SUFFIX, remove
 from acp_retrieval.features.store import SHARDS, among, inspect_shard, is_shard
+from acp_retrieval.pipeline.catalogue.files.memory import FINGERPRINTS, Memory
+from acp_retrieval.pipeline.catalogue.files.pruning import prune, unused_tables
 from acp_retrieval.pipeline.engine.cache import is_output_name
 from acp_retrieval.pipeline.engine.claims import claimed_paths, claimed_rows
 from acp_retrieval.pipeline.engine.host import Host
@@ -33,7 +35,8 @@ class Unused:
 
 def unused(plan: Plan) -> list[Unused]:
     """This workdir's old outputs, and the shards that no workdir of its store claims."""
-    return [Unused(path, _size(path), why) for path, why in (*_old_outputs(plan), *_spare_shards(plan))]
+    found = *_old_outputs(plan), *_spare_shards(plan), *_old_fingerprints(plan)
+    return [Unused(path, _size(path), why) for path, why in found]
 
 
 def doubts(plan: Plan) -> list[str]:
@@ -55,6 +58,7 @@ def free(plan: Plan, host: Host, shown: Sequence[Unused]) -> list[Unused]:
             with suppress(OSError):  # only empty folders go
                 entry.path.parent.rmdir()
                 entry.path.parent.parent.rmdir()
+        prune(Memory(plan.store / FINGERPRINTS, writable=True))
     return freed
 
 
@@ -87,6 +91,12 @@ def _spare_shards(plan: Plan) -> Iterator[tuple[Path, str]]:
             yield path, "a damaged shard"
         elif not among(contents.keys, keys).any():
             yield path, "features of files or captions that no run uses"
+
+
+def _old_fingerprints(plan: Plan) -> Iterator[tuple[Path, str]]:
+    sharers = find_sharers(plan)
+    shared = bool(sharers.lost or sharers.found - {plan.workdir.resolve()})
+    return ((path, "hashes of files that no run reads") for path in unused_tables(plan, shared))
 
 
 def _claimed_keys(plan: Plan, workdirs: set[Path]) -> dict[Path, np.ndarray]:

@@ -71,6 +71,13 @@ def _parse(text: str, root: Key, places: dict[Key, str], origin: str, numbered: 
     def place(line: int) -> str:
         return f"{origin}, line {line + 1}" if numbered else origin
 
+    def within(node: yaml.Node, key: Key, number: int) -> Key:
+        """The sections in a list go by their numbers."""
+        if isinstance(node, yaml.MappingNode):
+            key = (*key, str(number))
+            places[key] = place(node.start_mark.line)
+        return key
+
     visited = 0
 
     def plain(node: yaml.Node, key: Key) -> Any:
@@ -81,7 +88,7 @@ def _parse(text: str, root: Key, places: dict[Key, str], origin: str, numbered: 
         if isinstance(node, yaml.ScalarNode):
             return None if node.tag.endswith(":null") else node.value
         if isinstance(node, yaml.SequenceNode):
-            return [plain(child, key) for child in node.value]
+            return [plain(child, within(child, key, number)) for number, child in enumerate(node.value, 1)]
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
         for name, child in node.value:
@@ -123,13 +130,17 @@ def _apply(override: str, document: Document) -> None:
     origin = f"--set {override}"
     if not equals or not all(key):
         raise UserError(f"{origin}: write an override as KEY=VALUE, such as train.seed=1.")
-    section = document.values
+    section: Any = document.values
     for depth, part in enumerate(key[:-1], start=1):
         if section.get(part) is None:
             section[part] = {}
             document.places[key[:depth]] = origin
-        section = section[part]
+        section, name = section[part], ".".join(key[:depth])
+        if isinstance(section, list) and all(isinstance(each, dict) for each in section):
+            section = {str(number): each for number, each in enumerate(section, start=1)}
+            if key[depth] not in section or depth == len(key) - 1:
+                raise UserError(f"{origin}: `{name}` is a list. Say which section, as in `{name}.1.KEY`.")
         if not isinstance(section, dict):
-            raise UserError(f"{origin}: `{'.'.join(key[:depth])}` has a single value, with no keys under it.")
+            raise UserError(f"{origin}: `{name}` has a single value, with no keys under it.")
     section[key[-1]] = _parse(text, key, document.places, origin, numbered=False)
     document.places[key] = origin

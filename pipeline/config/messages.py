@@ -40,15 +40,20 @@ def explain(error: ValidationError, schema: type[BaseModel], document: Document)
 
 
 def _written_key(problem: ErrorDetails, document: Document) -> Key:
-    """The problem's key, without the list positions and union members that pydantic appends."""
-    key = tuple(str(part) for part in problem["loc"])
+    """The problem's key, with the number of a section in a list but without pydantic's other additions."""
+    key: Key = ()
+    for part in problem["loc"]:
+        if isinstance(part, str):
+            key = (*key, part)
+        elif (*key, str(part + 1)) in document.places:
+            key = (*key, str(part + 1))
     while key and problem["type"] != "missing" and key not in document.places:
         key = key[:-1]
     return key
 
 
 def _describe(problem: ErrorDetails, key: Key, keys: list[Key]) -> str:
-    name = ".".join(key)
+    name, key = ".".join(key), tuple(part for part in key[:-1] if not part.isdecimal()) + key[-1:]
     given = reprlib.repr(problem["input"])
     match problem["type"]:
         case "extra_forbidden":

@@ -25,6 +25,7 @@ from acp_retrieval.pipeline.config.sections import (
     FrameSampling,
     Location,
     Names,
+    OneOrMore,
     Precomputed,
     Section,
     Source,
@@ -32,7 +33,7 @@ from acp_retrieval.pipeline.config.sections import (
     absolute,
 )
 
-_CHOICES = {"preset": tuple(PRESETS), "precision": PRECISIONS, "device": DEVICES}
+_CHOICES = {"preset": tuple(PRESETS), "precision": PRECISIONS, "device": DEVICES, "offline": ("keep", "drop")}
 
 
 class Config(Section):
@@ -41,7 +42,7 @@ class Config(Section):
     preset: str = DEFAULT_PRESET
     workdir: Location
     store: Location
-    source: Source | None = None
+    source: OneOrMore[Source] = ()
     target: Target = Target()
     evaluation: Evaluation | None = None
     experts: Names | None = None
@@ -53,6 +54,7 @@ class Config(Section):
     device: str = "auto"
     scheduler: str | None = None
     whole_source: bool = False
+    offline: str = "keep"
     max_failed: float = Field(0.1, ge=0, le=1)
     train: TrainSettings = TrainSettings.model_validate({})
 
@@ -61,7 +63,7 @@ class Config(Section):
         workdir = values.get("workdir") or f"runs/{Path(values['path']).stem}"
         return values | {"workdir": workdir, "store": values.get("store") or f"{workdir}/store"}
 
-    @field_validator("preset", "precision", "device")
+    @field_validator("preset", "precision", "device", "offline")
     @classmethod
     def _known(cls, value: str, info: ValidationInfo) -> str:
         choices = _CHOICES[str(info.field_name)]
@@ -84,11 +86,12 @@ class Config(Section):
         backbones = self.expert_names()
         if not backbones and not self.features:
             raise ValueError("`experts` is empty. Name an expert, or remove the key to use the preset's.")
-        for name, domain in (("source", self.source), ("target", self.target)):
-            if domain is not None and domain.media is None and backbones:
+        folders = [bool(section.media) for section in self.source]
+        for name, given in (("source", folders), ("target", [bool(self.target.media)])):
+            if not all(given) and (backbones or any(given)):
                 raise ValueError(f"`{name}.media` is missing. Give the folder of images or videos.")
         for name, paths in self.features.items():
-            if self.source is not None and paths.source is None:
+            if self.source and paths.source is None:
                 raise ValueError(f"`features.{name}.source` is missing. Both domains need the same features.")
         return self
 
@@ -96,7 +99,7 @@ class Config(Section):
         """The visual experts to run. The preset's do not apply where `features` stand in for media."""
         names = self.experts
         if names is None:
-            has_media = self.target.media and (self.source is None or self.source.media)
+            has_media = self.target.media and all(section.media for section in self.source)
             names = PRESETS[self.preset].experts if has_media or not self.features else ()
         return tuple(name for name in dict.fromkeys(names) if name not in self.features)
 

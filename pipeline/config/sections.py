@@ -3,14 +3,16 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
+    SerializerFunctionWrapHandler,
     ValidationInfo,
+    WrapSerializer,
     field_validator,
     model_validator,
 )
@@ -33,11 +35,19 @@ def absolute(value: str | Path, folder: Path) -> Path:
 
 
 def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _as_written(values: Any, serialise: SerializerFunctionWrapHandler) -> Any:
+    """A list of one is saved as its value."""
+    saved = serialise(values)
+    return saved if len(saved) > 1 else next(iter(saved), None)
 
 
 Location = Annotated[Path, BeforeValidator(_absolute)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+_Value = TypeVar("_Value")
+OneOrMore = Annotated[tuple[_Value, ...], BeforeValidator(_listed), WrapSerializer(_as_written)]
 
 
 class Section(BaseModel):
@@ -120,6 +130,8 @@ class Source(CaptionFile):
 
     @classmethod
     def expand(cls, values: Any, info: ValidationInfo) -> Any:
+        if isinstance(values, dict) and isinstance(values.get("media"), list):
+            raise ValueError("give each folder a section of its own: `- {media: FOLDER, captions: FILE}`.")
         if isinstance(values, dict) and values.get("captions") is None:
             return values | {"captions": values.get("media")}
         return values
@@ -132,7 +144,7 @@ class Evaluation(CaptionFile):
 class Target(TeachingFiles):
     """`window_seconds` is None for the default rule, and 0 to keep every video whole."""
 
-    media: Location | None = None
+    media: OneOrMore[Location] = ()
     window_seconds: float | None = None
     split: Split | None = None
 

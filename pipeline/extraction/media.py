@@ -1,7 +1,6 @@
 """Giving a domain's items their rows in the store."""
 
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ import orjson
 from acp_retrieval.features.decoding.formats import READERS_VERSION
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.files import write_atomically
-from acp_retrieval.pipeline.catalogue.items import Caption, Domain
+from acp_retrieval.pipeline.catalogue.items import Domain
 from acp_retrieval.pipeline.engine.job import Job
 from acp_retrieval.pipeline.engine.stage import Outcome, StageFailed
 from acp_retrieval.pipeline.extraction.batches import Batch, run_batches, shard_files
@@ -33,8 +32,9 @@ def extract_domain(job: Job, vectors: Vectors, domain: Domain) -> Outcome[Domain
     wanted = {tables[expert]: keys[expert][seen[expert]] for expert in keys}
     with job.store.holding(job.stage.name, wanted, job.host.say):
         misread = misread_rows(job, domain, {tables[expert]: keys[expert] for expert in keys})
+        online = np.array([not item.offline for item in items])
         missing = {
-            expert: seen[expert] & (~table.has(keys[expert]) | misread[table] | job.forced)
+            expert: seen[expert] & (~table.has(keys[expert]) | (online & (misread[table] | job.forced)))
             for expert, table in tables.items()
         }
         lacking = {
@@ -42,7 +42,13 @@ def extract_domain(job: Job, vectors: Vectors, domain: Domain) -> Outcome[Domain
         }
         failures = _Failures(plan.store, retry=set(lacking.values()) if job.forced else set())
         # One item stands for all that have its content.
-        todo = {key: row for row, key in sorted(lacking.items(), reverse=True) if key not in failures.reasons}
+        todo = {
+            key: row
+            for row, key in sorted(lacking.items(), reverse=True)
+            if online[row] and key not in failures.reasons
+        }
+        for key in set(lacking.values()) - todo.keys() - failures.reasons.keys():
+            failures.add(key, "its drive is offline, and it has no features yet", transient=True)
         groups: dict[tuple[Expert, ...], list[MediaJob]] = defaultdict(list)
         item_keys = {}
         for row in sorted(todo.values()):
@@ -67,7 +73,7 @@ def extract_domain(job: Job, vectors: Vectors, domain: Domain) -> Outcome[Domain
         run_batches(job, batches, finished)
 
     failed = {row: failures.reasons[key] for row, key in sorted(lacking.items()) if key in failures.reasons}
-    usable = _without(domain, failed)
+    usable = domain.without(failed)
     _require_readable(plan.max_failed, vectors.side, usable)
     kept = np.ones(len(items), bool)
     kept[list(failed)] = False
@@ -99,19 +105,6 @@ class _Failures:
         if self._lasting != self._saved:
             write_atomically(self._path, orjson.dumps(self._lasting))
             self._saved = dict(self._lasting)
-
-
-def _without(domain: Domain, failed: dict[int, str]) -> Domain:
-    if not failed:
-        return domain
-    kept = [row for row in range(len(domain.items)) if row not in failed]
-    moved = {old: new for new, old in enumerate(kept)}
-    return replace(
-        domain,
-        items=[domain.items[row] for row in kept],
-        captions=[Caption(moved[row], text) for row, text in domain.captions if row in moved],
-        failures=sorted(domain.failures + [(domain.items[row].id, why) for row, why in failed.items()]),
-    )
 
 
 def _require_readable(max_failed: float, side: str, domain: Domain) -> None:

@@ -10,11 +10,10 @@ import numpy as np
 from acp_retrieval.features.decoding.pieces import Failure
 from acp_retrieval.features.decoding.probe import were_misread
 from acp_retrieval.features.store import Table
-from acp_retrieval.pipeline.catalogue.files.memory import Memory
+from acp_retrieval.pipeline.catalogue.files.fingerprints import MISREAD
+from acp_retrieval.pipeline.catalogue.files.memory import FINGERPRINTS, Memory
 from acp_retrieval.pipeline.catalogue.items import Domain
 from acp_retrieval.pipeline.engine.job import Job
-
-_VERDICTS = "misread"
 
 
 def misread_rows(job: Job, domain: Domain, keys: Mapping[Table, np.ndarray]) -> dict[Table, np.ndarray]:
@@ -30,14 +29,14 @@ def misread_rows(job: Job, domain: Domain, keys: Mapping[Table, np.ndarray]) -> 
 
 def _verdicts(job: Job, domain: Domain, rows: np.ndarray) -> dict[str, bool]:
     """By content. Each file is looked at once, unless it cannot be reached just now."""
-    memory = Memory(job.plan.store / "fingerprints", writable=True)
-    known = memory.table(_VERDICTS)
+    memory = Memory(job.plan.store / FINGERPRINTS, writable=True)
+    known = memory.table(MISREAD)
     unknown = {item.content: item for row in rows if (item := domain.items[row]).content not in known}
     if unknown:
         job.host.say(f"Looking for pictures that an earlier release misread, among {len(unknown):,}.")
     paths = [item.piece(domain.collections).path for item in unknown.values()]
     for content, answer in zip(unknown, were_misread(paths), strict=True):
         if not (isinstance(answer, Failure) and answer.transient):
-            memory.learn(_VERDICTS, content, answer is not False)  # extraction will say why it now fails
+            memory.put(MISREAD, content, answer is not False)  # extraction will say why it now fails
     memory.save()
     return known

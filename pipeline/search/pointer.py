@@ -11,6 +11,7 @@ import orjson
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.files import file_digest, write_atomically
 from acp_retrieval.models.arrays import spaced
+from acp_retrieval.pipeline.catalogue.items import Item
 from acp_retrieval.pipeline.engine.cache import Output, open_output, require_known_format
 from acp_retrieval.pipeline.engine.journal import migrated_facts
 from acp_retrieval.pipeline.engine.workdir import POINTER, write_record
@@ -77,6 +78,14 @@ def open_index(plan: Plan, any_collection: bool = False) -> Index:
     weights = plan.backbones.local_weights() | still_there
     index = Index(output, recorded, weights, pointer["facts"], plan.store, pointer["partial"], teaching)
     return index if any_collection else replace(index, collections=_located(index, plan))
+
+
+def indexed_items(plan: Plan) -> tuple[Collections, list[Item]]:
+    """The current index's folders and items. None where there is no sound index."""
+    with suppress(UserError):
+        index = open_index(plan, any_collection=True)
+        return index.collections, index.items
+    return {}, []
 
 
 def _output(plan: Plan, folder: str) -> Output:

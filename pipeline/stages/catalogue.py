@@ -1,18 +1,21 @@
 """The catalogue stage: lists, hashes and pairs the files, and says what it found."""
 
+from functools import partial
+
 from acp_retrieval.pipeline import facts
 from acp_retrieval.pipeline.catalogue.build import build_catalogue
 from acp_retrieval.pipeline.catalogue.findings import brief, examine
 from acp_retrieval.pipeline.catalogue.items import Catalogue
 from acp_retrieval.pipeline.engine.job import Job
 from acp_retrieval.pipeline.engine.stage import Outcome, Stage
+from acp_retrieval.pipeline.search.pointer import indexed_items
 
 SOURCE_INPUTS = (facts.SOURCE, facts.SOURCE_FILES, facts.SOURCE_CAPTIONS)
 TARGET_INPUTS = (facts.TARGET, facts.TARGET_FILES)
 
 
 def _survey(job: Job) -> Outcome[Catalogue]:
-    found = build_catalogue(job.plan, True, job.progress)
+    found = build_catalogue(job.plan, True, job.progress, job.forced, partial(indexed_items, job.plan))
     for line in brief(examine(job.plan, found)):
         job.host.say(line)
     items = len(found.target.items) + (len(found.source.items) if found.source else 0)

@@ -10,8 +10,8 @@ from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.files import digest
 from acp_retrieval.pipeline.catalogue.captions.entries import Entry, Request, Span
 from acp_retrieval.pipeline.catalogue.items import Item, split_id
-from acp_retrieval.pipeline.catalogue.matching import Names
-from acp_retrieval.pipeline.catalogue.selection import ORPHANS, LeftOut, read_entries
+from acp_retrieval.pipeline.catalogue.pairing.matching import Names
+from acp_retrieval.pipeline.catalogue.pairing.selection import ORPHANS, LeftOut, read_entries
 from acp_retrieval.pipeline.config.messages import listed
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.teaching.caption_file import read_captions

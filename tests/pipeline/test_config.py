@@ -32,9 +32,9 @@ def names(experts):
 def test_paths_start_from_the_config_file_and_the_store_is_in_the_workdir(load, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", "/home/someone")
     config = load(PLAIN, "source.captions=~/c.csv")
-    assert (config.source.media, config.target.media) == (tmp_path / "photos", tmp_path.parent / "mine")
+    assert (config.source[0].media, *config.target.media) == (tmp_path / "photos", tmp_path.parent / "mine")
     assert (config.workdir, config.store) == (tmp_path / "runs/job", tmp_path / "runs/job/store")
-    assert str(config.source.captions) == "/home/someone/c.csv"
+    assert str(config.source[0].captions) == "/home/someone/c.csv"
 
 
 @pytest.mark.parametrize(
@@ -64,9 +64,9 @@ def test_overrides_reach_any_key_and_are_remembered(load):
 
 
 def test_a_split_is_a_list_a_name_or_a_file_and_ids_stay_text(load, tmp_path):
-    assert load(PLAIN, "source.split=[007, no, 1.10]").source.split == Split(ids=("007", "no", "1.10"))
-    assert load(PLAIN, "source.split=train").source.split == Split(name=("train",))
-    assert load(PLAIN, "source.split=train.txt").source.split.file == tmp_path / "train.txt"
+    assert load(PLAIN, "source.split=[007, no, 1.10]").source[0].split == Split(ids=("007", "no", "1.10"))
+    assert load(PLAIN, "source.split=train").source[0].split == Split(name=("train",))
+    assert load(PLAIN, "source.split=train.txt").source[0].split.file == tmp_path / "train.txt"
 
 
 def test_siglip_needs_no_source_and_encodes_queries_with_its_own_tower(load):

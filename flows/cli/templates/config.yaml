@@ -1,14 +1,14 @@
 # Relative paths start from this file. Any key can be overridden, as in `acp run --set train.seed=1`.
 
-# siglip is the most accurate. compact is the fastest, and paper uses the ACP paper's backbones.
+# siglip2 and siglip are the most accurate. compact is the fastest, and paper uses the ACP paper's backbones.
 preset: $preset
 workdir: $workdir
 
-# The images or videos to search. The folder is searched recursively, and needs no captions.
+# The images or videos to search. One folder or a list; they are searched recursively, and need no captions.
 target:
   media: $target
 
-# Captioned images or videos to learn from. Without them, the siglip preset gives zero-shot search.
+# Captioned images or videos to learn from. Without them, the siglip presets give zero-shot search.
 $source
 
 # Captions of the target, if you have any. They only measure recall, and can be added after a run.

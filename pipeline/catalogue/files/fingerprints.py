@@ -1,147 +1,144 @@
-"""Each file's content hash and length, remembered so that a rerun opens no file."""
+"""Each file's hash, kind, date and length, remembered so that a rerun opens no file."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import xxhash
-
+from acp_retrieval.features.decoding.formats import READERS_VERSION, SHARED_SUFFIXES
+from acp_retrieval.features.decoding.headers.signatures import is_media
 from acp_retrieval.features.decoding.pieces import Failure, Probe
-from acp_retrieval.features.files import digest, file_digest
-from acp_retrieval.pipeline.catalogue.files.listing import Stamp, suffix
-from acp_retrieval.pipeline.catalogue.files.memory import Memory
+from acp_retrieval.features.files import digest
+from acp_retrieval.pipeline.catalogue.files import reading
+from acp_retrieval.pipeline.catalogue.files.listing import Listing, suffix
+from acp_retrieval.pipeline.catalogue.files.memory import FINGERPRINTS, Memory
+from acp_retrieval.pipeline.catalogue.files.records import NOT_MEDIA, Record, Records, known_contents
+from acp_retrieval.pipeline.catalogue.files.stamps import CHANGED, Stamp, Watch, settled
 
-# A younger file could change again within one tick of a coarse clock, and keep its stamp.
-SETTLED_NANOSECONDS = 2 * 10**9
-
-_SKIM_ABOVE_BYTES = 1 << 20
-_THREADS = 4
-_BATCH_FILES = 256
-_BATCH_BYTES = 256 << 20
+PROBES = f"probes-{READERS_VERSION}"
+MISREAD, SUPPLIED = "misread", "supplied"
 
 Tick = Callable[[int, int], None]  # files done, and in all
 
 
 class Fingerprints:
-    """With `skim`, large files are only sampled: enough to count duplicates, but not to key features."""
+    """With `skim`, large files are only sampled: enough to count duplicates, but not to key features.
 
-    def __init__(self, store: Path, remember: bool, tick: Tick | None = None, skim: bool = False) -> None:
-        self.memory = Memory(store / "fingerprints", writable=remember and not skim)
+    With `retry`, a file whose probe failed before is probed again.
+    """
+
+    def __init__(
+        self, store: Path, remember: bool, tick: Tick | None = None, skim: bool = False, retry: bool = False
+    ) -> None:
+        self.memory = Memory(store / FINGERPRINTS, writable=remember and not skim)
         self.new: set[str] = set()  # hashes that the store had not seen
+        self.unsettled = False  # whether a second look might give other answers for the same files
         self._tick = tick or (lambda done, total: None)
-        self._skim = skim
+        self._skim, self._retry = skim, retry
         self._unskimmed: dict[str, str] = {}  # by skimmed hash, the full one where it is known
 
-    def contents(self, root: Path, files: Mapping[str, Stamp]) -> dict[str, str | Failure]:
-        """The hash of each file under `root`."""
-        table = f"files-{digest(ascii(root))}"
-        known = self.memory.table(table)
-        trusted = {
-            name: entry[0]
-            for name, stamp in files.items()
-            if (entry := known.get(ascii(name))) and tuple(entry[1:]) == stamp
+    def records(self, listing: Listing, names: list[str]) -> dict[str, Record | Failure]:
+        """The record of each of some listed files."""
+        table = Records(self.memory, listing)
+        known = table.current(names)
+        found: dict[str, Record | Failure] = {
+            name: record for name, record in known.items() if record.kind and not self._skims(record)
         }
-        contents: dict[str, str | Failure] = {
-            name: content for name, content in trusted.items() if not self._skims(files[name])
+        unread = {
+            name: known[name].content if name in known and not self._skims(known[name]) else None
+            for name in names
+            if name not in found
         }
-        began = time.time_ns()
-        for name, content in self._hashes(
-            root, {name: files[name] for name in files if name not in contents}
-        ):
-            contents[name] = content
-            if isinstance(content, Failure):
-                continue
-            if name in trusted:
-                self._unskimmed[content] = trusted[name]
-                continue
-            self.notice(content)
-            if _settled(files[name], began):
-                self.memory.learn(table, ascii(name), [content, *files[name]])
-        return contents
+        seen, done = self._seen if unread and self.memory.writable else (), 0
+        for batch in reading.read_files(listing, unread, self._skim):
+            for name, record in batch:
+                found[name] = record
+                if isinstance(record, Failure):
+                    self.unsettled |= record is CHANGED
+                elif name in known and self._skims(record):
+                    self._unskimmed[record.content] = known[name].content
+                else:
+                    self.new.update([] if record.content in seen else [record.content])
+                    table.put(name, record._replace(link=table.link(name)))
+            done += len(batch)
+            self._tick(done, len(unread))
+        return found
 
-    def notice(self, content: str) -> None:
-        if content not in self.memory.table("seen"):
-            self.new.add(content)
-            self.memory.learn("seen", content, 1)
+    def not_media(self, listing: Listing) -> list[str]:
+        """The listed files, such as TypeScript's, that only share a suffix with a format of video."""
+        table, began = Records(self.memory, listing), time.time_ns()
+        doubtful = [name for name in listing.files if suffix(name) in SHARED_SUFFIXES]
+        known = {name: record.kind for name, record in table.current(doubtful).items() if record.kind}
+        for name in doubtful:
+            with suppress(OSError):  # it fails later, with its reason
+                if name not in known and not is_media(listing.path(name)):
+                    size, modified, changed, _ = listing.files[name]
+                    changed *= settled(changed, began)
+                    table.put(name, Record("", size, modified, changed, table.link(name), NOT_MEDIA))
+                    known[name] = NOT_MEDIA
+        return [name for name in doubtful if known.get(name) == NOT_MEDIA]
 
-    def probes(self, root: Path, contents: Mapping[str, str]) -> dict[str, Probe | Failure]:
-        """What each file is, given its hash. A moved or renamed file is not opened again."""
-        known = self.memory.table("probes")
+    def probes(self, listing: Listing, records: Mapping[str, Record]) -> dict[str, Probe | Failure]:
+        """What each file is. A moved one is not opened again, and an offline one may have no answer."""
+        known = self.memory.table(PROBES)
         keys = {
-            name: self._unskimmed.get(content, content) + suffix(name) for name, content in contents.items()
+            name: self._unskimmed.get(record.content, record.content) + suffix(name)
+            for name, record in records.items()
         }
-        unknown = {key: f"{root}/{name}" for name, key in keys.items() if key not in known}
-        fresh: dict[str, Probe | Failure] = {}
-        if unknown:
-            from acp_retrieval.features.decoding.probe import probe
+        unknown = {
+            key: name
+            for name, key in keys.items()
+            if name in listing.files and (key not in known or (self._retry and isinstance(known[key], str)))
+        }
+        answers = {key: _stored_probe(known[key]) for key in keys.values() if key in known}
+        for done, (key, answer) in enumerate(self._probed(listing, records, unknown), start=1):
+            answers[key] = answer
+            if isinstance(answer, Probe):
+                self.memory.put(PROBES, key, [answer.video, answer.duration])
+            elif answer.transient:
+                self.unsettled = True
+            else:
+                self.memory.put(PROBES, key, answer.reason)
+            self._tick(done, len(unknown))
+        return {name: answers[key] for name, key in keys.items() if key in answers}
 
-            for key, answer in zip(unknown, probe(list(unknown.values())), strict=True):
-                fresh[key] = answer
-                if isinstance(answer, Probe):
-                    self.memory.learn("probes", key, [answer.video, answer.duration])
-                elif not answer.transient:
-                    self.memory.learn("probes", key, answer.reason)
-                self._tick(len(fresh), len(unknown))
-
-        def recalled(entry: Any) -> Probe | Failure:
-            return Failure(entry, transient=False) if isinstance(entry, str) else Probe(*entry)
-
-        return {name: fresh.get(key) or recalled(known[key]) for name, key in keys.items()}
-
-    def recall(self, key: str, stamps: list[Stamp], work: Callable[[], Any]) -> Any:
-        """The JSON-like result of `work`, which depends only on `key` and on the files with those stamps."""
-        key = digest(key, [tuple(stamp) for stamp in stamps])
-        if key in (known := self.memory.table("results")):
-            return known[key]
+    def summary(self, origin: str, key: str, stamps: list[Stamp], work: Callable[[], list[Any]]) -> list[Any]:
+        """What `work` finds in a file of features, starting with a hash. It depends on `key` and the file."""
+        known, name = self.memory.table(SUPPLIED), ascii(origin)
+        key = digest(key, [stamp[:3] for stamp in stamps])
+        if name in known and known[name][0] == key:
+            return known[name][1:]
         began = time.time_ns()
-        result = work()
-        if all(_settled(stamp, began) for stamp in stamps):
-            self.memory.learn("results", key, result)
-        return result
+        found = work()
+        if all(found[0] != entry[1] for entry in known.values()):
+            self.new.add(found[0])
+        vouched = all(settled(changed, began) for _, _, changed, _ in stamps)
+        self.memory.put(SUPPLIED, name, [key if vouched else "", *found])
+        return found
 
-    def _skims(self, stamp: Stamp) -> bool:
-        return self._skim and stamp.size > _SKIM_ABOVE_BYTES
+    @cached_property
+    def _seen(self) -> set[str]:
+        return set(known_contents(self.memory))
 
-    def _hashes(self, root: Path, files: Mapping[str, Stamp]) -> Iterator[tuple[str, str | Failure]]:
-        def hashed(name: str) -> str | Failure:
-            path, stamp = f"{root}/{name}", files[name]
-            try:
-                return _skimmed(path, stamp.size) if self._skims(stamp) else file_digest(path)
-            except OSError as error:
-                return Failure(f"it cannot be read: {error.strerror}", transient=True)
+    def _skims(self, record: Record) -> bool:
+        return self._skim and record.size > reading.SKIM_ABOVE_BYTES
 
-        pool, done = ThreadPoolExecutor(_THREADS), 0
-        try:
-            for batch in pool.map(lambda names: [(name, hashed(name)) for name in names], _batches(files)):
-                yield from batch
-                done += len(batch)
-                self._tick(done, len(files))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+    def _probed(
+        self, listing: Listing, records: Mapping[str, Record], names: dict[str, str]
+    ) -> Iterable[tuple[str, Probe | Failure]]:
+        """An answer counts only if it is about the bytes that were hashed."""
+        if not names:
+            return
+        from acp_retrieval.features.decoding.probe import probe
 
-
-def _settled(stamp: Stamp, now: int) -> bool:
-    return stamp.changed < now - SETTLED_NANOSECONDS
-
-
-def _batches(files: Mapping[str, Stamp]) -> Iterator[list[str]]:
-    batch, size = [], 0
-    for name, stamp in files.items():
-        batch.append(name)
-        size += stamp.size
-        if len(batch) == _BATCH_FILES or size > _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+        watches = [Watch(listing.path(name)) for name in names.values()]
+        answers = probe([watch.path for watch in watches])
+        for (key, name), watch, answer in zip(names.items(), watches, answers, strict=True):
+            hashed = listing.files[name] if records[name].changed else None
+            yield key, answer if self._skim or watch.held(records[name].content, hashed) else CHANGED
 
 
-def _skimmed(path: str, size: int) -> str:
-    hasher = xxhash.xxh3_128(str(size).encode())
-    with Path(path).open("rb", buffering=0) as file:
-        for offset in (0, size // 2, size - 4096):
-            file.seek(offset)
-            hasher.update(file.read(4096))
-    return hasher.hexdigest()
+def _stored_probe(entry: Any) -> Probe | Failure:
+    return Failure(entry, transient=False) if isinstance(entry, str) else Probe(*entry)

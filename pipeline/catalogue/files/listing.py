@@ -1,137 +1,179 @@
-"""The files under a folder, and a quick test of whether any input has changed. Reads no file."""
+"""The files under a folder. Reads no file."""
 
 import math
 import os
 from collections import deque
-from collections.abc import Container
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from stat import S_ISREG
-from typing import NamedTuple
 
 from acp_retrieval.features.decoding.formats import IMAGE_SUFFIXES, VIDEO_SUFFIXES
-from acp_retrieval.features.files import digest
-from acp_retrieval.pipeline.plan import Dataset, Plan
+from acp_retrieval.pipeline.catalogue.files.litter import wanted
+from acp_retrieval.pipeline.catalogue.files.stamps import Stamp, stamp
+from acp_retrieval.pipeline.plan import Plan
 
 MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 CAPTION_SUFFIXES = frozenset({".txt", ".caption", ".csv", ".tsv", ".json", ".jsonl", ".parquet"})
 FEATURE_SUFFIXES = frozenset({".npy"})
 
-# Besides these, every name that starts with a dot.
-_LITTER = frozenset(
-    {"__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information", "lost+found", "Thumbs.db"}
-)
-
-
-class Stamp(NamedTuple):
-    size: int
-    modified: int
-    changed: int  # unlike `modified`, no program can set it back
-
 
 @dataclass(frozen=True)
 class Listing:
-    """Names are paths under the folder, with `/` between the parts."""
+    """Names are paths under the folder, with `/` between the parts and after a folder. Its own is empty."""
 
+    root: str  # its real path
     files: dict[str, Stamp] = field(default_factory=dict)  # in order of name
     unreadable: dict[str, str] = field(default_factory=dict)  # name -> reason
     others: list[str] = field(default_factory=list)  # files with another suffix
+    folders: dict[str, int] = field(default_factory=dict)  # those that were read, with their devices
+    empty: list[str] = field(default_factory=list)  # folders with nothing at all in them
+    links: dict[str, str] = field(default_factory=dict)  # name -> the real path that it leads to
+    broken: list[str] = field(default_factory=list)  # links that lead nowhere
+
+    def link_to(self, name: str) -> str:
+        """The last link on the way to a file, which may be the file itself. Empty if there is none."""
+        if not self.links:
+            return ""
+        return next((each for each in (name, *folders_of(name)) if each in self.links), "")
+
+    def path(self, name: str) -> str:
+        """Where a file was when it was listed, however the links to its folder have changed since."""
+        link = self.link_to(folder_of(name))
+        return f"{self.links.get(link, self.root)}/{name[len(link) :]}"
+
+    def mounts(self) -> list[str]:
+        """The folders that are on another device than the one above."""
+        above = {
+            name: self.folders[folder_of(name)] for name in self.folders if name and name not in self.links
+        }
+        own = [""] if os.path.ismount(self.root) else []
+        return own + [name for name, device in above.items() if self.folders[name] != device]
+
+
+_listed: ContextVar[dict[object, Listing] | None] = ContextVar("listed", default=None)
+
+
+@contextmanager
+def listing_once() -> Iterator[None]:
+    """Within the block, a folder that is listed again gives the same listing."""
+    token = _listed.set({})
+    try:
+        yield
+    finally:
+        _listed.reset(token)
 
 
 def suffix(name: str) -> str:
     return name[name.rfind(".") :].lower()
 
 
-def stamp(status: os.stat_result) -> Stamp:
-    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+def folder_of(name: str) -> str:
+    return name[: name.rfind("/", 0, -1) + 1]
 
 
-def list_folder(root: Path, suffixes: Container[str], plan: Plan, limit: float = math.inf) -> Listing:
-    """Every file with one of the suffixes, at any depth, outside the run's own workdir and store.
+def folders_of(name: str) -> Iterator[str]:
+    """From the innermost out, ending with the listed folder itself."""
+    while name:
+        yield (name := folder_of(name))
+
+
+def list_folder(
+    root: Path, suffixes: frozenset[str], plan: Plan, apart: tuple[Path, ...] = (), limit: float = math.inf
+) -> Listing:
+    """Every file with one of the suffixes, at any depth, outside the workdir, the store and what is `apart`.
 
     It stops once it has `limit` files.
     """
-    files: dict[str, Stamp] = {}
-    unreadable: dict[str, str] = {}
-    others = []
+    asked = root, suffixes, (plan.workdir, plan.store, *apart), limit
+    if (known := _listed.get()) is None:
+        return _walk(*asked)
+    if asked not in known:
+        known[asked] = _walk(*asked)
+    return known[asked]
+
+
+def _walk(root: Path, suffixes: frozenset[str], apart: tuple[Path, ...], limit: float) -> Listing:
+    found = Listing(os.path.realpath(root))
     # A link back to a folder above would bring in its neighbours, so those count as seen.
-    seen = {*Path(os.path.realpath(root)).parents}
-    own = {Path(os.path.realpath(folder)) for folder in (plan.workdir, plan.store)}
-    waiting = deque([("", str(root))])
-    while waiting and len(files) < limit:
+    seen = {*map(str, Path(found.root).parents), *map(os.path.realpath, apart)} - {found.root}
+    waiting = deque([("", found.root)])
+    while waiting and len(found.files) < limit:
         prefix, folder = waiting.popleft()
-        real = Path(os.path.realpath(folder))
-        if real in seen or (prefix and real in own):
+        if folder in seen:
             continue
-        seen.add(real)
+        seen.add(folder)
         try:
-            with os.scandir(folder) as scan:
-                entries = sorted(scan, key=lambda entry: entry.name)
+            below = _read_folder(found, prefix, folder, suffixes, limit)
         except OSError as error:
-            unreadable[prefix or "."] = f"the folder cannot be read: {error.strerror}"
+            found.unreadable[prefix] = f"the folder cannot be read: {error.strerror}"
             continue
-        for entry in entries:
-            if len(files) >= limit:
-                break
-            name = prefix + entry.name
-            if entry.name.startswith(".") or entry.name in _LITTER:
-                continue
+        for name in below:
+            if name in found.links:  # links go last, so that a folder reached in two ways keeps its own name
+                waiting.append((name, found.links[name]))
+            else:
+                waiting.appendleft((name, f"{folder}/{name[len(prefix) : -1]}"))
+    _put_in_order(found.files)
+    found.others.sort()
+    return found
+
+
+def _read_folder(
+    found: Listing, prefix: str, folder: str, suffixes: frozenset[str], limit: float
+) -> list[str]:
+    """Add a folder's own files. Returns the folders in it."""
+    below = []
+    files = found.files
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)  # so that no `stat` walks the whole path
+    try:
+        with os.scandir(descriptor) as scan:
+            entries = {entry.name: entry for entry in scan}
+        found.folders[prefix] = os.fstat(descriptor).st_dev
+        if not entries:
+            found.empty.append(prefix)
+        for own in sorted(wanted(folder, list(entries))):
+            entry, name = entries.pop(own), prefix + own
             try:
+                if entry.is_symlink():
+                    _note_link(found, name, f"{folder}/{own}", suffixes)
                 if entry.is_dir():
-                    # Links go last, so that a folder reached in two ways keeps its own name.
-                    (waiting.append if entry.is_symlink() else waiting.appendleft)((f"{name}/", entry.path))
-                elif suffix(entry.name) not in suffixes:
-                    others.append(name)
+                    below.append(f"{name}/")
+                elif suffix(own) not in suffixes:
+                    found.others.append(name)
                 elif S_ISREG((status := entry.stat()).st_mode):
                     files[name] = stamp(status)
+                    if len(files) >= limit:
+                        break
                 else:
-                    unreadable[name] = "it is not an ordinary file"
+                    found.unreadable[name] = "it is not an ordinary file"
             except OSError as error:
-                if suffix(entry.name) in suffixes:
-                    unreadable[name] = f"it cannot be read: {error.strerror}"
-    return Listing(dict(sorted(files.items())), dict(sorted(unreadable.items())), sorted(others))
+                if suffix(own) in suffixes:
+                    found.unreadable[name] = f"it cannot be read: {error.strerror}"
+    finally:
+        os.close(descriptor)
+    return below
+
+
+def _note_link(found: Listing, name: str, path: str, suffixes: frozenset[str]) -> None:
+    """A link that leads nowhere is taken for a folder's, unless it is named like a file."""
+    real = os.path.realpath(path)
+    exists = os.path.exists(real)  # noqa: PTH110 - never raises
+    is_folder = os.path.isdir(real) if exists else suffix(name) not in suffixes  # noqa: PTH112
+    name += "/" * is_folder
+    found.links[name] = real
+    if not exists:
+        found.broken.append(name)
+
+
+def _put_in_order(files: dict[str, Stamp]) -> None:
+    names = sorted(files)
+    stamps = list(map(files.__getitem__, names))
+    files.clear()
+    files.update(zip(names, stamps, strict=True))
 
 
 def outer_file(path: Path) -> Path:
     """The file in a path that goes on inside it, such as `all.h5/source/resnet50`; else the path itself."""
     return next((parent for parent in path.parents if os.path.isfile(parent)), path)  # noqa: PTH113 - never raises
-
-
-def input_stamps(plan: Plan) -> dict[str, str]:
-    """For each part of the input, a hash of the names, sizes and times of all the files that it reads."""
-
-    def stamps(path: Path | None, suffixes: Container[str] = ()) -> object:
-        if path is None:
-            return None
-        try:
-            if not path.is_dir():
-                return stamp(path.stat())[:2]
-        except OSError as error:
-            return error.errno
-        listing = list_folder(path, suffixes, plan)
-        return [ascii([*listing.files, *listing.unreadable]), [each[:2] for each in listing.files.values()]]
-
-    def selection(dataset: Dataset) -> object:
-        return dataset.split and stamps(dataset.split.file, CAPTION_SUFFIXES)
-
-    def captions(dataset: Dataset | None) -> object:
-        if not (dataset and dataset.captions):
-            return None
-        return [stamps(dataset.captions.captions, CAPTION_SUFFIXES), selection(dataset)]
-
-    def media(dataset: Dataset | None) -> object:
-        if dataset is None:
-            return None
-        folders = [stamps(folder, MEDIA_SUFFIXES) for folder in dataset.collections.values()]
-        features = [stamps(outer_file(path), FEATURE_SUFFIXES) for path in dataset.features.values()]
-        return [folders, selection(dataset), features]
-
-    return {
-        "source_media": digest(media(plan.source)),
-        "source_captions": digest(captions(plan.source)),
-        "target_media": digest(media(plan.target)),
-        "target_captions": digest(
-            [stamps(path, CAPTION_SUFFIXES) for path in (plan.typed_captions, *plan.teaching.captions)]
-        ),
-        "evaluation": digest(captions(plan.evaluation)),
-    }

@@ -9,19 +9,15 @@ import h5py
 import numpy as np
 
 from acp_retrieval.features.errors import UserError
-from acp_retrieval.pipeline.catalogue.files.listing import (
-    FEATURE_SUFFIXES,
-    Stamp,
-    list_folder,
-    outer_file,
-    stamp,
-)
+from acp_retrieval.pipeline.catalogue.files.listing import FEATURE_SUFFIXES, list_folder, outer_file
+from acp_retrieval.pipeline.catalogue.files.stamps import Stamp, stamp
 from acp_retrieval.pipeline.catalogue.items import FeatureFile, readable
-from acp_retrieval.pipeline.catalogue.selection import require
+from acp_retrieval.pipeline.catalogue.pairing.selection import require
 from acp_retrieval.pipeline.config.messages import listed
 from acp_retrieval.pipeline.plan import Dataset, Plan
 
 _BLOCK_BYTES = 32 << 20
+_EXPONENTS = range(-16, 48)  # of two, in a row's largest number
 _FORMS = "Give an HDF5 file, or a folder with a .npy for each id."
 
 
@@ -151,6 +147,15 @@ def _averaged(array: np.ndarray, origin: str) -> np.ndarray:
             "Give each id numbers of shape (size,) or (frames, size)."
         )
     frames = array.reshape(len(array), -1, shape[-1])
-    with np.errstate(all="ignore"):  # what overflows is reported with the NaNs
+    with np.errstate(all="ignore"):  # a sum that overflows is reported with the NaNs
         mean = frames[:, 0] if len(shape) == 1 else frames.mean(axis=1, dtype=np.float64)
-        return np.asarray(mean, dtype=np.float32)
+        return np.asarray(_in_range(mean), dtype=np.float32)
+
+
+def _in_range(rows: np.ndarray) -> np.ndarray:
+    """Only a row's direction counts, and float32 cannot square the largest or smallest numbers to find it."""
+    if rows.dtype.kind != "f":
+        return rows
+    exponents = np.frexp(np.abs(rows).max(axis=1, keepdims=True))[1]
+    extreme = (exponents < _EXPONENTS.start) | (exponents >= _EXPONENTS.stop)
+    return np.ldexp(rows, -exponents * extreme) if extreme.any() else rows

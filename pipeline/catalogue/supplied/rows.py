@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -11,8 +13,8 @@ from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.files import digest
 from acp_retrieval.pipeline.catalogue.captions.entries import Span
 from acp_retrieval.pipeline.catalogue.files.fingerprints import Fingerprints
-from acp_retrieval.pipeline.catalogue.items import FeatureFile, Item, Supplied, split_id
-from acp_retrieval.pipeline.catalogue.matching import Names
+from acp_retrieval.pipeline.catalogue.items import Domain, FeatureFile, Item, Supplied, split_id
+from acp_retrieval.pipeline.catalogue.pairing.matching import Names
 from acp_retrieval.pipeline.config.messages import listed
 
 
@@ -29,8 +31,8 @@ class Holdings:
 
     def row(self, item: Item) -> int:
         if item.start is None or item.end is None:
-            return self.whole[item.file or item.id]
-        return self.parts[item.file or item.whole][item.start, item.end]
+            return self.whole[item.name or item.id]
+        return self.parts[item.name or item.whole][item.start, item.end]
 
 
 def holdings(file: FeatureFile) -> Holdings:
@@ -73,16 +75,40 @@ def supply(held: Holdings, items: Sequence[Item], fingerprints: Fingerprints) ->
     rows = {item.id: held.row(item) for item in items}
     used = list(rows.values())
 
-    def verified() -> list[int | str]:
-        width, values = 0, xxhash.xxh3_128()
-        for block in _blocks(held.file, sorted(used)):
-            width = block.shape[1]
+    def verified() -> list[Any]:
+        values, first, varied = xxhash.xxh3_128(), None, False
+        blank: list[bool] = []
+        for block in _blocks(held.file, ordered := sorted(used)):
             values.update(np.ascontiguousarray(block).data)
-        return [width, digest(values.hexdigest(), np.argsort(used).tolist())]
+            first = block[0] if first is None else first
+            varied = varied or bool((block != first).any())
+            blank += (~block.any(axis=1)).tolist()
+        assert first is not None
+        if all(blank) or (not varied and len({item.key for item in items}) > 1):
+            raise UserError(
+                f"{held.file.origin}: every item's features are {'zero' if all(blank) else 'the same'}, so "
+                "all would get one score. Extract them again."
+            )
+        return [
+            digest(values.hexdigest(), np.argsort(used).tolist()),
+            len(first),
+            list(compress(ordered, blank)),
+        ]
 
-    width, values = fingerprints.recall(digest(ascii(held.file.origin), used), held.file.stamps, verified)
-    fingerprints.notice(values)
-    return Supplied(held.file, rows, width, values)
+    values, width, blank = fingerprints.summary(held.file.origin, digest(used), held.file.stamps, verified)
+    return Supplied(held.file, rows, width, values, blank)
+
+
+def featureless(domain: Domain) -> dict[int, str]:
+    """The rows of the items that have only zeros in every supplied file, each with that reason."""
+    files = [(supplied.rows, set(supplied.blank)) for supplied in domain.features.values()]
+    if not all(blank for _, blank in files):
+        return {}
+    return {
+        row: "its features are all zero"
+        for row, item in enumerate(domain.items)
+        if all(rows[item.id] in blank for rows, blank in files)
+    }
 
 
 def read_precomputed(supplied: Supplied, items: Sequence[Item]) -> np.ndarray:

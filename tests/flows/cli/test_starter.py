@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from acp_retrieval.flows.cli.commands import acp
 from acp_retrieval.flows.cli.starter import write_project
 from acp_retrieval.pipeline.config.schema import load_config
 from acp_retrieval.pipeline.errors import UserError
@@ -13,8 +14,8 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def init(config="acp.yaml", preset="siglip", **given):
-    paths = dict.fromkeys(("target", "source", "captions", "evaluation"))
-    return write_project(Path(config), preset, **paths | {key: Path(path) for key, path in given.items()})
+    paths = dict.fromkeys(("target", "source", "captions", "evaluation"), ())
+    return write_project(Path(config), preset, **paths | {key: [Path(path)] for key, path in given.items()})
 
 
 @pytest.mark.parametrize(
@@ -26,15 +27,15 @@ def test_any_folder_name_reads_back_from_a_config_elsewhere(tmp_path, name):
     for path in ("acp.yaml", "configs/second.yaml"):
         init(path, target=name, source=name, captions="captions.csv", evaluation="captions.csv")
         config = load_config(path)
-        assert config.target.media == config.source.media == tmp_path / name
-        assert config.source.captions == config.evaluation.captions == tmp_path / "captions.csv"
+        assert config.target.media == (config.source[0].media,) == (tmp_path / name,)
+        assert config.source[0].captions == config.evaluation.captions == tmp_path / "captions.csv"
 
 
 def test_a_target_alone_gives_zero_shot_siglip_and_names_the_other_presets():
     Path("photos").mkdir()
     assert init(target="photos").endswith("Next:\n  acp check\n  acp run")
     config = load_config("acp.yaml")
-    assert (config.preset, config.source, config.evaluation) == ("siglip", None, None)
+    assert (config.preset, config.source, config.evaluation) == ("siglip", (), None)
     assert all(preset in Path("acp.yaml").read_text() for preset in ("compact", "paper"))
 
 
@@ -67,3 +68,16 @@ def test_a_mistake_writes_nothing(tmp_path, options, cause):
     with pytest.raises(UserError, match=cause):
         init(**options)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_repeated_options_are_all_written(tmp_path):
+    for name in ("a", "b, c"):
+        Path(name).mkdir()
+        Path(f"{name}.csv").touch()
+    folders = [word for name in ("a", "b, c") for word in ("--target", name, "--source", name)]
+    with pytest.raises(UserError, match="one --captions for each --source"):
+        acp(["init", *folders, "--captions", "a.csv"], standalone_mode=False)
+    acp(["init", *folders, "--captions", "a.csv", "--captions", "b, c.csv"], standalone_mode=False)
+    config = load_config("acp.yaml")
+    assert config.target.media == (tmp_path / "a", tmp_path / "b, c")
+    assert [(each.media.name, each.captions.stem) for each in config.source] == [("a", "a"), ("b, c", "b, c")]

@@ -17,9 +17,10 @@ def put(folder, files):
     return folder
 
 
-def video(path, seconds):
+def video(path, seconds, **metadata):
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_video(path, [Image.new("RGB", (32, 32), (time % 256, 0, 0)) for time in range(seconds)], fps=1)
+    frames = [Image.new("RGB", (32, 32), (time % 256, 0, 0)) for time in range(seconds)]
+    write_video(path, frames, fps=1, metadata=metadata)
 
 
 def configure(folder, **keys):

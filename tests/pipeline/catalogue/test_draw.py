@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from acp_retrieval.pipeline.catalogue import draw
 from acp_retrieval.pipeline.catalogue.build import build_catalogue
 from acp_retrieval.pipeline.catalogue.captions.entries import Entry
-from acp_retrieval.pipeline.catalogue.files import fingerprints
+from acp_retrieval.pipeline.catalogue.files import reading
 from acp_retrieval.pipeline.commands.check import check
 from tests.pipeline.catalogue.folders import configure, put
 
@@ -43,8 +43,8 @@ def test_captions_that_are_class_labels_give_every_class():
 def test_only_drawn_files_are_opened_unless_the_method_gains_from_all(tmp_path, monkeypatch):
     monkeypatch.setattr(draw, "PICTURES", 3)
     monkeypatch.setattr(draw, "CAPTIONS", 7)
-    opened, real = [], fingerprints.file_digest
-    monkeypatch.setattr(fingerprints, "file_digest", lambda path: opened.append(path) or real(path))
+    opened, real = [], reading.file_digest
+    monkeypatch.setattr(reading, "file_digest", lambda path: opened.append(path) or real(path))
     put(tmp_path / "source", [f"{n}.jpg" for n in range(20)])
     put(
         tmp_path,

@@ -2,8 +2,9 @@ import os
 
 import pytest
 
+from acp_retrieval.features.errors import UserError
 from acp_retrieval.pipeline.catalogue.build import build_catalogue
-from acp_retrieval.pipeline.catalogue.files.listing import input_stamps
+from acp_retrieval.pipeline.catalogue.files.inputs import input_stamps
 from tests.pipeline.catalogue.folders import configure, ids, put, snapshot
 
 
@@ -88,3 +89,40 @@ def test_a_changed_file_moves_only_its_own_stamp(tmp_path, changed, part):
     assert [key for key, stamp in input_stamps(config).items() if stamp != before[key]] == (
         [part] if part else []
     )
+
+
+@pytest.mark.parametrize("inside", ["", "Photos Library.photoslibrary"])
+def test_of_libraries_and_network_drives_only_the_originals_count(tmp_path, inside):
+    originals = ["Old.photolibrary/Masters/1.jpg", "Photos Library.photoslibrary/originals/A/1.heic"]
+    litter = [
+        "Photos Library.photoslibrary/resources/derivatives/A/1.jpeg",
+        "Old.photolibrary/Thumbnails/1.jpg",
+        "Catalog Previews.lrdata/1.jpg",
+        "Film.imovielibrary/May/Render Files/1.mov",
+        *(
+            f"{folder}/1.jpg"
+            for folder in ("@Recycle", "#Recycle", "a/#snapshot", "$Recycle.Bin", "~snapshot")
+        ),
+    ]
+    put(tmp_path / "target", originals + litter)
+    found = ids(target(tmp_path, target={"media": f"target/{inside}"}))
+    assert found == (["originals/A/1.heic"] if inside else originals)
+
+
+def test_typescript_is_neither_a_video_nor_a_failure(tmp_path):
+    put(
+        tmp_path / "target", {"1.jpg": "x", "index.ts": "export const a = 1;", "empty.ts": "", "go.mod": "go"}
+    )
+    for _ in ("read", "remembered"):
+        domain = target(tmp_path)
+        assert (ids(domain), domain.failures) == (["1.jpg"], [])
+    (tmp_path / "target/1.jpg").unlink()
+    with pytest.raises(UserError, match="no images or videos"):
+        target(tmp_path)
+
+
+@pytest.mark.parametrize("media", ["target", "target/00000.tar"])
+def test_tar_files_are_told_how_to_unpack(tmp_path, media):
+    put(tmp_path / "target", ["00000.tar", "00000.parquet"])
+    with pytest.raises(UserError, match=r"WebDataset.*tar -xf"):
+        target(tmp_path, target={"media": media})

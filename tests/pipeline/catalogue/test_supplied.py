@@ -3,8 +3,9 @@ import numpy as np
 import pytest
 
 from acp_retrieval.features.errors import UserError
+from acp_retrieval.models.arrays import unit
 from acp_retrieval.pipeline.catalogue.build import build_catalogue
-from acp_retrieval.pipeline.catalogue.files import fingerprints
+from acp_retrieval.pipeline.catalogue.files import stamps
 from acp_retrieval.pipeline.catalogue.supplied import files as feature_files
 from acp_retrieval.pipeline.catalogue.supplied.rows import read_precomputed
 from tests.pipeline.catalogue.folders import configure, ids, pairs, put, snapshot, video
@@ -34,7 +35,7 @@ def exported(path, rows):
         for domain in ("source", "target"):
             file[f"{domain}/ids"] = list(rows)
             file[f"{domain}/mine"] = list(rows.values())
-            file[f"{domain}/timm/other"] = np.zeros((len(rows), 5))
+            file[f"{domain}/timm/other"] = np.eye(len(rows), 5)
 
 
 FORMS = [npy_folder, dataset_per_id, matrix, exported]
@@ -110,7 +111,7 @@ def test_the_digest_follows_the_rows_in_use_and_an_unchanged_file_is_not_read_ag
     assert digest(ROWS | {"sub/c": [0.0] * 3}) == first
     assert digest(ROWS | {"a": [0.0] * 3}) != first
     assert digest({"a": ROWS["b"], "b": ROWS["a"]}) != first
-    monkeypatch.setattr(fingerprints, "SETTLED_NANOSECONDS", 0)
+    monkeypatch.setattr(stamps, "SETTLED_NANOSECONDS", 0)
     digest(ROWS)
     monkeypatch.delattr(feature_files, "_averaged")
     assert catalogue(tmp_path, captions="a,one\nb,two\n").source.features["mine"].digest == first
@@ -135,7 +136,9 @@ def repeated(path, rows):
     ("write", "change", "message"),
     [
         *((write, {"b": [1.0, np.nan, 3.0]}, "features of b hold NaN") for write in FORMS),
-        (npy_folder, {"b": [1e300] * 3}, "features of b hold NaN or infinity"),
+        (npy_folder, {"b": [np.inf] * 3}, "features of b hold NaN or infinity"),
+        (matrix, {name: [0.0] * 3 for name in ROWS}, "every item's features are zero"),
+        (matrix, {name: [1.0, 2.0, 3.0] for name in ROWS}, "every item's features are the same"),
         (npy_folder, {"b": [1.0, 2.0]}, "b has 2 numbers a row, but a has 3"),
         (npy_folder, {"b": np.zeros((0, 3))}, r"b\.npy holds.*\(0, 3\)"),
         (npy_folder, {"b": np.array([{}], object)}, r"b\.npy is not an array of numbers"),
@@ -160,3 +163,17 @@ def test_both_domains_need_the_same_width(tmp_path):
     matrix(tmp_path / "t.h5", {"x": [1.0, 2.0]})
     with pytest.raises(UserError, match="3 numbers a row in the source but 2 in the target"):
         catalogue(tmp_path, features={"source": "s.h5", "target": "t.h5"})
+
+
+@pytest.mark.parametrize(("scale", "kind"), [(1e25, "f4"), (1e-25, "f4"), (1e300, "f8"), (1e-7, "f2")])
+def test_the_scale_of_features_makes_no_difference(tmp_path, scale, kind):
+    matrix(tmp_path / "mine", {name: (np.array(row) * scale * 6).astype(kind) for name, row in ROWS.items()})
+    found = np.array(vectors(catalogue(tmp_path).target), np.float32)
+    assert unit(found) == pytest.approx(unit(np.array(IN_ORDER)), abs=1e-2 if kind == "f2" else 1e-6)
+
+
+def test_an_item_whose_only_features_are_zero_fails_with_its_captions(tmp_path):
+    matrix(tmp_path / "mine", ROWS | {"a": [0.0] * 3})
+    found = catalogue(tmp_path)
+    assert found.target.failures == [("a", "its features are all zero")]
+    assert pairs(found.source) == [("b", "two"), ("sub/c", "three")]

@@ -10,11 +10,11 @@ from pathlib import Path
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.experts import did_you_mean
 from acp_retrieval.pipeline.catalogue.captions.entries import Entry, Request
-from acp_retrieval.pipeline.catalogue.captions.folders import read_folder
 from acp_retrieval.pipeline.catalogue.captions.layouts import read_file
 from acp_retrieval.pipeline.catalogue.files.listing import CAPTION_SUFFIXES, list_folder
 from acp_retrieval.pipeline.catalogue.items import split_id
-from acp_retrieval.pipeline.catalogue.matching import Names
+from acp_retrieval.pipeline.catalogue.pairing.folders import read_folder
+from acp_retrieval.pipeline.catalogue.pairing.matching import Names
 from acp_retrieval.pipeline.config.messages import listed, suggest
 from acp_retrieval.pipeline.config.sections import CaptionFile, Split
 from acp_retrieval.pipeline.plan import Dataset, Plan

@@ -8,7 +8,7 @@ from acp_retrieval.features.errors import UserError
 from acp_retrieval.pipeline.catalogue.captions.entries import Entry, Request
 from acp_retrieval.pipeline.catalogue.captions.layouts import checked, read_file
 from acp_retrieval.pipeline.catalogue.captions.text import Text
-from acp_retrieval.pipeline.catalogue.matching import Names
+from acp_retrieval.pipeline.catalogue.pairing.matching import Names
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")  # Hugging Face's image and video folders
 _SIDECARS = (".txt", ".caption")

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.pipeline.catalogue.files.listing import MEDIA_SUFFIXES
-from acp_retrieval.pipeline.catalogue.places import Folder, Places, plain
+from acp_retrieval.pipeline.catalogue.pairing.places import Folder, Places, plain
 from acp_retrieval.pipeline.config.messages import listed
 from acp_retrieval.pipeline.plan import Collections, Dataset, Plan
 
@@ -96,6 +96,9 @@ class Names:
                 )
             rows.update(dict.fromkeys(claims, row))
         return rows
+
+    def rows(self, names: Iterable[str]) -> Iterator[int]:
+        return map(self._exact.__getitem__, names)
 
     def fits(self, name: str) -> bool:
         """Whether an id fits some file with none of its folders ignored."""

@@ -1,0 +1,1 @@
+"""Which files a split selects, and which file each caption belongs to."""
