@@ -59,7 +59,10 @@ def index(plan: Plan, force: Sequence[str]) -> list[StageResult]:
     from acp_retrieval.flows.session import open_session
     from acp_retrieval.pipeline import workflow
 
-    with open_session() as session, workflow.open_run(plan, session.host(plan), as_list(force)) as opened:
+    with (
+        open_session() as session,
+        workflow.open_run(plan, session.host(plan), as_list(force), source=False) as opened,
+    ):
         workflow.reindex(opened)
         return opened.results
 

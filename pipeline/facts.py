@@ -55,12 +55,15 @@ def blank_file_facts() -> Facts:
     )
 
 
-def current_facts(plan: Plan) -> Facts:
-    """The settings, and the names, sizes and times of each group of input files. Reads no file."""
-    stamps = input_stamps(plan)
+def current_facts(plan: Plan, source: bool = True) -> Facts:
+    """The settings, and the names, sizes and times of each group of input files. Reads no file.
+
+    Without `source`, the source's are left blank.
+    """
+    stamps = input_stamps(plan, source)
     return setting_facts(plan) | {
-        SOURCE_FILES: stamps["source_media"],
-        SOURCE_CAPTIONS: stamps["source_captions"],
+        SOURCE_FILES: stamps["source_media"] if source else "",
+        SOURCE_CAPTIONS: stamps["source_captions"] if source else "",
         TARGET_FILES: stamps["target_media"],
         TARGET_CAPTIONS: stamps["target_captions"],
         EVALUATION_CAPTIONS: stamps["evaluation"],

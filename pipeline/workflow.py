@@ -1,6 +1,6 @@
 """What the commands ask of the stages: `extract`, `train`, or `reindex` with the model that is there."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -9,6 +9,7 @@ import orjson
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.experts import did_you_mean
 from acp_retrieval.pipeline import partial
+from acp_retrieval.pipeline.catalogue.files.listing import listing_once
 from acp_retrieval.pipeline.devices import announce_start
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.run import Run
@@ -33,10 +34,13 @@ _TEACHING_FACTS = {*TEACH.reads, *TEACH.watches, *TEACH.code()}
 
 
 @contextmanager
-def open_run(plan: Plan, host: Host, force: Iterable[str] = (), early: bool = False) -> Iterator[Run]:
+def open_run(
+    plan: Plan, host: Host, force: Collection[str] = (), early: bool = False, source: bool = True
+) -> Iterator[Run]:
     """Check the inputs, and only then take the workdir, so that a mistake changes nothing in it.
 
     With `early`, a target that takes long to check first gets a partial index of a few items.
+    Without `source`, only the target is looked at, which is all that `reindex` needs.
     """
     names = [stage.name for stage in STAGES]
     for name in set(force).difference(names):
@@ -45,17 +49,22 @@ def open_run(plan: Plan, host: Host, force: Iterable[str] = (), early: bool = Fa
         )
     require_own_names(plan)
     plan = replace(plan, backbones=plan.backbones.pinned())
-    run = Run(plan, host, {}, force)
+    # The catalogue remembers failures too, and whoever forces a stage wants those tried again.
+    run = Run(plan, host, {}, [*force, CATALOGUE.name] if force else ())
     announce_start(plan, run.host.say)
     if early and partial.wanted(plan):
         partial.publish_head(run)
-    run.facts = current_facts(plan)
-    run.prepare(CATALOGUE)
+    _survey(run, source)
     with run.holding_workdir() as waited:
         if waited:
-            run.facts = current_facts(plan)
-            run.prepare(CATALOGUE)
+            _survey(run, source)
         yield run
+
+
+def _survey(run: Run, source: bool) -> None:
+    with listing_once():
+        run.facts = current_facts(run.plan, source)
+        run.prepare(CATALOGUE)
 
 
 def extract(run: Run) -> None:

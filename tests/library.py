@@ -42,5 +42,5 @@ def reindex(project, *overrides, force=()):
     from acp_retrieval.pipeline import workflow
     from acp_retrieval.pipeline.engine.host import Host
 
-    with workflow.open_run(project.plan(*overrides), Host(), force) as run:
+    with workflow.open_run(project.plan(*overrides), Host(), force, source=False) as run:
         workflow.reindex(run)

@@ -55,9 +55,10 @@ class ShardRunner:
     ) -> Iterator[ShardResult]:
         plan = self._plan
         plan.store.mkdir(parents=True, exist_ok=True)
-        media = [
+        folders = (
             folder for each in (plan.source, plan.target) if each for folder in each.collections.values()
-        ]
+        )
+        media = [folder for folder in folders if folder.exists()]  # an offline one has no work
         requests = [pickle.dumps((shard, [plan.store, *media])) for shard in shards]
         finished: SimpleQueue[Future] = SimpleQueue()
         pending = {}

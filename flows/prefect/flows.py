@@ -114,9 +114,8 @@ def _perform(
             with ExitStack() as resources:
                 plan = load_plan(path, as_list(overrides))
                 host = Session(None, resources, Tracker(plan)).host(plan)
-                with workflow.open_run(
-                    plan, host, as_list(force), early=steps is not workflow.reindex
-                ) as run:
+                whole = steps is not workflow.reindex
+                with workflow.open_run(plan, host, as_list(force), early=whole, source=whole) as run:
                     steps(run)
     except Exception as error:
         if caller:

@@ -15,15 +15,22 @@ from acp_retrieval.pipeline.plan import Plan
 
 
 def build_catalogue(
-    plan: Plan, remember: bool, tick: Tick | None = None, retry: bool = False, indexed: Indexed = not_indexed
+    plan: Plan,
+    remember: bool,
+    tick: Tick | None = None,
+    retry: bool = False,
+    indexed: Indexed = not_indexed,
+    source: bool = True,
 ) -> Catalogue:
     """With `remember`, hashes and video lengths are kept in the store, once no mistake has been found."""
-    return assemble(plan, Fingerprints(plan.store, remember, tick, retry=retry), indexed)
+    return assemble(plan, Fingerprints(plan.store, remember, tick, retry=retry), indexed, with_source=source)
 
 
-def assemble(plan: Plan, fingerprints: Fingerprints, indexed: Indexed, whole: bool = False) -> Catalogue:
+def assemble(
+    plan: Plan, fingerprints: Fingerprints, indexed: Indexed, whole: bool = False, with_source: bool = True
+) -> Catalogue:
     """With `whole`, the source is not cut down to its draw."""
-    source_files = shortlist(plan, plan.source, fingerprints) if plan.source else None
+    source_files = shortlist(plan, plan.source, fingerprints) if plan.source and with_source else None
     target_files = shortlist(plan, plan.target, fingerprints)
     source, drawn = _source(plan, source_files, fingerprints, whole) if source_files else (None, None)
     target = _domain(plan, target_files, fingerprints, indexed)

@@ -68,7 +68,9 @@ def examine(plan: Plan, catalogue: Catalogue) -> Findings:
     captions = [Caption(rows[0], text) for text, rows in zip(own.texts, own.rows, strict=True)]
     target = replace(target, captions=captions, left_out=target.left_out | own.left_out)
     notes = (
-        [] if source or captions else ["There is no `source`, so search is zero-shot: nothing is adapted."]
+        []
+        if plan.source or captions
+        else ["There is no `source`, so search is zero-shot: nothing is adapted."]
     )
     notes += [note for domain in (source, target) if domain for note in domain.notes]
     if source and len(source.items) < 2:

@@ -23,7 +23,6 @@ class Job:
     store: Store
     folder: Path  # of the stage's outputs
     forced: bool
-    began_at: float  # when the inputs were last looked at
 
     def progress(self, done: float, total: float) -> None:
         self.host.progress(self.stage.name, done, total)

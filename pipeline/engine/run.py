@@ -33,7 +33,6 @@ class Run:
         self.results: list[StageResult] = []
         self.store = Store(plan, Claims(plan))
         self._outputs = plan.workdir / STAGES
-        self._began_at = time.time()
         self._made: dict[Stage[Any], _Made] = {}
         self._early: dict[Stage[Any], tuple[Outcome[Any], float]] = {}
         self._journal = Journal(None)
@@ -68,7 +67,7 @@ class Run:
         """A run of another plan that is not recorded, and reuses the products that are the same for both."""
         other = Run(plan, replace(self.host, run_stage=Host().run_stage), facts)
         other.store = self.store.for_plan(plan)
-        other._began_at, other._outputs = self._began_at, outputs or self._outputs
+        other._outputs = outputs or self._outputs
         other._made = {stage: made for stage, made in self._made.items() if not changed(made.facts, facts)}
         return other
 
@@ -80,7 +79,7 @@ class Run:
             facts |= self._made[earlier].facts
         facts |= stage.own_facts(self.facts) | {fact: self.facts[fact] for fact in stage.watches}
         folder, forced = self._outputs / stage.name, stage.name in self.force
-        return Job(stage, inputs, facts, self.plan, self.host, self.store, folder, forced, self._began_at)
+        return Job(stage, inputs, facts, self.plan, self.host, self.store, folder, forced)
 
     def _attempt(self, job: Job) -> StageResult:
         name = job.stage.name

@@ -29,9 +29,7 @@ def run_batches(
             encode.resolve_precision(expert, plan.precision, plan.device)
         encode.fetch(sorted(experts | {plan.backbones.query_encoder}, key=lambda expert: expert.name))
     shards = [
-        Shard(
-            index, plan.store, needed, plan.precision, plan.device, plan.sampling, job.began_at, media, texts
-        )
+        Shard(index, plan.store, needed, plan.precision, plan.device, plan.sampling, media, texts)
         for index, (needed, media, texts) in enumerate(batches)
     ]
     done, total = 0.0, sum(shard.cost for shard in shards)

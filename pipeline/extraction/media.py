@@ -56,6 +56,7 @@ def extract_domain(job: Job, vectors: Vectors, domain: Domain) -> Outcome[Domain
             media = MediaJob(
                 items[row].piece(domain.collections),
                 items[row].content,
+                domain.stamps.get(items[row].name),
                 tuple(keys[expert][row].decode() for expert in experts),
                 gflops(items[row].video, experts, plan.sampling),
             )

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -12,10 +12,10 @@ from acp_retrieval.features import encode
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.experts import Expert
-from acp_retrieval.features.files import file_digest
 from acp_retrieval.features.frames import Features, Frames
 from acp_retrieval.features.kernels.machine import Machine
 from acp_retrieval.features.store import write_shard
+from acp_retrieval.pipeline.catalogue.files.stamps import CHANGED, Stamp, Watch
 
 # A shard closes at either size: about ten seconds' work for two recent cores.
 SHARD_GFLOPS = 8000
@@ -30,6 +30,7 @@ Tick = Callable[[float], None]  # told the cost of each piece of work that is do
 class MediaJob(NamedTuple):
     piece: Piece
     content: str
+    stamp: Stamp | None  # while the file has it, it has that content
     keys: tuple[str, ...]  # one row key for each of the shard's experts
     cost: float
 
@@ -53,7 +54,6 @@ class Shard:
     precision: str
     device: str
     sampling: Sampling
-    hashed_at: float  # files untouched since this time still hold the content that their keys stand for
     media: tuple[MediaJob, ...] = ()
     texts: tuple[TextJob, ...] = ()
 
@@ -109,11 +109,12 @@ def _extract_media(shard: Shard, tick: Tick) -> dict[int, Failure]:
     failures: dict[int, Failure] = {}
     unsaved: list[tuple[MediaJob, Features]] = []
     saved_at = time.monotonic()
-    pieces = [job.piece for job in shard.media]
+    watches = {path: Watch(path) for path in {job.piece.path for job in shard.media}}
+    pieces = [replace(job.piece, path=watches[job.piece.path].path) for job in shard.media]
     results = encode.encode_media(pieces, shard.experts, shard.sampling, shard.precision, shard.device)
     for position, (job, result) in enumerate(zip(shard.media, results, strict=True)):
-        if _changed(job, shard.hashed_at):
-            failures[position] = Failure("the file changed during the run", transient=True)
+        if not watches[job.piece.path].held(job.content, job.stamp):
+            failures[position] = CHANGED
         elif isinstance(result, Failure):
             failures[position] = result
         elif not all(np.isfinite(vector).all() for vector in result.values()):
@@ -128,14 +129,6 @@ def _extract_media(shard: Shard, tick: Tick) -> dict[int, Failure]:
             unsaved, saved_at = [], time.monotonic()
         tick(job.cost)
     return failures
-
-
-def _changed(job: MediaJob, hashed_at: float) -> bool:
-    path = Path(job.piece.path)
-    try:
-        return path.stat().st_ctime >= hashed_at and file_digest(path) != job.content
-    except OSError:
-        return True
 
 
 def _write(

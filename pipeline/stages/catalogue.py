@@ -1,5 +1,6 @@
 """The catalogue stage: lists, hashes and pairs the files, and says what it found."""
 
+from dataclasses import replace
 from functools import partial
 
 from acp_retrieval.pipeline import facts
@@ -15,12 +16,14 @@ TARGET_INPUTS = (facts.TARGET, facts.TARGET_FILES)
 
 
 def _survey(job: Job) -> Outcome[Catalogue]:
-    found = build_catalogue(job.plan, True, job.progress, job.forced, partial(indexed_items, job.plan))
-    for line in brief(examine(job.plan, found)):
+    """A command that has not looked at the source, as `acp index` has not, gets the target alone."""
+    plan, whole = job.plan, bool(job.facts[facts.SOURCE_FILES])
+    found = build_catalogue(plan, True, job.progress, job.forced, partial(indexed_items, plan), whole)
+    for line in brief(examine(plan if whole else replace(plan, evaluation=None), found)):
         job.host.say(line)
     items = len(found.target.items) + (len(found.source.items) if found.source else 0)
     fresh = min(found.hashed, items)
-    return Outcome(found, fresh, items - fresh)
+    return Outcome(found, fresh, items - fresh, unused_facts=() if whole else SOURCE_INPUTS)
 
 
 CATALOGUE = Stage(

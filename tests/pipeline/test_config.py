@@ -92,7 +92,7 @@ def test_supplied_features_replace_the_experts_only_where_there_is_no_media(load
         (PLAIN + "path: x", "line 8: unknown key `path`"),
         (PLAIN + "overrides: []", "line 8: unknown key `overrides`"),
         (PLAIN + "preset: paper", "line 8: `preset` is given twice"),
-        (PLAIN + "evaluation: q.csv", r"line 8: `evaluation` should hold `key: value` lines \(captions"),
+        (PLAIN + "evaluation: q.csv", r"line 8: `evaluation` should hold `key: value` lines \(.*captions"),
         (PLAIN + "sampling: {fps: 0}", "line 8: `sampling.fps` cannot be '0'"),
         (PLAIN + "features: {embeddings: all.h5}", "line 8: `features`.*Choose another"),
         (PLAIN + "experts: []", "`experts` is empty"),

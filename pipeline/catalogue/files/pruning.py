@@ -29,9 +29,11 @@ def prune(memory: Memory) -> None:
 def unused_tables(plan: Plan, shared: bool) -> Iterator[Path]:
     """Those of an earlier release and of other folders. In a `shared` store, of folders that are gone."""
     memory = Memory(plan.store / FINGERPRINTS, writable=False)
-    yield from (memory.path(name) for old in _OUTDATED for name in memory.names(old) if name != PROBES)
     domains = filter(None, (plan.source, plan.target))
     own = {table_name(os.path.realpath(root)) for domain in domains for root in domain.collections.values()}
+    if not all(table_root(memory, name) for name in own):
+        return  # the plan has yet to run, and its run may need them
+    yield from (memory.path(name) for old in _OUTDATED for name in memory.names(old) if name != PROBES)
     for name in sorted(set(memory.names(TABLES)) - own):
         if not shared or ((root := table_root(memory, name)) and not os.path.isdir(root)):  # noqa: PTH112
             yield memory.path(name)

@@ -7,8 +7,10 @@ from acp_retrieval.pipeline.commands.status import status
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.extraction import shards
 from acp_retrieval.pipeline.search.pointer import open_index
-from acp_retrieval.pipeline.stages.features import SOURCE_FEATURES
+from acp_retrieval.pipeline.stages.features import SOURCE_FEATURES, TARGET_FEATURES
 from acp_retrieval.pipeline.workflow import extract, open_run
+from tests.image_text import write_image_text_model
+from tests.pipeline.catalogue.folders import configure
 from tests.projects import shape
 
 
@@ -109,3 +111,29 @@ def test_two_workdirs_on_one_store_share_the_work_and_the_second_says_that_it_wa
     second.join()
     assert sum(run["source-features"].computed for run in counts) == 24
     assert sum(run["target-features"].computed for run in counts) == 12
+
+
+def test_a_link_repointed_during_the_run_stores_no_card_under_anothers_hashes(tmp_path):
+    for card, colour in (("a", "red"), ("b", "blue")):
+        (tmp_path / card).mkdir()
+        shape(colour, "circle").save(tmp_path / card / "1.bmp")
+    write_image_text_model(tmp_path / "model")
+    plan = configure(tmp_path, experts=[str(tmp_path / "model")])
+
+    def point_at(card):
+        (tmp_path / "target").unlink(missing_ok=True)
+        (tmp_path / "target").symlink_to(card)
+
+    def computed(card, **host):
+        point_at(card)
+        with open_run(plan, Host(**host)) as run:
+            run.need(TARGET_FEATURES)
+        return run.results[-1].computed
+
+    def repointing(planned, tick):
+        point_at("b")
+        return map(shards.extract_shard, planned)
+
+    with pytest.raises(UserError, match="changed during the run"):
+        computed("a", run_shards=repointing)
+    assert (computed("a"), computed("b")) == (1, 1)
