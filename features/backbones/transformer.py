@@ -14,6 +14,7 @@ from torch.nn import functional
 from acp_retrieval.features.kernels.hardware import Runtime
 from acp_retrieval.features.kernels.int8 import ROTATION_WIDTH
 from acp_retrieval.features.kernels.linear import (
+    Inputs,
     Int8Linear,
     Layer,
     Linear,
@@ -128,17 +129,19 @@ class ProbeAttention:
 class Block:
     """Self-attention and an MLP over (n, tokens, width)."""
 
-    def __init__(self, weights: BlockWeights, shape: Shape, runtime: Runtime) -> None:
+    def __init__(self, weights: BlockWeights, shape: Shape, runtime: Runtime, first: bool = False) -> None:
         if runtime.precision == "int8":  # only norm-first networks are quantised
             attention_norm, qkv = balanced(weights.attention_norm, weights.qkv)
             mlp_norm, up = balanced(weights.mlp_norm, weights.up)
             weights = weights._replace(attention_norm=attention_norm, qkv=qkv, mlp_norm=mlp_norm, up=up)
+        # In the first block a drawing's lines dwarf its background, and rounding costs the most.
+        normalised, activated = (Inputs.ANY, Inputs.ANY) if first else (Inputs.ALIKE, Inputs.ACTIVATED)
         self._heads = shape.heads
         self._attention_norm = Norm(weights.attention_norm, shape, runtime)
-        self._qkv, self._out = _attention_layers(weights.qkv, weights.out, shape, runtime)
+        self._qkv, self._out = _attention_layers(weights.qkv, weights.out, shape, runtime, normalised)
         self._mlp_norm = Norm(weights.mlp_norm, shape, runtime)
-        self._up = fastest_linear(weights.up, runtime, shape.gelu)
-        self._down = fastest_linear(weights.down, runtime)
+        self._up = fastest_linear(weights.up, runtime, shape.gelu, normalised)
+        self._down = fastest_linear(weights.down, runtime, inputs=activated)
 
     def norm_first(self, x: Tensor, keep: slice = slice(None)) -> Tensor:
         """As in a vision transformer. Only the tokens in `keep` are computed and returned."""
@@ -154,14 +157,14 @@ class Block:
 
 
 def _attention_layers(
-    qkv: Layer, out: Layer, shape: Shape, runtime: Runtime
+    qkv: Layer, out: Layer, shape: Shape, runtime: Runtime, inputs: Inputs
 ) -> tuple[Linear | Int8Linear, Linear | Int8Linear]:
     """Attention mixes a head's channels all alike, so int8's rotation of them can be done to the values."""
     if not suits_int8(out, runtime) or shape.width // shape.heads % ROTATION_WIDTH:
-        return fastest_linear(qkv, runtime), fastest_linear(out, runtime)
+        return fastest_linear(qkv, runtime, inputs=inputs), fastest_linear(out, runtime)
     queries, keys, values = zip(*(tensor.chunk(3) for tensor in qkv), strict=True)
     qkv = stacked(queries, keys, rotating(values))
-    return fastest_linear(qkv, runtime), Int8Linear(out, runtime, rotate=False)
+    return fastest_linear(qkv, runtime, inputs=inputs), Int8Linear(out, runtime, inputs=Inputs.ROTATED)
 
 
 def run_blocks(blocks: list[Block], x: Tensor, keep: slice = slice(None)) -> Tensor:

@@ -16,7 +16,10 @@ from acp_retrieval.features.kernels.processor import has_vnni
 _ROUNDER = 1.5 * 2**23
 _SMALLEST_SCALE = 1e-12  # for a tensor of zeros
 
+_LOWEST_GELU = -0.171
+
 ROTATION_WIDTH = 64
+SIGNED_ZERO, GELU_ZERO = 128, 16  # the bytes that stand for zero
 
 
 class Int8Weights:
@@ -51,18 +54,25 @@ def quantise(x: Tensor, signed: bool) -> tuple[Tensor, float, int]:
     x = x.float()
     if signed:
         low, high = torch.aminmax(x)
-        scale, zero_point = max(-low.item(), high.item()) / 127, 128
+        scale, zero_point = max(-low.item(), high.item()) / 127, SIGNED_ZERO
     else:
         scale, zero_point = x.amax().item() / 255, 0
     scale = max(scale, _SMALLEST_SCALE)
     return _low_bytes(torch.add(_offset(zero_point), x, alpha=1 / scale)), scale, zero_point
 
 
-def quantise_rows(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Bytes q (..., width) and scales (..., 1), with x ≈ scale × (q − 128)."""
+def quantise_rows(x: Tensor, activated: bool = False) -> tuple[Tensor, Tensor]:
+    """Bytes q (..., width) and scales (..., 1), with x ≈ scale × (q − zero).
+
+    The zero is `GELU_ZERO` if a GELU has `activated` x, and otherwise `SIGNED_ZERO`.
+    """
     x = x.float()
-    scales = torch.maximum(x.amax(-1, keepdim=True), -x.amin(-1, keepdim=True)) / 127 + _SMALLEST_SCALE
-    return _low_bytes((x * scales.reciprocal()).add_(_offset(128))), scales
+    highest = x.amax(-1, keepdim=True)
+    if activated:
+        zero, scales = GELU_ZERO, (highest / (255 - GELU_ZERO)).clamp_(min=-_LOWEST_GELU / GELU_ZERO)
+    else:
+        zero, scales = SIGNED_ZERO, torch.maximum(highest, -x.amin(-1, keepdim=True)) / 127 + _SMALLEST_SCALE
+    return _low_bytes((x * scales.reciprocal()).add_(_offset(zero))), scales
 
 
 def _low_bytes(shifted: Tensor) -> Tensor:

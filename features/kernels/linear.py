@@ -1,12 +1,22 @@
 """Linear layers, each fused with the activation or the residual sum that follows it."""
 
+from enum import Enum, auto
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from acp_retrieval.features.kernels import onednn
 from acp_retrieval.features.kernels.hardware import Runtime
-from acp_retrieval.features.kernels.int8 import ROTATION_WIDTH, quantise, quantise_rows, rotated, rotation
+from acp_retrieval.features.kernels.int8 import (
+    GELU_ZERO,
+    ROTATION_WIDTH,
+    SIGNED_ZERO,
+    quantise,
+    quantise_rows,
+    rotated,
+    rotation,
+)
 from acp_retrieval.features.kernels.products import TYPICAL_ROWS, int8_product
 
 Layer = tuple[Tensor, Tensor]  # weight and bias, float32
@@ -36,31 +46,48 @@ class Linear:
         return onednn.call("mkldnn._linear_pointwise.default", x, *layer, activation, [], self._gelu)
 
 
+class Inputs(Enum):
+    """What is known of a layer's inputs, which decides how they are rounded to eight bits."""
+
+    ANY = auto()  # rotated, and then each token gets a scale
+    ALIKE = auto()  # the tokens are of one size, so they share a scale, which spares two passes
+    ROTATED = auto()  # the layer before has done that: see `rotating`
+    ACTIVATED = (
+        auto()
+    )  # a GELU's outputs are hardly negative, and the bit that this gains replaces the rotation
+
+
 class Int8Linear:
-    """The same function of one picture or text, (1, tokens, inputs), with the product taken in eight bits.
+    """The same function of one picture or text, (1, tokens, inputs), with the product taken in eight bits."""
 
-    Without `rotate`, the layer before this one must have had the rotation folded in: see `rotating`.
-    """
-
-    def __init__(self, layer: Layer, runtime: Runtime, gelu: str | None = None, rotate: bool = True) -> None:
+    def __init__(
+        self, layer: Layer, runtime: Runtime, gelu: str | None = None, inputs: Inputs = Inputs.ANY
+    ) -> None:
         weight, self._bias = layer
-        self._rotation = None
-        if rotate:
+        self._inputs, self._rotation = inputs, None
+        if inputs in (Inputs.ANY, Inputs.ALIKE):
             matrix = runtime.place(rotation())
             self._rotation = onednn.call("mkldnn._reorder_linear_weight", matrix, TYPICAL_ROWS)
         # The two forms of GELU differ by far less than a step of eight bits, and tanh's is the slower.
-        self._multiply = int8_product(rotated(weight), gelu=gelu is not None)
+        self._gelu = gelu is not None
+        if inputs is Inputs.ACTIVATED:
+            self._multiply = int8_product(weight, GELU_ZERO, gelu=False)
+        else:
+            self._multiply = int8_product(rotated(weight), SIGNED_ZERO, self._gelu and inputs is Inputs.ALIKE)
 
     def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         if self._rotation is not None:
             parts = (x.reshape(-1, ROTATION_WIDTH), self._rotation, None)
             x = onednn.call("mkldnn._linear_pointwise.default", *parts, "none", [], "").view(x.shape)
-        if residual is None:  # the input was normalised, so its tokens are alike and can share a scale
+        if self._inputs is Inputs.ALIKE:
             integers, scale, _ = quantise(x, signed=True)
-            return self._multiply(integers, scale, self._bias, x.dtype)
-        integers, scales = quantise_rows(x)
-        y = self._multiply(integers, 1.0, None, torch.float32)
-        return torch.addcmul(self._bias, y, scales, out=y).to(x.dtype).add_(residual)
+            y = self._multiply(integers, scale, self._bias, x.dtype)
+        else:
+            integers, scales = quantise_rows(x, activated=self._inputs is Inputs.ACTIVATED)
+            y = self._multiply(integers, 1.0, None, torch.float32)
+            y = torch.addcmul(self._bias, y, scales, out=y).to(x.dtype)
+            y = functional.gelu(y) if self._gelu else y
+        return y if residual is None else y.add_(residual)
 
 
 def suits_int8(layer: Layer, runtime: Runtime) -> bool:
@@ -69,8 +96,12 @@ def suits_int8(layer: Layer, runtime: Runtime) -> bool:
     return runtime.precision == "int8" and pays and inputs % ROTATION_WIDTH == 0
 
 
-def fastest_linear(layer: Layer, runtime: Runtime, gelu: str | None = None) -> Linear | Int8Linear:
-    return (Int8Linear if suits_int8(layer, runtime) else Linear)(layer, runtime, gelu)
+def fastest_linear(
+    layer: Layer, runtime: Runtime, gelu: str | None = None, inputs: Inputs = Inputs.ANY
+) -> Linear | Int8Linear:
+    if suits_int8(layer, runtime):
+        return Int8Linear(layer, runtime, gelu, inputs)
+    return Linear(layer, runtime, gelu)
 
 
 def rotating(layer: Layer) -> Layer:

@@ -14,7 +14,7 @@ from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.kernels import onednn
 from acp_retrieval.features.kernels.fused import Fused
 from acp_retrieval.features.kernels.hardware import Runtime
-from acp_retrieval.features.kernels.linear import Int8Linear, Linear
+from acp_retrieval.features.kernels.linear import Inputs, Int8Linear, Linear
 from acp_retrieval.features.kernels.machine import GPU_PRECISIONS, Machine, gpu_in_sight
 
 _WIDTH = 128  # the narrowest convolution that is quantised
@@ -127,10 +127,13 @@ def _close(ours: Tensor, plain: Tensor) -> bool:
 def _results(runtime: Runtime) -> Iterator[tuple[Tensor, Tensor]]:
     """Each operator's result, beside that of plain torch in float32."""
     layer, tokens = (torch.randn(_WIDTH, _WIDTH) / 8, torch.randn(_WIDTH)), torch.randn(1, 8, _WIDTH)
-    linear = Int8Linear if runtime.precision == "int8" else Linear
     plain, placed = functional.linear(tokens, *layer), runtime.place(tokens)
-    yield linear(layer, runtime, "tanh")(placed), functional.gelu(plain)
-    yield linear(layer, runtime)(placed, placed), plain + tokens
+    if runtime.precision == "int8":
+        yield Int8Linear(layer, runtime, "tanh", Inputs.ALIKE)(placed), functional.gelu(plain)
+        yield Int8Linear(layer, runtime)(placed, placed), plain + tokens
+    else:
+        yield Linear(layer, runtime, "tanh")(placed), functional.gelu(plain)
+        yield Linear(layer, runtime)(placed, placed), plain + tokens
 
     convolution = nn.Conv2d(_WIDTH, _WIDTH, 1)
     convolution.weight.fill_(1 / _WIDTH)  # the largest weights and inputs, in case their sums overflow

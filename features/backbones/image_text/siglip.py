@@ -147,7 +147,7 @@ def _blocks(weights: Weights, config: dict[str, Any], runtime: Runtime) -> list[
         read_block(weights, f"encoder.layers.{index}", _NAMES, shape.width, config["intermediate_size"])
         for index in range(shape.depth)
     )
-    return [Block(layer, shape, runtime) for layer in layers]
+    return [Block(layer, shape, runtime, first=index == 0) for index, layer in enumerate(layers)]
 
 
 def _attention_pool(weights: Weights, config: dict[str, Any], runtime: Runtime) -> Forward:

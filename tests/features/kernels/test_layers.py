@@ -106,6 +106,9 @@ def test_quantising_rounds_to_the_nearest_step(seed, size, signed):
     assert ((integers.float() - zero_point) * scale - x).abs().max() <= 0.501 * scale
     integers, scales = int8.quantise_rows(x)
     assert (((integers.float() - 128) * scales - x).abs() <= 0.501 * scales).all()
+    x = functional.gelu(x)
+    integers, scales = int8.quantise_rows(x, activated=True)
+    assert (((integers.float() - int8.GELU_ZERO) * scales - x).abs() <= 0.501 * scales).all()
 
 
 def test_the_rotation_keeps_products_and_spreads_an_outlier():
