@@ -9,6 +9,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from acp_retrieval.models.arrays import spaced
 from acp_retrieval.models.context import in_context
 from acp_retrieval.models.encoder import Encoder, linear_encoder
 from acp_retrieval.models.errors import DataError
@@ -18,6 +19,7 @@ from acp_retrieval.models.settings import USUAL_LOGIT_SCALE
 
 FORMAT_VERSION = 2
 TEXT_HUBNESS = 0.5
+TEXT_HUBNESS_ITEMS = 16_384
 _PARTS = {"visual": Encoder, "text": Encoder, "bank": Bank, "scoring": Scoring}
 # Format 1 had no gate, and no frames to need a temperature.
 _FORMAT_1 = {f"scoring.{name}": value for name, value in vars(ungated(1 / USUAL_LOGIT_SCALE)).items()}
@@ -58,11 +60,11 @@ class Retriever:
         """The hubness (n,) of each item, from the model and that item alone."""
         return self.bank.bias(item_embeddings)
 
-    def text_bias(self, text_embeddings: np.ndarray, gallery_embeddings: np.ndarray) -> np.ndarray:
-        """The hubness (n,) of each text, from the gallery and that text alone."""
+    def text_bias(self, texts: np.ndarray, items: np.ndarray, gallery: np.ndarray) -> np.ndarray:
+        """The hubness (n,) of each embedded text, from that text alone and the `gallery` rows of `items`."""
         if not len(self.bank.captions):
-            return np.zeros(len(text_embeddings), np.float32)
-        return TEXT_HUBNESS * nearest_scores(text_embeddings, gallery_embeddings)
+            return np.zeros(len(texts), np.float32)
+        return TEXT_HUBNESS * nearest_scores(texts, items[gallery[spaced(len(gallery), TEXT_HUBNESS_ITEMS)]])
 
 
 def zero_shot(dim: int, logit_scale: float = USUAL_LOGIT_SCALE) -> Retriever:

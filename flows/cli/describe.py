@@ -6,11 +6,12 @@ from typing import Any
 from acp_retrieval.flows.cli.tables import text_table
 from acp_retrieval.pipeline.catalogue.findings import EXAMPLES, Findings
 from acp_retrieval.pipeline.config.messages import listed
+from acp_retrieval.pipeline.evaluation.queries import DIRECTIONS, MEASURES
 from acp_retrieval.pipeline.search.index import Partial
-from acp_retrieval.pipeline.stages.evaluate import DIRECTIONS, MEASURES
 
 SHOWN_FAILURES = 20
-_SHOWN = ("r1", "r5", "r10", "median_rank")
+_SHOWN = ("r1", "r5", "r10", "median_rank", "map")
+_MOMENTS = {"r1": "R@1", "r5": "R@5", "r10": "R@10", "located": "located"}
 
 
 def describe_findings(findings: Findings) -> str:
@@ -61,11 +62,25 @@ def describe_evaluation(found: dict[str, Any]) -> str:
 
 
 def describe_metrics(found: dict[str, Any]) -> str:
-    rows = [[label, *(found[direction][key] for key in MEASURES)] for direction, label in DIRECTIONS.items()]
+    def table(parts: dict[str, str], measures: dict[str, str]) -> str:
+        unadapted = found["unadapted"]
+        rows = [
+            [title, *(scores[part][key] for key in measures)]
+            for part, label in parts.items()
+            for title, scores in ((label, found), (f"  unadapted ({unadapted['method']})", unadapted))
+        ]
+        return text_table(("", *measures.values()), rows)
+
     heading = f"{found['method']}: {found['queries']:,} queries, gallery of {found['gallery']:,}"
     if left_out := found.get("left_out"):
         heading += f"; captioned items left out: {left_out:,}"
-    return f"{heading}\n{text_table(('', *MEASURES.values()), rows)}"
+    lines = [heading, table(DIRECTIONS, MEASURES)]
+    if moments := found.get("moments"):
+        lines += [
+            f"Queries with times: {moments['queries']:,}",
+            table({"moments": "text to moment"}, _MOMENTS),
+        ]
+    return "\n".join(lines)
 
 
 def describe_comparison(found: dict[str, Any]) -> str:

@@ -16,9 +16,9 @@ from acp_retrieval.flows.cli.terminal import outcome, plain
 from acp_retrieval.flows.errors import explain
 from acp_retrieval.pipeline.engine.host import StageResult
 from acp_retrieval.pipeline.errors import DownloadError
+from acp_retrieval.pipeline.evaluation.queries import DIRECTIONS, MEASURES
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.results import flat_settings
-from acp_retrieval.pipeline.stages.evaluate import DIRECTIONS, MEASURES
 
 DOWNLOAD_RETRY_SECONDS = (2.0, 8.0)
 SECONDS_BETWEEN_UPDATES = 2.0

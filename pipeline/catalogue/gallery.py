@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from acp_retrieval.features.errors import UserError
+from acp_retrieval.pipeline.catalogue.captions.entries import Span
 from acp_retrieval.pipeline.catalogue.items import Item
 from acp_retrieval.pipeline.catalogue.pairing.matching import Names
 from acp_retrieval.pipeline.catalogue.pairing.selection import ORPHANS, select
@@ -21,7 +22,7 @@ class Gallery:
     texts: list[str]
     owners: list[int]  # each text's entry
     orphans: int  # captions that fit no target item
-    timed: int = 0  # captions whose times are not used
+    spans: dict[int, Span] = field(default_factory=dict)  # of those texts that describe a moment of a video
     left_out: int = 0  # entries that the target's own captions describe
 
 
@@ -46,13 +47,18 @@ def read_gallery(plan: Plan, items: Sequence[Item], captioned: Sequence[int] = (
             "`evaluation`."
         )
     queries = [(entry, each) for entry, row in enumerate(rows) for each in selection.captions.get(row, ())]
+    entries = [windows[names[row]] for row in rows]
     return Gallery(
-        entries=[windows[names[row]] for row in rows],
+        entries=entries,
         names=[names[row] for row in rows],
         texts=[caption.text for _, caption in queries],
         owners=[entry for entry, _ in queries],
         orphans=len(selection.left_out[ORPHANS]),
-        timed=sum(caption.span is not None for _, caption in queries),
+        spans={
+            text: caption.span
+            for text, (entry, caption) in enumerate(queries)
+            if caption.span and items[entries[entry][0]].video
+        },
         left_out=len(chosen) - len(rows),
     )
 
@@ -74,6 +80,4 @@ def gallery_notes(gallery: Gallery, items: Sequence[Item], trained_on: set[str])
         )
     if gallery.orphans:
         notes.append(f"Evaluation captions without a target item are left out: {gallery.orphans:,}.")
-    if gallery.timed:
-        notes.append("Evaluation ignores the captions' times: a query has to find its video, by any window.")
     return notes

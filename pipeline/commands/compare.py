@@ -6,23 +6,24 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.models.retriever import Retriever
 from acp_retrieval.models.settings import TrainSettings, comparison
 from acp_retrieval.pipeline.catalogue.gallery import Gallery, read_gallery
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.run import Run
+from acp_retrieval.pipeline.evaluation.queries import DIRECTIONS, MEASURES, Scores, read_queries, score
 from acp_retrieval.pipeline.extraction.texts import extract_texts
 from acp_retrieval.pipeline.facts import setting_facts
 from acp_retrieval.pipeline.plan import Plan
-from acp_retrieval.pipeline.stages.evaluate import DIRECTIONS, EVALUATE, MEASURES, gallery_rows, score
+from acp_retrieval.pipeline.stages.evaluate import EVALUATE
 from acp_retrieval.pipeline.stages.features import CAPTION_FEATURES, SOURCE_FEATURES, TARGET_FEATURES
 from acp_retrieval.pipeline.stages.keels import TEXT_KEELS, VISUAL_KEELS, read_keels
 from acp_retrieval.pipeline.stages.train import encoder_widths, training_data
 from acp_retrieval.pipeline.teaching.captions import target_captions
 from acp_retrieval.pipeline.workflow import open_run
-
-Scores = dict[str, dict[str, float]]
 
 
 def compare(plan: Plan, host: Host, seeds: int = 3) -> dict[str, Any]:
@@ -67,12 +68,15 @@ def examiner(run: Run, gallery: Gallery) -> Callable[[Retriever], Scores]:
     """A function that scores a model on `gallery`, whose features are read once."""
     target, job = run.need(TARGET_FEATURES), run.job(replace(EVALUATE, after=()))
     (vectors,) = extract_texts(job, gallery.texts, [run.plan.backbones.query_encoder]).product
-    queries, shown = vectors.read(gallery.texts), [target.domain.items[row] for row in gallery_rows(gallery)]
-    visual = target.vectors.joined(encoder_widths(target, run.need(SOURCE_FEATURES)), shown)
+    queries, widths = read_queries(gallery, vectors), encoder_widths(target, run.need(SOURCE_FEATURES))
+    shown = [target.domain.items[row] for row in queries.items]
+    queries = replace(queries, items=np.arange(len(shown)))
+    visual, frames = target.vectors.joined(widths, shown), target.vectors.frames(widths, shown)
 
     def examine(model: Retriever) -> Scores:
-        embeddings = model.embed_items(visual)
-        return score(model, gallery, model.embed_texts(queries), embeddings, model.item_bias(embeddings))
+        entries = queries.entries(model.embed_gallery(visual, frames.vectors, frames.counts))
+        captions = queries.embedded(model)
+        return score(model, captions, entries, captions)[0]
 
     return examine
 

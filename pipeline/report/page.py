@@ -11,8 +11,8 @@ from acp_retrieval.pipeline.catalogue.items import Domain
 from acp_retrieval.pipeline.engine.cache import Output
 from acp_retrieval.pipeline.engine.host import StageResult
 from acp_retrieval.pipeline.engine.workdir import REPORT, write_record
+from acp_retrieval.pipeline.evaluation.queries import DIRECTIONS, MEASURES
 from acp_retrieval.pipeline.plan import Plan
-from acp_retrieval.pipeline.stages.evaluate import DIRECTIONS, MEASURES
 
 FINDINGS = "findings.json"
 TEMPLATES = Path(__file__).parent / "templates"

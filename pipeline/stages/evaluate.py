@@ -3,15 +3,15 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from acp_retrieval.models import metrics
-from acp_retrieval.models.retriever import Retriever
+from acp_retrieval.models.evaluation.metrics import Standings
 from acp_retrieval.pipeline import facts
-from acp_retrieval.pipeline.catalogue.gallery import Gallery, gallery_notes, read_gallery
+from acp_retrieval.pipeline.catalogue.captions.entries import Span
+from acp_retrieval.pipeline.catalogue.gallery import gallery_notes, read_gallery
 from acp_retrieval.pipeline.engine.cache import Output, write_json
 from acp_retrieval.pipeline.engine.job import Job
 from acp_retrieval.pipeline.engine.stage import Outcome, Stage
+from acp_retrieval.pipeline.evaluation.moments import moment_metrics
+from acp_retrieval.pipeline.evaluation.queries import Queries, Scores, read_queries, score
 from acp_retrieval.pipeline.extraction.texts import extract_texts
 from acp_retrieval.pipeline.search.index import TRAINED_ON, Index
 from acp_retrieval.pipeline.stages.index import INDEX
@@ -19,8 +19,6 @@ from acp_retrieval.pipeline.stages.teach import TEACH
 
 METRICS = "metrics.json"
 QUERIES = "queries.json"
-DIRECTIONS = {"text_to_visual": "text to visual", "visual_to_text": "visual to text"}
-MEASURES = {"r1": "R@1", "r5": "R@5", "r10": "R@10", "median_rank": "median rank", "mean_rank": "mean rank"}
 
 
 def _evaluate(job: Job, index: Index, taught: Index | None) -> Outcome[Output]:
@@ -31,50 +29,45 @@ def _evaluate(job: Job, index: Index, taught: Index | None) -> Outcome[Output]:
     (vectors,) = extract_texts(job, gallery.texts, [index.backbone(index.card.query_encoder)]).product
 
     def build(folder: Path) -> None:
-        ranking, rows = index.adapted, gallery_rows(gallery)
-        queries = ranking.model.embed_texts(vectors.read(gallery.texts))
-        # Selecting rows copies them, which for a whole large index is gigabytes.
-        items = ranking.embeddings if rows == list(range(len(index))) else ranking.embeddings[rows]
-        bias = ranking.bias[rows]
-        scores = score(ranking.model, gallery, queries, items, bias)
-        if index.teaching:  # it moves a text only as a query
-            queries = index.taught(gallery.texts, queries)
-            scores["text_to_visual"] = score(ranking.model, gallery, queries, items, bias)["text_to_visual"]
-        ranks = metrics.text_ranks(queries, items, np.array(gallery.owners), bias, _groups(gallery))
-        counts = {
+        queries = read_queries(gallery, vectors)
+        scores, standings = _measure(index, queries, gallery.spans, adapted=True)
+        unadapted = scores
+        if index.teaching or index.unadapted is not index.adapted:
+            unadapted, _ = _measure(index, queries, gallery.spans, adapted=False)
+        metrics = {
+            "method": index.card.method,
             "queries": len(gallery.texts),
             "gallery": len(gallery.entries),
             "left_out": gallery.left_out,
+            **scores,
+            "unadapted": {"method": index.card.baseline, **unadapted},
         }
-        write_json(folder / METRICS, {"method": index.card.method, **counts, **scores})
+        write_json(folder / METRICS, metrics)
         right = [gallery.entries[owner][0] for owner in gallery.owners]
-        write_json(folder / QUERIES, {"text": gallery.texts, "row": right, "rank": ranks})
+        write_json(folder / QUERIES, {"text": gallery.texts, "row": right, "rank": standings.ranks()})
 
-    asked = vectors.fingerprint(gallery.texts), gallery.entries, gallery.owners, gallery.left_out
-    outcome = job.cached(len(gallery.texts), build, asked)
+    asked = gallery.entries, gallery.owners, list(gallery.spans.items()), gallery.left_out
+    outcome = job.cached(len(gallery.texts), build, vectors.fingerprint(gallery.texts), asked)
     return replace(outcome, metrics=outcome.product.json(METRICS))
 
 
-def gallery_rows(gallery: Gallery) -> list[int]:
-    return [row for entry in gallery.entries for row in entry]
-
-
-def score(
-    model: Retriever, gallery: Gallery, texts: np.ndarray, items: np.ndarray, bias: np.ndarray
-) -> dict[str, dict[str, float]]:
-    """Both directions' metrics for embedded `texts` (Q, M). `items` and `bias` follow `gallery_rows`."""
-    text_bias = model.text_bias(texts, items)
-    return metrics.evaluate(texts, items, np.array(gallery.owners), bias, text_bias, _groups(gallery))
-
-
-def _groups(gallery: Gallery) -> np.ndarray:
-    """The entry of each of `gallery_rows`."""
-    return np.repeat(np.arange(len(gallery.entries)), [len(entry) for entry in gallery.entries])
+def _measure(
+    index: Index, queries: Queries, spans: dict[int, Span], *, adapted: bool
+) -> tuple[Scores, Standings]:
+    ranking = index.adapted if adapted else index.unadapted
+    captions, entries = queries.embedded(ranking.model), queries.entries(ranking.gallery)
+    searched = (
+        replace(captions, queries=index.taught(queries.texts, captions.queries)) if adapted else captions
+    )
+    scores, standings = score(ranking.model, captions, entries, searched)
+    if spans:
+        scores["moments"] = moment_metrics(index, ranking, searched, entries, spans)
+    return scores, standings
 
 
 EVALUATE = Stage(
     "evaluate",
-    version=1,
+    version=2,
     reads=(facts.EVALUATION,),
     watches=(facts.EVALUATION_CAPTIONS,),
     after=(INDEX, TEACH),

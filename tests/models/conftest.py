@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from acp_retrieval.models.arrays import unit
+from acp_retrieval.models.evaluation.retrieval import Captions, Entries, text_to_visual
 from acp_retrieval.models.keels import fit_keels
-from acp_retrieval.models.metrics import evaluate
 from acp_retrieval.models.settings import TrainSettings
 from acp_retrieval.models.training.data import TrainingData
 from acp_retrieval.models.training.fit import train
@@ -26,9 +26,11 @@ class World:
         return train(self.data, text_keels, visual_keels, TrainSettings(**settings or {}), **options)
 
     def recall(self, model):
-        texts, items = model.embed_texts(self.queries), model.embed_items(self.data.target)
-        biases = model.item_bias(items), model.text_bias(texts, items)
-        return evaluate(texts, items, np.arange(len(items)), *biases)["text_to_visual"]["r1"]
+        gallery, each = model.embed_gallery(self.data.target), np.arange(len(self.queries))
+        captions = Captions(model.embed_texts(self.queries), each, each)
+        return text_to_visual(model.scoring, captions, Entries(gallery, each, np.arange(len(each) + 1)))[0][
+            "r1"
+        ]
 
 
 @pytest.fixture(scope="session")

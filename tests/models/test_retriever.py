@@ -39,7 +39,7 @@ def test_no_embedding_or_bias_depends_on_the_other_rows(trained):
         (model.embed_items, world.data.target),
         (model.embed_texts, world.queries),
         (model.item_bias, items),
-        (lambda some: model.text_bias(some, items), texts),
+        (lambda some: model.text_bias(some, items, np.arange(len(items))), texts),
     ]:
         np.testing.assert_allclose(function(rows[7:8]), function(rows)[7:8], atol=1e-5)
 
@@ -53,7 +53,7 @@ def test_zero_shot_reads_the_leading_columns_and_corrects_nothing():
     model = zero_shot(2)
     items = model.embed_items(np.array([[3, 4, 9]], np.float32))
     np.testing.assert_allclose(items, [[0.6, 0.8]])
-    assert model.item_bias(items) == model.text_bias(items, items) == 0
+    assert model.item_bias(items) == model.text_bias(items, items, np.arange(1)) == 0
 
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
@@ -73,6 +73,6 @@ def test_a_truncated_file_is_refused_by_name(tmp_path):
 
 
 def test_searching_imports_no_training_library():
-    code = "import sys, models.retriever, models.metrics, models.keels; print(*sys.modules)"
+    code = "import sys, models.retriever, models.evaluation.retrieval, models.keels; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "sklearn", "scipy"} & set(loaded)

@@ -32,9 +32,9 @@ def test_a_split_sets_the_gallery_with_its_uncaptioned_items(tmp_path):
     assert gallery(tmp_path, split="val") == Gallery([[0]], ["a.jpg"], ["one", "two"], [0, 0], 0)
 
 
-@pytest.mark.parametrize("captions", ["video,start,end,text\nv,12,15,a goal\n", "v.mp4#t=10,20\ta goal\n"])
-def test_a_timed_caption_is_a_query_for_its_whole_video(tmp_path, captions):
-    assert gallery(tmp_path, captions) == Gallery([[2, 3]], ["v.mp4"], ["a goal"], [0], orphans=0, timed=1)
+@pytest.mark.parametrize("captions", ["video,start,end,text\nv,12,15,a goal\n", "v.mp4#t=12,15\ta goal\n"])
+def test_a_timed_caption_is_a_query_for_its_whole_video_and_keeps_its_times(tmp_path, captions):
+    assert gallery(tmp_path, captions) == Gallery([[2, 3]], ["v.mp4"], ["a goal"], [0], 0, {0: (12, 15)})
 
 
 def test_without_captions_that_fit_there_is_a_message(tmp_path):

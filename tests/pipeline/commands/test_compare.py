@@ -4,8 +4,8 @@ from acp_retrieval.features.errors import UserError
 from acp_retrieval.flows.cli.describe import describe_comparison
 from acp_retrieval.pipeline.commands.compare import compare, summarise
 from acp_retrieval.pipeline.engine.host import Host
+from acp_retrieval.pipeline.evaluation.queries import DIRECTIONS, MEASURES
 from acp_retrieval.pipeline.search.pointer import open_index
-from acp_retrieval.pipeline.stages.evaluate import DIRECTIONS, MEASURES
 
 
 def test_the_default_row_is_what_a_run_gives_and_the_index_is_left_alone(finished):

@@ -1,0 +1,1 @@
+"""Scoring a model on the evaluation captions, for the evaluate stage and `acp compare`."""
