@@ -58,14 +58,19 @@ def text_to_visual(
     For recall and rank each caption is a query. For mAP each distinct text is, and every entry that has it
     is right, so a word given to many items measures search by keyword.
     """
-    _check(captions, entries)
     pairs, pair_of = np.unique(np.stack([captions.texts, captions.owners]), axis=1, return_inverse=True)
-    texts, owners = pairs
+    answers, standings = rank_answers(scoring, Captions(captions.queries, *pairs), entries)
+    own = standings.take(pair_of.ravel()).alone()
+    return rank_summary(own) | {"map": mean_average_precision(standings, answers.queries)}, own
+
+
+def rank_answers(scoring: Scoring, captions: Captions, entries: Entries) -> tuple[Answers, Standings]:
+    """Where the entry of each of `captions` stands for its text. They are distinct, and in order of text."""
+    _check(captions, entries)
+    texts, owners = captions.texts, captions.owners
     answers = Answers(texts, owners, _pair_scores(scoring, captions.queries, texts, owners, entries))
     tolerance = _tolerance(captions, entries, entries.gallery.bias)
-    standings = count_standings(answers, _tiles(scoring, captions.queries, entries), tolerance)
-    own = standings.take(pair_of.ravel()).alone()
-    return rank_summary(own) | {"map": mean_average_precision(standings, texts)}, own
+    return answers, count_standings(answers, _tiles(scoring, captions.queries, entries), tolerance)
 
 
 def visual_to_text(

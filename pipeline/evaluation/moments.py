@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from acp_retrieval.models.evaluation.metrics import recalls
-from acp_retrieval.models.evaluation.retrieval import Captions, Entries, text_to_visual
+from acp_retrieval.models.evaluation.retrieval import Captions, Entries, rank_answers
 from acp_retrieval.pipeline.catalogue.captions.entries import Span
 from acp_retrieval.pipeline.search.gallery.ranking import Ranking
 from acp_retrieval.pipeline.search.hits import Hits
@@ -19,25 +19,21 @@ def moment_metrics(
 
     `located` is how often the best frame of the caption's own video is, however that video ranks.
     """
-    hits, timed = Hits(index, ranking), list(spans)
-    best_right, found, located = [], [], []
-    for caption, (start, end) in spans.items():
+    hits, queries = Hits(index, ranking), captions.queries[captions.texts[list(spans)]]
+    pairs: list[tuple[int, int]] = []  # a query and a right window, or where none is right, any window
+    found, located = np.zeros((2, len(spans)), bool)
+    for query, (caption, (start, end)) in enumerate(spans.items()):
         owner = captions.owners[caption]
-        query = captions.queries[captions.texts[caption]]
-        scores, times = _windows(index, ranking, hits, query, entries.items_of(owner))
+        scores, times = _windows(index, ranking, hits, queries[query], entries.items_of(owner))
         right = (start <= times) & (times <= end)
-        best_right.append(entries.offsets[owner] + np.where(right, scores, -np.inf).argmax())
-        found.append(right.any())
-        located.append(right[scores.argmax()])
-    used, texts = np.unique(captions.texts[timed], return_inverse=True)
-    moments = Captions(captions.queries[used], texts, np.array(best_right))
+        found[query], located[query] = right.any(), right[scores.argmax()]
+        pairs += [
+            (query, entries.offsets[owner] + window) for window in np.flatnonzero(right).tolist() or [0]
+        ]
     windows = replace(entries, offsets=np.arange(len(entries.items) + 1))
-    _, standings = text_to_visual(ranking.model.scoring, moments, windows)
-    return {
-        "queries": len(timed),
-        **recalls(standings, np.array(found)),
-        "located": 100 * float(np.mean(located)),
-    }
+    answers, standings = rank_answers(ranking.model.scoring, Captions(queries, *np.array(pairs).T), windows)
+    recall = recalls(standings.take(answers.best()), found)
+    return {"queries": len(spans), **recall, "located": float(100 * located.mean())}
 
 
 def _windows(
