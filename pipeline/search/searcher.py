@@ -17,6 +17,7 @@ from acp_retrieval.features.decoding.pieces import Failure, Piece
 from acp_retrieval.features.decoding.probe import probe
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.models.arrays import unit
+from acp_retrieval.pipeline.devices import query_device
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.filters import Filters, Narrowing, read_filters
 from acp_retrieval.pipeline.search.gallery.ranking import Ranking
@@ -34,11 +35,12 @@ class Searcher:
     """The index that was current when this was made. The text model loads at the first query.
 
     Every search takes the keywords of `Filters`, which apply before the `top` best are chosen.
-    `say` is told of each query that is too long to be read whole.
+    `say` is told of each query that is too long to be read whole, and of a GPU or operator that failed.
     """
 
     def __init__(self, plan: Plan, say: Callable[[str], None] | None = None) -> None:
-        self._plan, self._say = plan, say
+        self._plan, self._say, self._device = plan, say, query_device(plan)
+        self._said: set[str] = set()
         self._threads = ThreadpoolController().select(user_api="blas")
         self.index = open_index(plan)
         self.notices = self.index.notices(plan)
@@ -135,7 +137,7 @@ class Searcher:
     def query_notices(self, texts: Sequence[str]) -> list[str]:
         """A sentence for each of the queries that is longer than the text model reads."""
         cleaned = [clean_query(text) for text in _listed(texts)]
-        cut = encode.cut_texts(cleaned, self._encoder, self._plan.precision, self._plan.device)
+        cut = encode.cut_texts(cleaned, self._encoder, self._plan.precision, self._device)
         return [
             f"The query '{text[:40]}…' is over the model's token limit, so it was cut and its end is ignored."
             for text in compress(cleaned, cut)
@@ -147,7 +149,8 @@ class Searcher:
         ranking = self._ranking(adapted)
         if not cleaned:
             return np.empty((0, ranking.width), np.float32)
-        features = encode.encode_texts(cleaned, self._encoder, self._plan.precision, self._plan.device)
+        features = encode.encode_texts(cleaned, self._encoder, self._plan.precision, self._device)
+        self._say_what_failed()
         if self._say:
             for notice in self.query_notices(cleaned):
                 self._say(notice)
@@ -169,8 +172,9 @@ class Searcher:
         ]
         plan = self._plan
         results = encode.encode_media(
-            pieces, experts, replace(plan.sampling, crops=False), plan.precision, plan.device
+            pieces, experts, replace(plan.sampling, crops=False), plan.precision, self._device
         )
+        self._say_what_failed()
         visual = np.zeros((len(files), sum(widths.values())), np.float32)
         for row, (file, result) in enumerate(zip(files, results, strict=True)):
             vectors = _ok(file, result)
@@ -180,6 +184,12 @@ class Searcher:
     def hit(self, row: int, score: float) -> Hit:
         """An item as a hit. With no query to choose a frame, a video's time is its middle."""
         return self._hits(self.index.adapted).hit(row, score)
+
+    def _say_what_failed(self) -> None:
+        for note in encode.machine(self._device).notes:
+            if self._say and note not in self._said:
+                self._said.add(note)
+                self._say(note)
 
     def _ranking(self, adapted: bool) -> Ranking:
         return self.index.adapted if adapted else self.index.unadapted

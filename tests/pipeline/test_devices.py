@@ -14,6 +14,7 @@ from acp_retrieval.pipeline import devices, workflow
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.errors import UserError
 from acp_retrieval.pipeline.extraction import shards
+from acp_retrieval.pipeline.search.searcher import Searcher
 from acp_retrieval.pipeline.stages.features import TARGET_FEATURES
 from tests.features.media import run_python
 from tests.gpus import NO_KERNELS, OLD_DRIVER, pretend_cards
@@ -78,6 +79,14 @@ def test_a_named_gpu_that_is_not_there_stops_the_run_before_it_writes(project, e
     with pytest.raises(UserError, match="`device: cuda` cannot be used"):
         extract("device=cuda")
     assert not project.workdir.exists()
+
+
+def test_a_search_goes_on_with_the_cpu_and_says_why_once(finished_once, monkeypatch):
+    pretend_cards(monkeypatch, NO_KERNELS)
+    said = []
+    searcher = Searcher(finished_once.plan(), said.append)
+    assert searcher.search("a red circle") and searcher.search("a blue square")
+    assert len(said) == 1 and "no kernel image" in said[0]
 
 
 def test_with_a_scheduler_a_named_gpu_is_the_workers(project):
