@@ -8,7 +8,7 @@ import orjson
 
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.experts import did_you_mean
-from acp_retrieval.pipeline import partial
+from acp_retrieval.pipeline import partial, rerun
 from acp_retrieval.pipeline.catalogue.files.listing import listing_once
 from acp_retrieval.pipeline.devices import announce_start
 from acp_retrieval.pipeline.engine.host import Host
@@ -30,6 +30,7 @@ from acp_retrieval.pipeline.stages.teach import TEACH
 from acp_retrieval.pipeline.stages.train import TRAIN
 
 STAGES = leading_to(REPORT)
+_EXTRACTING = (TARGET_FEATURES, SOURCE_FEATURES, CAPTION_FEATURES)
 _TEACHING_FACTS = {*TEACH.reads, *TEACH.watches, *TEACH.code()}
 
 
@@ -64,20 +65,26 @@ def open_run(
 def _survey(run: Run, source: bool) -> None:
     with listing_once():
         run.facts = current_facts(run.plan, source)
-        run.prepare(CATALOGUE)
+        run.inputs = rerun.describe_inputs(run, STAGES, source)
+        if not rerun.is_unchanged(run):
+            run.prepare(CATALOGUE)
 
 
 def extract(run: Run) -> None:
     """The stages of `extract-features`."""
+    if rerun.repeat(run, "train", only=[stage.name for stage in (CATALOGUE, *_EXTRACTING)]):
+        return
     if partial.wanted(run.plan):
         partial.extract_target(run)
-    for stage in (TARGET_FEATURES, SOURCE_FEATURES, CAPTION_FEATURES):
+    for stage in _EXTRACTING:
         if stage.applies(run.plan):
             run.need(stage)
 
 
 def train(run: Run) -> None:
     """The stages of `train-adapt`, after any extraction that is missing."""
+    if rerun.repeat(run, "train"):
+        return
     extract(run)
     index = _taught_index(run)
     publish(run.plan, index)
@@ -89,10 +96,13 @@ def train(run: Run) -> None:
     run.store.claims.settle()
     source = run.need(SOURCE_FEATURES).domain if run.plan.source else None
     write_report(run.plan, source, run.need(TARGET_FEATURES).domain, run.results, findings)
+    rerun.remember(run, "train")
 
 
 def reindex(run: Run) -> None:
     """Index the target as it is now with the current model. Only new and edited files are extracted."""
+    if rerun.repeat(run, "index"):
+        return
     require_whole_index(run.plan)
     current = open_index(run.plan, any_collection=True)
     for name in current.card.unlike(run.plan, dict(current.card.keel_experts)):
@@ -104,6 +114,7 @@ def reindex(run: Run) -> None:
     run.adopt(TRAIN, current.model, trained_from)
     publish(run.plan, _taught_index(run))
     run.store.claims.settle()
+    rerun.remember(run, "index")
 
 
 def _taught_index(run: Run) -> Index:

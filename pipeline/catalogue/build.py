@@ -38,12 +38,14 @@ def assemble(
         _check_widths(source, target)
         _check_keel_counts(plan, source, target)
     hashed = sum(_count_new(domain, fingerprints.new) for domain in (source, target) if domain)
+    domains = [files for files in (source_files, target_files) if files]
     if fingerprints.memory.writable:
-        shrank = [files.media.forget_what_is_gone() for files in (source_files, target_files) if files]
+        shrank = [files.media.forget_what_is_gone() for files in domains]
         fingerprints.memory.save()
         if any(shrank):
             prune(fingerprints.memory)
-    return Catalogue(source, target, hashed, drawn, fingerprints.unsettled)
+    deleted = any(each.deleted_folders for files in domains for each in files.media.absences.values())
+    return Catalogue(source, target, hashed, drawn, fingerprints.unsettled or deleted)
 
 
 def _source(

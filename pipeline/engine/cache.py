@@ -5,6 +5,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,8 @@ class Output:
     def verified(self, file: str) -> Path:
         """The path of a file, once its checksum has been confirmed."""
         if not self.intact(file):
+            with suppress(OSError):  # a failing disk changes no time, and `acp status` and reruns go by times
+                os.utime(self.folder / file)
             raise UserError(f"{self.folder / file} is missing or damaged. Run `acp run` to rebuild it.")
         return self.folder / file
 

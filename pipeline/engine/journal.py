@@ -74,6 +74,9 @@ class Journal:
         counts = outcome.computed, outcome.reused
         self._record(stage, Entry("done", "", *counts, time.time(), facts, files, outcome.failures))
 
+    def reuse(self, stage: str, count: int) -> None:
+        self._record(stage, replace(self._entries[stage], reused=count))
+
     def _record(self, stage: str, entry: Entry) -> None:
         self._entries[stage] = entry
         if self._workdir:

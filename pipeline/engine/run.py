@@ -30,6 +30,9 @@ class Run:
         self.plan, self.facts, self.force = plan, facts, frozenset(force)
         self.host, self._say = replace(host, say=self._note), host.say
         self.notes: list[str] = []  # all that the user was told
+        self.lasting_notes: set[str] = set()
+        self.inputs = ""  # a hash of all that it starts from, where that is known
+        self.settled = True  # whether every outcome was
         self.results: list[StageResult] = []
         self.store = Store(plan, Claims(plan))
         self._outputs = plan.workdir / STAGES
@@ -50,6 +53,12 @@ class Run:
             job = replace(self.job(stage), host=host or self.host)
             self.results.append(self.host.run_stage(stage.name, lambda: self._attempt(job)))
         return self._made[stage].product
+
+    def repeat(self, result: StageResult) -> None:
+        """Report an earlier command's result as this one's, once. `need` would still work the product out."""
+        if all(each.name != result.name for each in self.results):
+            self._journal.reuse(result.name, result.reused)
+            self.results.append(self.host.run_stage(result.name, lambda: result))
 
     def has_made(self, stage: Stage[Any]) -> bool:
         return stage in self._made
@@ -88,6 +97,8 @@ class Run:
         facts = {fact: value for fact, value in job.facts.items() if fact not in outcome.unused_facts}
         self._journal.finish(name, outcome, facts)
         self._made[job.stage] = _Made(outcome.product, facts)
+        self.settled &= outcome.settled
+        self.lasting_notes.update(outcome.lasting_notes)
         counts = outcome.computed, outcome.reused
         found = outcome.failures, outcome.metrics, outcome.verdict
         return StageResult(name, not outcome.computed, *counts, seconds, *found)

@@ -1,6 +1,6 @@
 """What a stage declares. Its place in the order, its cache key and its status all follow from this."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
@@ -25,6 +25,8 @@ class Outcome(Generic[Product]):
     metrics: dict[str, Any] | None = None
     verdict: dict[str, Any] | None = None
     unused_facts: tuple[str, ...] = ()  # settings that this data makes irrelevant
+    settled: bool = True  # false if another try with the same inputs might end otherwise
+    lasting_notes: Sequence[str] = ()  # of what was said, that which holds for as long as the inputs do
 
     def giving(self, product: Other) -> "Outcome[Other]":
         return replace(cast(Outcome[Other], self), product=product)

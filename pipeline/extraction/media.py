@@ -82,7 +82,9 @@ def extract_domain(job: Job, vectors: Vectors, domain: Domain) -> Outcome[Domain
     files = shard_files({tables[expert]: keys[expert][seen[expert] & kept] for expert in keys})
     if dropped := len(domain.captions) - len(usable.captions):
         job.host.say(f"Captions left out because their files could not be read: {dropped:,}")
-    return Outcome(usable, computed, len(usable.items) - computed, files, usable.failures)
+    return Outcome(
+        usable, computed, len(usable.items) - computed, files, usable.failures, settled=failures.all_last()
+    )
 
 
 class _Failures:
@@ -101,6 +103,9 @@ class _Failures:
         self.reasons[key] = reason
         if not transient:
             self._lasting[key] = reason
+
+    def all_last(self) -> bool:
+        return self.reasons.keys() <= self._lasting.keys()
 
     def save(self) -> None:
         if self._lasting != self._saved:

@@ -19,11 +19,19 @@ def _survey(job: Job) -> Outcome[Catalogue]:
     """A command that has not looked at the source, as `acp index` has not, gets the target alone."""
     plan, whole = job.plan, bool(job.facts[facts.SOURCE_FILES])
     found = build_catalogue(plan, True, job.progress, job.forced, partial(indexed_items, plan), whole)
-    for line in brief(examine(plan if whole else replace(plan, evaluation=None), found)):
+    findings = examine(plan if whole else replace(plan, evaluation=None), found)
+    for line in brief(findings):
         job.host.say(line)
     items = len(found.target.items) + (len(found.source.items) if found.source else 0)
     fresh = min(found.hashed, items)
-    return Outcome(found, fresh, items - fresh, unused_facts=() if whole else SOURCE_INPUTS)
+    return Outcome(
+        found,
+        fresh,
+        items - fresh,
+        unused_facts=() if whole else SOURCE_INPUTS,
+        settled=not found.unsettled,
+        lasting_notes=brief(replace(findings, downloads=[])),
+    )
 
 
 CATALOGUE = Stage(

@@ -56,7 +56,7 @@ class Fingerprints:
             for name, record in batch:
                 found[name] = record
                 if isinstance(record, Failure):
-                    self.unsettled |= record is CHANGED
+                    self.unsettled = True
                 elif name in known and self._skims(record):
                     self._unskimmed[record.content] = known[name].content
                 else:

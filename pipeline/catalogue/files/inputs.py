@@ -1,6 +1,7 @@
 """A quick test of whether any input has changed. Reads no file."""
 
 import os
+import time
 from collections.abc import Iterator
 from operator import itemgetter
 from pathlib import Path
@@ -16,7 +17,7 @@ from acp_retrieval.pipeline.catalogue.files.listing import (
     outer_file,
 )
 from acp_retrieval.pipeline.catalogue.files.media import list_collections
-from acp_retrieval.pipeline.catalogue.files.stamps import stamp
+from acp_retrieval.pipeline.catalogue.files.stamps import SETTLED_NANOSECONDS, settled, stamp
 from acp_retrieval.pipeline.plan import Dataset, Plan
 
 _KEPT_BY_COPIES = itemgetter(0, 1)
@@ -28,11 +29,36 @@ def input_stamps(plan: Plan, source: bool = True) -> dict[str, str]:
         part: digest(
             [(name, _names(each), list(map(_KEPT_BY_COPIES, each.files.values()))) for name, each in listings]
         )
-        for part, listings in input_listings(plan, source).items()
+        for part, listings in _listings(plan, source).items()
     }
 
 
-def input_listings(plan: Plan, source: bool = True) -> dict[str, Iterator[tuple[str, Listing]]]:
+def exact_stamp(plan: Plan, source: bool = True) -> str:
+    """A hash that no change to any input leaves as it is, though a copy does not keep it.
+
+    It is empty while a file is too young for that.
+    """
+    parts = {name: [each for _, each in part] for name, part in _listings(plan, source).items()}
+    listings = [each for part in parts.values() for each in part]
+    now = time.time_ns()
+    recent = now - SETTLED_NANOSECONDS
+    times = (changed for each in listings for _, _, changed, _ in each.files.values() if changed >= recent)
+    if not all(settled(changed, now) for changed in times):
+        return ""
+    return digest(
+        [
+            (_names(each), list(each.files.values()), ascii([each.root, each.links, each.broken, each.empty]))
+            for each in listings
+        ],
+        [
+            _digest_names([*each.others, *each.folders])
+            for part in ("source_media", "target_media")
+            for each in parts[part]
+        ],
+    )
+
+
+def _listings(plan: Plan, source: bool = True) -> dict[str, Iterator[tuple[str, Listing]]]:
     """Each part's listings, with the names of those that are collections. Without `source`, its are none."""
 
     def at(path: Path, suffixes: frozenset[str] = CAPTION_SUFFIXES) -> tuple[str, Listing]:
@@ -67,4 +93,8 @@ def input_listings(plan: Plan, source: bool = True) -> dict[str, Iterator[tuple[
 
 
 def _names(listing: Listing) -> str:
-    return xxhash.xxh3_128_hexdigest(os.fsencode("\0".join([*listing.files, *listing.unreadable])))
+    return _digest_names([*listing.files, *listing.unreadable])
+
+
+def _digest_names(names: list[str]) -> str:
+    return xxhash.xxh3_128_hexdigest(os.fsencode("\0".join(names)))
