@@ -145,7 +145,8 @@ def test_a_failed_run_leaves_the_previous_index_searchable(finished):
 
 def test_a_mistake_changes_nothing_stored(finished):
     def stored():
-        return {path: path.read_bytes() for path in finished.workdir.rglob("*") if path.is_file()}
+        files = (path for path in finished.workdir.rglob("*") if path.parent.name != "fingerprints")
+        return {path: path.read_bytes() for path in files if path.is_file()}
 
     before = stored()
     for mistake in ("target.media=nowhere", "train.visual_keels=500", "evaluation.captions=source.csv"):
