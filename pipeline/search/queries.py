@@ -38,6 +38,6 @@ def read_queries(path: Path) -> list[str]:
                 raise UserError(f'{path} should hold a list of queries, such as ["a dog", "a red car"].')
         case _:
             found = Text(request, once=True).read().split("\n")
-    if queries := [query.strip() for query in found if query.strip()]:
+    if queries := [" ".join(query.split()) for query in found if query.strip()]:
         return queries
     raise UserError(f"{path} holds no queries. Write one on each line.")

@@ -33,6 +33,8 @@ def read_column(text: Text) -> list[str]:
             "it has several columns. Head the one to search for `query`, or save the queries as a .txt file "
             "with one on each line."
         )
+    if 2 * sum(cells[0].strip(" ;\t|").isdecimal() for _, cells in tables[","]) > len(tables[","]):
+        raise text.request.mistake("it holds only numbers. Put the texts in a column headed `query`.")
     return [each.rstrip(";") for each in _cells(text, ",", 0, [""], 0)]
 
 
@@ -46,10 +48,13 @@ def _named(rows: list[Row]) -> _Header | None:
 
 
 def _beside_ids(rows: list[Row]) -> _Header | None:
-    """The rows above the first that has an id are a title and a header, in whatever language."""
-    body = list(dropwhile(lambda row: len(row[1]) < 2 or not any(map(_is_id, row[1])), rows))
+    """The first row of several cells is a header, in whatever language, unless it has an id."""
+    body = list(dropwhile(lambda row: len(row[1]) < 2, rows))
+    if len(rows) - len(body) > _MAX_TITLE_ROWS:
+        return None
+    body = body[1:] if body and not any(map(_is_id, body[0][1])) else body
     full = [cells for _, cells in body if len(cells) > 1]
-    if 2 * len(full) <= len(body) or len(rows) - len(body) > _MAX_TITLE_ROWS:
+    if 2 * len(full) <= len(body):
         return None
     width = min(map(len, full))
     texts = [

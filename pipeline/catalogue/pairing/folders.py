@@ -12,6 +12,7 @@ from acp_retrieval.pipeline.catalogue.pairing.matching import Names
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")  # Hugging Face's image and video folders
 _SIDECARS = (".txt", ".caption")
+_MOST_TABLES = 100  # more texts than this are meant to lie beside files, even if none is named so
 _NOT_CAPTIONS = ("readme", "license", "licence", "dataset_info", "dataset_infos")
 
 
@@ -32,7 +33,7 @@ def read_folder(
     texts = [path for path in paths if path.suffix.lower() in _SIDECARS]
     entries: list[Entry] = []
     mistakes = []
-    if not any(names.fits(_stem(path)) for path in texts):
+    if len(texts) <= _MOST_TABLES and not any(names.fits(_stem(path)) for path in texts):
         # What is named for a file is that file's own record, such as the JSON that Google Takeout adds.
         tables = [
             path for path in paths if request.path / path not in reserved and not names.fits(_stem(path))
@@ -42,7 +43,7 @@ def read_folder(
                 entries += _table(request, path, names)
             except UserError as mistake:  # data sets keep other annotations beside their captions
                 mistakes.append(str(mistake))
-    if mistakes and not entries:
+    if mistakes and not (entries or texts):
         raise UserError(mistakes[0])
     return entries or [entry for path in texts for entry in _sidecar(request, path)], mistakes
 

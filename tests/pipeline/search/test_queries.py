@@ -39,6 +39,8 @@ def test_queries_are_read_as_people_save_them(tmp_path, name, content):
         ("q.csv", b"pet,a dog\npet,a cat\n", "several columns"),
         ("q.csv", b"Thema\tSuche\nTier\tein Hund\n", "several columns"),
         ("q.csv", b"query,id\na dog, wet,1\n", "line 2.*double quotes"),
+        ("q.csv", b"Nr;Suche\nNaN;Hund\n2;Katze\n", "several columns"),
+        ("q.csv", b"Nr;Suche\n1;\n2;\n3;\n", "only numbers"),
         ("q.json", b'{"a": 1}', "list of queries"),
         ("q.json", b'["a",\n]', "line"),
     ],
