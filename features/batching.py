@@ -41,13 +41,14 @@ class _Tally:
             return self.failure
         features = Features()
         for name, times in self.times.items():
+            if times == [None]:
+                (features[name],) = self.vectors[name]
+                features.frames[name] = Frames.none(1, len(features[name]))
+                continue
             vectors = np.stack(self.vectors[name])
             mean = np.average(vectors.astype(np.float64), axis=0, weights=self.weights[name])
             features[name] = mean.astype(np.float32)
-            if times == [None]:
-                features.frames[name] = Frames.none(1, len(mean))
-            else:
-                features.frames[name] = Frames(vectors, np.array(times, np.float64), np.array([len(times)]))
+            features.frames[name] = Frames(vectors, np.array(times, np.float64), np.array([len(times)]))
         return features
 
 

@@ -100,14 +100,15 @@ class _Decoder:
             except (EOFError, OSError):
                 yield self._replace(_death(self.process.wait()))
                 return
-            if isinstance(message, list):
-                yield from message
-            elif message is Signal.READY:
+            if message is Signal.READY:
                 self._ready = True
             elif message is not Signal.ALIVE:
-                self.owed.popleft()
-                yield message
-                return
+                ended = message[-1] is Signal.DONE or isinstance(message[-1], Failure)
+                if ended:
+                    self.owed.popleft()
+                yield from message
+                if ended:
+                    return
 
     def _replace(self, failure: Failure) -> Failure:
         if not self._ready:

@@ -49,10 +49,9 @@ def serve(socket: int, lifeline: int) -> None:
                 if len(results) == _RESULTS_PER_MESSAGE:
                     parent.send(results)
                     results = []
-            parent.send(results)
-            parent.send(Signal.DONE)
+            parent.send([*results, Signal.DONE])
         except Exception as error:  # decoders raise all sorts on damaged files
-            parent.send(describe(error))
+            parent.send([describe(error)])
 
 
 def describe(error: Exception) -> Failure:
