@@ -18,10 +18,10 @@ from acp_retrieval.features.decoding.pool import Signal
 _HEARTBEAT_SECONDS = 0.25
 _RESULTS_PER_MESSAGE = 64
 _PROFILE_BYTES = 16 << 20  # Pillow refuses a PNG whose profile or XMP unpacks to over a megabyte
-# FFmpeg and Pillow also use error numbers, such as EINVAL and EPERM, for what is wrong inside a file.
+# FFmpeg and Pillow also use error numbers, such as EINVAL and EAGAIN, for what is wrong inside a file.
 _OUTSIDE_THE_FILE = {
     getattr(errno, name)
-    for name in ("EACCES", "EAGAIN", "EIO", "EMFILE", "ENFILE", "ENOENT", "ENOTCONN", "ESTALE", "ETIMEDOUT")
+    for name in ("EACCES", "EIO", "EMFILE", "ENFILE", "ENOENT", "ENOTCONN", "ESTALE", "ETIMEDOUT")
 }
 
 

@@ -13,6 +13,7 @@ from acp_retrieval.features.decoding.headers.signatures import format_of
 _OPEN_OPTIONS = {
     "protocol_whitelist": "file,subfile",
     "format_whitelist": "mov,matroska,avi,flv,mpeg,mpegts,mpegvideo,m4v,h264,hevc,asf,ogg,mxf,dv",
+    "resync_size": str(2**31 - 1),  # a transport stream goes on after a hole of any length
     "max_pixels": str(MAX_FRAME_PIXELS),
 }
 _WEAKLY_MARKED = ("mpeg", "mpegts", "mpegvideo")  # FFmpeg would believe a picture's suffix instead

@@ -19,6 +19,7 @@ _LMS_TO_ICTCP = {
     HLG: np.array([[2048, 2048, 0], [3625, -7465, 3840], [9500, -9212, -288]], np.float32) / 4096,
 }
 _FULL_RANGE = 2
+_MUCH_ODDER = 3
 
 
 class FrameConverter:
@@ -41,7 +42,7 @@ class FrameConverter:
             to_lms = np.linalg.inv(_LMS_TO_ICTCP[signal.transfer])
             return to_ordinary(self._components(frame) @ to_lms.T, signal, lms=True)
         if frame.colorspace == _YCGCO:
-            encoded = _from_ycgco(self._components(frame), trusted=frame.format.chroma_width(2) == 2)
+            encoded = _from_ycgco(self._components(frame), subsampled=frame.format.chroma_width(2) == 1)
         elif signal.ordinary:
             return self._scaled(frame, "rgb24")
         else:
@@ -77,10 +78,11 @@ class FrameConverter:
         return scaled.to_ndarray(channel_last=True)
 
 
-def _from_ycgco(components: np.ndarray, trusted: bool) -> np.ndarray:
-    """Encoders will put this tag on ordinary subsampled video without converting it."""
+def _from_ycgco(components: np.ndarray, subsampled: bool) -> np.ndarray:
+    """Encoders will put this tag on ordinary video without converting it. True YCgCo is seldom subsampled."""
     tagged, usual = components @ _YCGCO_TO_RGB.T, components @ _YCBCR_TO_RGB.T
-    return tagged if trusted or _oddness(tagged) <= 2 * _oddness(usual) else usual
+    likely, other = (usual, tagged) if subsampled else (tagged, usual)
+    return other if _oddness(likely) > _MUCH_ODDER * _oddness(other) else likely
 
 
 def _oddness(rgb: np.ndarray) -> float:

@@ -28,7 +28,8 @@ def read_tiff(path: str) -> Image.Image:
             return load_image(path)
     import tifffile
 
-    with tifffile.TiffFile(path) as tiff:
+    # Microscopes' metadata can name other files, which must not be opened.
+    with tifffile.TiffFile(path, _multifile=False, is_mmstack=False, is_ndtiff=False) as tiff:
         page = tiff.pages.first
         if _DNG_VERSION in page.tags:
             return read_raw(path)
@@ -53,11 +54,12 @@ def is_plain_tiff(path: str) -> bool:
 
 def _bands(tiff: "TiffFile") -> np.ndarray:
     """The first picture, (height, width, bands)."""
-    page, series = tiff.pages.first, tiff.series[0]
+    page = tiff.pages.first
     if page.samplesperpixel > 1:
         samples = np.moveaxis(page.asarray(maxworkers=1), page.axes.index("S"), -1)
         return samples.reshape(-1, *samples.shape[-3:])[0]
-    if "C" in series.axes:  # a microscope's channels, a page each
+    series = tiff.series[0]
+    if "C" in series.axes and None not in series.pages:  # a microscope's channels, a page each
         axis = series.axes.index("C")
         apart = int(np.prod(series.shape[axis + 1 : -2]))
         pages = [apart * channel for channel in range(min(3, series.shape[axis]))]

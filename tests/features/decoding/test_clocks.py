@@ -47,6 +47,13 @@ def test_joined_recordings_may_differ_in_size_and_stream_number(tmp_path, change
     assert_plays_through(recording(tmp_path / "tape.ts", (1, {}), (1, change)), 2)
 
 
+def test_a_hole_of_zeros_in_a_recording_is_passed_over(tmp_path):
+    content = recording(tmp_path / "tape.ts", (1, {}), (60, {})).read_bytes()
+    join = content.index(content[:3], len(content) // 2 - 5 * 188)
+    (tmp_path / "tape.ts").write_bytes(content[:join] + bytes(188 * 1000) + content[join:])
+    assert_plays_through(tmp_path / "tape.ts", 2)
+
+
 def test_a_slide_show_has_no_jumps(tmp_path):
     path = write_video(tmp_path / "slides.ts", 6, times=[0, 5, 10, 15, 20, 25], options={"bf": "0"})
     assert frames_seen(path, 0, 20, max_frames=4) == [0, 1, 2, 3]

@@ -6,6 +6,7 @@ import imagecodecs
 import numpy as np
 import pillow_heif
 import pytest
+import tifffile
 from PIL import Image, ImageDraw, PngImagePlugin
 
 from acp_retrieval.features.decoding.formats import MediaError
@@ -66,6 +67,18 @@ def test_a_jpeg_cut_at_a_restart_marker_is_not_whole(read):
     whole = encoded("JPEG", restart_marker_rows=1)
     with pytest.raises(MediaError, match="ends before the picture does"):
         read(whole[: whole.rindex(b"\xff\xd3")])
+
+
+@pytest.mark.parametrize("compression", [None, "lzw", "zlib", "packbits"])
+@pytest.mark.parametrize("depth", [np.uint8, np.uint16])
+def test_a_tiff_cut_short_or_ending_in_zeros_fails(read, depth, compression):
+    whole = io.BytesIO()
+    tifffile.imwrite(whole, np.asarray(PHOTO).astype(depth) | 1, compression=compression, rowsperstrip=16)
+    cut = whole.getvalue()[: whole.getbuffer().nbytes * 3 // 5]
+    with pytest.raises((OSError, ValueError, RuntimeError)):
+        read(cut)
+    with pytest.raises(MediaError, match=r"^damaged"):
+        read(cut.ljust(whole.getbuffer().nbytes, b"\0"))
 
 
 def test_a_motion_photo_is_whole_though_its_clip_is_not(read):

@@ -86,6 +86,23 @@ def test_jpeg_xl_is_read(tmp_path, form):
     assert difference(read_picture(str(tmp_path / "photo.jxl")), PHOTO) < 5
 
 
+def test_a_tiff_that_names_other_files_is_read_alone(tmp_path):
+    grey = np.asarray(PHOTO.convert("L")).astype(np.uint16) * 257
+    planes = "".join(
+        f'<TiffData FirstC="{n}" PlaneCount="1"><UUID FileName="{n}.tif">urn:uuid:{n}</UUID></TiffData>'
+        for n in range(3)
+    )
+    for n in range(3):
+        description = (
+            f'<?xml version="1.0"?><OME UUID="urn:uuid:{n}"><Image><Pixels DimensionOrder="XYCZT" '
+            'Type="uint16" SizeX="96" SizeY="64" SizeC="3" SizeZ="1" SizeT="1">'
+            f"{planes}</Pixels></Image></OME>"
+        )
+        tifffile.imwrite(tmp_path / f"{n}.tif", grey // (n + 1), description=description, metadata=None)
+    assert tifffile.imread(tmp_path / "0.tif").shape == (3, 64, 96)
+    assert not np.ptp(np.asarray(read_picture(str(tmp_path / "0.tif"))), axis=2).any()  # grey
+
+
 def write_dng(path, picture, preview, orientation=1):
     """A sensor that sees sRGB's own primaries through a Bayer filter."""
     light = (np.asarray(picture) / 255) ** 2.2 * 4095
