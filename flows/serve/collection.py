@@ -1,44 +1,56 @@
-"""One index as the page uses it, and the switch to a newer one."""
+"""One index as the page uses it."""
 
-import secrets
 import threading
-from collections import OrderedDict
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
+from acp_retrieval.flows.serve.captions import Captions, read_all_captions
+from acp_retrieval.flows.serve.stamps import Stamps, stamps
 from acp_retrieval.pipeline.catalogue.items import Item
-from acp_retrieval.pipeline.engine.workdir import POINTER
-from acp_retrieval.pipeline.errors import UserError
-from acp_retrieval.pipeline.plan import Plan, load_plan
-from acp_retrieval.pipeline.report.keels import Members, keel_members
-from acp_retrieval.pipeline.search.previews import Unavailable, picture_thumbnail
+from acp_retrieval.pipeline.groups.labels import Group, visual_groups, words_file
+from acp_retrieval.pipeline.plan import Plan
+from acp_retrieval.pipeline.previews.originals import Unavailable
+from acp_retrieval.pipeline.search.filters import Filters
 from acp_retrieval.pipeline.search.searcher import Hit, Searcher
 
-_UPLOADS_KEPT = 64
-
-
-@dataclass(frozen=True)
-class Upload:
-    embedding: np.ndarray
-    thumbnail: bytes
+_EMBEDDED_PICTURES = 64
+_OFFERED_FOLDERS = 300
+_encoding = threading.Lock()  # tokenizers and networks take one caller at a time, and indexes share them
 
 
 class Collection:
     def __init__(self, plan: Plan) -> None:
-        self.searcher = Searcher(plan)
+        self.plan, self.searcher = plan, Searcher(plan)
         self.index, self.notices = self.searcher.index, list(self.searcher.notices)
-        self._rows = {item.id: row for row, item in enumerate(self.index.items)}
-        self._embeddings = self.index.adapted.embeddings
-        self._uploads: OrderedDict[str, Upload] = OrderedDict()
-        self._encoding = threading.Lock()  # tokenizers and networks take one caller at a time
+        self._rows = {name: row for row, name in enumerate(self.index.column("id"))}
+        self._embedded = lru_cache(_EMBEDDED_PICTURES)(self._embed)
+        # These are read again only when the stamps of their files change.
+        self._captions = lru_cache(1)(lambda _: read_all_captions(plan, self.index))
+        self._groups = lru_cache(1)(
+            lambda _: visual_groups(plan.workdir, self.index, self.captions().matched)
+        )
+
+    @property
+    def is_adapted(self) -> bool:
+        return self.index.card.method != "zero-shot" or self.index.teaching is not None
 
     @cached_property
-    def keels(self) -> Members:
-        return keel_members(self.index.keels, self.index.keel_cosines)
+    def folders(self) -> list[str]:
+        """Choices for the filter, the shallowest first. Those of a single target are relative to it."""
+        roots = list(self.index.collections.values())
+        held = map(Path, self.searcher.folders())
+        above = {folder for path in held for folder in (path, *path.parents)}
+        inside = [folder for folder in above if any(map(folder.is_relative_to, roots))]
+        if len(roots) == 1:
+            inside = [folder.relative_to(roots[0]) for folder in inside if folder != roots[0]]
+        return [str(folder) for folder in sorted(inside, key=lambda f: (len(f.parts), f))[:_OFFERED_FOLDERS]]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._rows
 
     def row(self, name: str) -> int:
         if name not in self._rows:
@@ -48,66 +60,39 @@ class Collection:
     def item(self, name: str) -> Item:
         return self.index.item(self.row(name))
 
-    def search(self, text: str, top: int, adapted: bool = True) -> list[Hit]:
-        with self._encoding:
-            return self.searcher.search(text, top, adapted=adapted)
+    def version(self) -> str:
+        """Differs once a run has published anything that changes what the page lists."""
+        return f"{self.index.fingerprint}/{hash(stamps(words_file(self.plan.workdir)))}"
 
-    def like_item(self, name: str, top: int) -> list[Hit]:
-        row = self.row(name)
-        return [hit for hit in self.searcher.similar(self._embeddings[row], top + 1) if hit.row != row][:top]
+    def captions(self) -> Captions:
+        return self._captions(self._caption_stamps())
 
-    def like_upload(self, token: str, top: int) -> list[Hit]:
-        return self.searcher.similar(self.upload(token).embedding, top)
+    def groups(self) -> dict[int, Group]:
+        return self._groups(self._caption_stamps() + stamps(words_file(self.plan.workdir)))
 
-    def add_upload(self, path: Path) -> str:
-        """Embed the picture at `path`, and return the token that stands for it in URLs."""
-        token, small = secrets.token_hex(8), picture_thumbnail(path)
-        with self._encoding:
-            self._uploads[token] = Upload(self.searcher.embed_files([path])[0], small)
-            if len(self._uploads) > _UPLOADS_KEPT:
-                self._uploads.popitem(last=False)
-        return token
+    def search(
+        self,
+        text: str,
+        top: int,
+        adapted: bool = True,
+        right: Sequence[str] = (),
+        wrong: Sequence[str] = (),
+        **filters: Unpack[Filters],
+    ) -> list[Hit]:
+        with _encoding:
+            return self.searcher.search(text, top, adapted=adapted, right=right, wrong=wrong, **filters)
 
-    def upload(self, token: str) -> Upload:
-        if upload := self._uploads.get(token):
-            return upload
-        raise Unavailable("That picture is no longer held. Upload it again.")
+    def query_notices(self, text: str) -> list[str]:
+        with _encoding:
+            return self.searcher.query_notices([text] if text else [])
 
+    def like_picture(self, path: Path, top: int, **filters: Unpack[Filters]) -> list[Hit]:
+        """The picture's name must settle its content."""
+        return self.searcher.similar(self._embedded(path), top, **filters)
 
-class Latest:
-    """The workdir's newest index. While a newer one cannot be opened, the one before goes on serving."""
+    def _embed(self, path: Path) -> np.ndarray:
+        with _encoding:
+            return self.searcher.embed_files([path])[0]
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._opening = threading.Lock()
-        self._seen = self._pointer()
-        self._collection = Collection(plan)
-
-    def get(self) -> Collection:
-        with self._opening:
-            if (pointer := self._pointer()) != self._seen:
-                self._seen = pointer
-                try:
-                    self._collection = Collection(self._edited_plan())
-                except UserError as error:
-                    kept = self._collection
-                    kept.notices = [
-                        *kept.searcher.notices,
-                        f"These results are from the earlier index. {error}",
-                    ]
-            return self._collection
-
-    def _pointer(self) -> tuple[int, int] | None:
-        """Changes whenever an index is published."""
-        with suppress(OSError):
-            status = (self._plan.workdir / POINTER).stat()
-            return status.st_ino, status.st_mtime_ns
-        return None
-
-    def _edited_plan(self) -> Plan:
-        """A new index usually follows an edit of the config, without which it would look out of date."""
-        with suppress(UserError):
-            edited = load_plan(self._plan.path, self._plan.overrides)
-            if edited.workdir == self._plan.workdir:
-                self._plan = edited
-        return self._plan
+    def _caption_stamps(self) -> Stamps:
+        return stamps(self.plan.typed_captions, *self.plan.teaching.captions)

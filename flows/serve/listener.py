@@ -4,28 +4,34 @@ import errno
 import os
 import signal
 import socket
+import time
 
 import uvicorn
 
 from acp_retrieval.flows.cli.terminal import note
 from acp_retrieval.flows.serve.app import create_app
-from acp_retrieval.flows.serve.collection import Latest
+from acp_retrieval.flows.serve.site import Site
+from acp_retrieval.pipeline.engine.locks import WORKDIR_LOCK, is_locked
 from acp_retrieval.pipeline.errors import UserError
 from acp_retrieval.pipeline.plan import Plan
+from acp_retrieval.pipeline.search.pointer import has_index
 
 HOST = "127.0.0.1"
 _SECONDS_TO_FINISH = 1  # a paused video keeps its request open for ever
+_SECONDS_FOR_A_RUN_TO_START = 5
+_SECONDS_BETWEEN_LOOKS = 0.2
 
 
 def serve(plan: Plan, port: int) -> None:
     """Serve the current index until Ctrl-C. Port 0 means any free one."""
     with listen(port) as listener:
-        latest = Latest(plan)
-        collection = latest.get()
+        _wait_for_first_index(plan)
+        site = Site(plan)
+        collection = site.collection()
         for notice in collection.notices:
             note(notice)
         collection.search("warm up", 1)  # loads the text model, so that the first real query is quick
-        server = web_server(latest)
+        server = web_server(site)
         for number in (signal.SIGINT, signal.SIGTERM):  # from here on, being stopped is the normal end
             signal.signal(number, server.handle_exit)
         print(f"Search page: http://{HOST}:{listener.getsockname()[1]}/  (Ctrl-C stops it)", flush=True)
@@ -47,10 +53,10 @@ def listen(port: int) -> socket.socket:
         ) from None
 
 
-def web_server(latest: Latest) -> uvicorn.Server:
+def web_server(site: Site) -> uvicorn.Server:
     return uvicorn.Server(
         uvicorn.Config(
-            create_app(latest),
+            create_app(site),
             log_config=None,
             access_log=False,
             lifespan="off",
@@ -58,3 +64,16 @@ def web_server(latest: Latest) -> uvicorn.Server:
             timeout_graceful_shutdown=_SECONDS_TO_FINISH,
         )
     )
+
+
+def _wait_for_first_index(plan: Plan) -> None:
+    """For as long as a run is under way, or may just have been started beside this command."""
+    began, told = time.monotonic(), False
+    while not has_index(plan):
+        running = is_locked(plan.workdir / WORKDIR_LOCK)
+        if not running and time.monotonic() - began > _SECONDS_FOR_A_RUN_TO_START:
+            return
+        if running and not told:
+            note("Waiting for the first index of the run that is under way.")
+            told = True
+        time.sleep(_SECONDS_BETWEEN_LOOKS)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from acp_retrieval.models.arrays import blocks, unit
-from acp_retrieval.pipeline.report.keels import Members
+from acp_retrieval.pipeline.groups.members import Members
 
 _PROBES = 2000
 _MIN_PROBES_PER_KEEL = 4

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from acp_retrieval.models.keels import Keels, keel_cosines
+from acp_retrieval.pipeline.groups.members import Members, keel_members
 from acp_retrieval.pipeline.report.album import Album
 from acp_retrieval.pipeline.search.index import Index
 
@@ -13,15 +14,6 @@ MAX_KEELS = 512  # the most that the default counts give
 _PICTURES = 800
 _STRIP_LENGTHS = (2, 8)
 _CAPTIONS_PER_KEEL = 3
-
-Members = dict[int, np.ndarray]
-
-
-def keel_members(keels: np.ndarray, cosines: np.ndarray) -> Members:
-    """Each keel's rows, nearest first, given every row's keel (N,) and cosine (N,). Largest keel first."""
-    sizes = np.bincount(keels)
-    rows = np.split(np.lexsort((-cosines, keels)), np.cumsum(sizes)[:-1])
-    return {int(keel): rows[keel] for keel in np.argsort(-sizes, kind="stable") if sizes[keel]}
 
 
 def visual_strips(index: Index, members: Members, album: Album) -> list[dict[str, Any]]:

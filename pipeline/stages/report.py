@@ -14,13 +14,12 @@ from acp_retrieval.pipeline.engine.cache import Output, write_json
 from acp_retrieval.pipeline.engine.job import Job
 from acp_retrieval.pipeline.engine.stage import Outcome, Stage
 from acp_retrieval.pipeline.extraction.texts import TextVectors
+from acp_retrieval.pipeline.groups.members import Members, keel_members
 from acp_retrieval.pipeline.report.album import Album
 from acp_retrieval.pipeline.report.coverage import measure_coverage, own_coverage, probe_rows
 from acp_retrieval.pipeline.report.curves import curves
 from acp_retrieval.pipeline.report.keels import (
     MAX_KEELS,
-    Members,
-    keel_members,
     nearest_captions,
     visual_strips,
 )
@@ -38,6 +37,7 @@ from acp_retrieval.pipeline.stages.features import (
 )
 from acp_retrieval.pipeline.stages.index import INDEX
 from acp_retrieval.pipeline.stages.keels import TEXT_KEELS, read_keels
+from acp_retrieval.pipeline.stages.labels import GROUP_LABELS
 from acp_retrieval.pipeline.stages.teach import TEACH
 
 # A sample is in order of content hash, so its first rows are a random draw.
@@ -51,6 +51,7 @@ def _report(
     job: Job,
     index: Index,
     taught: Index | None,
+    labels: Output,
     evaluation: Output | None,
     target: Features,
     source: Features | None,
@@ -127,6 +128,15 @@ REPORT = Stage(
     "report",
     version=3,
     reads=(facts.EVALUATION,),
-    after=(INDEX, TEACH, EVALUATE, TARGET_FEATURES, SOURCE_FEATURES, CAPTION_FEATURES, TEXT_KEELS),
+    after=(
+        INDEX,
+        TEACH,
+        GROUP_LABELS,
+        EVALUATE,
+        TARGET_FEATURES,
+        SOURCE_FEATURES,
+        CAPTION_FEATURES,
+        TEXT_KEELS,
+    ),
     work=_report,
 )

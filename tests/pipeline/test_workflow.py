@@ -14,7 +14,7 @@ from acp_retrieval.pipeline.search.searcher import Searcher
 from acp_retrieval.pipeline.workflow import open_run, reindex
 from tests.projects import shape, write_video
 
-LEARNT = {"train", "index", "evaluate", "report"}
+LEARNT = {"train", "index", "group-labels", "evaluate", "report"}
 
 
 def computed(results):

@@ -1,29 +1,24 @@
 import os
-import threading
-from contextlib import ExitStack, contextmanager, suppress
+import shutil
+from contextlib import ExitStack, suppress
+from datetime import datetime
 
-import httpx
+import av
 import pytest
 
-from acp_retrieval.flows.serve.collection import Latest
-from acp_retrieval.flows.serve.listener import listen, web_server
+from tests.flows.serve.server import served
 from tests.projects import CONFIG, shape, write_video
 
 
-@contextmanager
-def served(project):
-    """A client of a real server over the project."""
-    server = web_server(Latest(project.plan()))
-    with listen(0) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        try:
-            with httpx.Client(base_url=url, timeout=120, trust_env=False) as client:
-                yield client
-        finally:
-            server.should_exit = True
-            thread.join()
+def delay_clock(original, copy, seconds):
+    """As `ffmpeg -c copy -output_ts_offset` does."""
+    with av.open(str(original)) as given, av.open(str(copy), "w") as written:
+        stream = written.add_stream_from_template(given.streams.video[0])
+        for packet in given.demux():
+            if packet.size:
+                packet.pts = packet.dts = packet.pts + round(seconds / packet.time_base)
+                packet.stream = stream
+                written.mux(packet)
 
 
 @pytest.fixture(scope="session")
@@ -34,12 +29,17 @@ def markup():
 
 @pytest.fixture(scope="session")
 def mixed(finished_once, tmp_path_factory, markup):
-    """A finished project with videos, formats that browsers cannot show, and awkward names. Read only."""
+    """A finished project with videos, a copy, formats that browsers cannot show, and odd names. Read only."""
     project = finished_once.copy(tmp_path_factory.mktemp("mixed") / "project")
     target = project.folder / "target"
     scenes = [shape("red", "circle"), shape("green", "square"), shape("blue", "triangle")]
     write_video(target / "scenes.webm", [scene for scene in scenes for _ in range(12)])
+    delay_clock(target / "scenes.webm", target / "late.webm", 30)
     write_video(target / "old.avi", scenes)
+    (target / "trips").mkdir()
+    shape("teal", "circle").save(target / "trips" / "lake.png")
+    os.utime(target / "trips" / "lake.png", (datetime(2019, 6, 15).timestamp(),) * 2)
+    shutil.copy(target / "orange-square.png", target / "trips" / "same-square.png")
     shape("purple", "square").save(target / "scan.tiff")
     shape("black", "circle").save(target / markup)
     with suppress(OSError):  # some file systems take only UTF-8
@@ -53,6 +53,14 @@ def mixed(finished_once, tmp_path_factory, markup):
 def client(mixed):
     with served(mixed) as client:
         yield client
+
+
+@pytest.fixture
+def own(mixed, tmp_path):
+    """A test's own copy of `mixed`, of which nothing has been shown."""
+    project = mixed.copy(tmp_path / "own")
+    shutil.rmtree(project.workdir / "previews", ignore_errors=True)
+    return project
 
 
 @pytest.fixture

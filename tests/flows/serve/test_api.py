@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from acp_retrieval.flows.serve import api
-from acp_retrieval.pipeline.search import previews
+from acp_retrieval.flows.serve.routes import search
+from acp_retrieval.pipeline.previews import originals
 from acp_retrieval.pipeline.search.searcher import Searcher
 from tests.projects import shape
 
@@ -21,6 +21,27 @@ def test_the_endpoint_gives_the_hits_of_a_search(client, mixed, adapted):
     found = client.get("/api/search", params={"q": "a green square", "top": 50, "adapted": adapted}).json()
     assert found == [hit.as_json() for hit in hits]
     assert any("start" in hit for hit in found)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"type": "video"},
+        {"folder": ["trips"], "before": "2020"},
+        {"after": "2020-01"},
+        {"right": ["blue-circle.png", "scan.tiff"], "wrong": ["green-square.png"]},
+    ],
+)
+def test_the_endpoint_takes_filters_and_marks(client, mixed, options):
+    hits = Searcher(mixed.plan()).search("a green square", 50, **options)
+    asked = {"q": "a green square", "top": 50}
+    found = client.get("/api/search", params=asked | options).json()
+    assert found == [hit.as_json() for hit in hits] != client.get("/api/search", params=asked).json()
+
+
+def test_a_query_that_is_cut_says_so_in_a_header(client):
+    assert "token limit" in client.get("/api/search", params={"q": "red " * 900}).headers["acp-notices"]
+    assert client.get("/api/search", params={"q": "red"}).headers["acp-notices"] == "[]"
 
 
 def test_more_like_this_leaves_out_the_item_itself(client):
@@ -44,7 +65,7 @@ def test_an_upload_that_is_no_picture_is_explained(client, content):
 
 @pytest.mark.parametrize("declares_its_length", [True, False])
 def test_an_upload_past_the_limit_is_refused(client, monkeypatch, declares_its_length):
-    monkeypatch.setattr(api, "MAX_UPLOAD_BYTES", 1000)
+    monkeypatch.setattr(search, "MAX_UPLOAD_BYTES", 1000)
     chunks = [bytes(600), bytes(600)]
     response = client.post("/api/pictures", content=b"".join(chunks) if declares_its_length else iter(chunks))
     assert response.status_code == 413
@@ -60,6 +81,11 @@ def test_an_upload_past_the_limit_is_refused(client, monkeypatch, declares_its_l
         ({"q": "red", "like": "red-circle.png"}, 400, "at a time"),
         ({"like": "absent.png"}, 404, "not in the index"),
         ({"picture": "forgotten"}, 404, "Upload it again"),
+        ({"picture": "../../current.json"}, 404, "Upload it again"),
+        ({"q": "red", "type": "sound"}, 400, "image or video"),
+        ({"q": "red", "after": "last week"}, 400, "Give a date"),
+        ({"q": "red", "right": "absent.png"}, 400, "absent.png"),
+        ({"like": "red-circle.png", "wrong": "red-square.png"}, 400, "by text"),
     ],
 )
 def test_a_bad_request_says_what_is_wrong(client, params, status, message):
@@ -87,9 +113,41 @@ def test_a_window_s_thumbnail_shows_its_own_moment(client):
         assert centre.index(max(centre)) == strongest
 
 
+def test_a_thumbnail_shows_the_time_asked_for_and_is_not_sent_twice(client):
+    asked = {"id": "old.avi", "t": 0}
+    response = client.get("/api/thumbnail", params=asked)
+    assert np.argmax(Image.open(io.BytesIO(response.content)).getpixel((32, 36))) == 0
+    held = {"If-None-Match": response.headers["etag"]}
+    assert client.get("/api/thumbnail", params=asked, headers=held).status_code == 304
+    assert client.get("/api/thumbnail", params={"id": "old.avi"}, headers=held).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        ('{"id": "absent.png", "text": "a dog"}', 404),
+        ('{"id": "red-circle.png"}', 400),
+        ('{"id": "red-circle.png", "text": "\\ud800"}', 400),
+        ("a dog", 400),
+        pytest.param(" " * (2 << 20), 413, id="huge"),
+    ],
+)
+def test_a_bad_caption_is_refused_and_writes_nothing(client, mixed, body, status):
+    response = client.post("/api/captions", content=body, headers={"Content-Type": "application/json"})
+    assert response.status_code == status
+    assert not mixed.plan().typed_captions.exists()
+
+
+def test_a_caption_file_that_cannot_be_read_is_named_and_searches_go_on(own, serve):
+    own.plan().typed_captions.write_text("red-circle.png,a ball\n")
+    response = serve(own).get("/?q=red")
+    assert response.status_code == 200
+    assert "lost its header" in response.text
+
+
 @pytest.mark.parametrize("route", ["/api/file", "/api/thumbnail"])
-def test_only_indexed_files_are_served(finished, serve, route):
-    client, target = serve(finished), finished.folder / "target"
+def test_only_indexed_files_are_served(own, serve, route):
+    client, target = serve(own), own.folder / "target"
     shape("pink", "circle").save(target / "later.png")
     for name in (
         "later.png",
@@ -103,7 +161,7 @@ def test_only_indexed_files_are_served(finished, serve, route):
 
 @pytest.mark.parametrize("slow_to_hash", [0, 1 << 30])
 def test_a_file_that_has_gone_or_changed_is_not_served(finished, serve, monkeypatch, slow_to_hash):
-    monkeypatch.setattr(previews, "_SLOW_TO_HASH_BYTES", slow_to_hash)
+    monkeypatch.setattr(originals, "_SLOW_TO_HASH_BYTES", slow_to_hash)
     client, target = serve(finished), finished.folder / "target"
     assert client.get("/api/thumbnail", params={"id": "red-square.png"}).status_code == 200
     (target / "red-circle.png").unlink()
@@ -144,9 +202,9 @@ def test_a_new_index_is_picked_up_with_the_config_that_made_it(finished, serve):
     assert "Changed since" not in client.get("/").text
 
 
-def test_a_damaged_index_leaves_the_earlier_one_serving(finished, serve):
-    client = serve(finished)
+def test_a_damaged_index_leaves_the_earlier_one_serving(own, serve):
+    client = serve(own)
     before = client.get("/api/search", params={"q": "red"}).json()
-    (finished.workdir / "current.json").write_text("{")
+    (own.workdir / "current.json").write_text("{")
     assert client.get("/api/search", params={"q": "red"}).json() == before
     assert "from the earlier index" in client.get("/").text

@@ -1,7 +1,7 @@
 import pytest
 
 
-@pytest.mark.parametrize("path", ["/", "/api/search?q=red", "/static/page.js"])
+@pytest.mark.parametrize("path", ["/", "/api/search?q=red", "/static/page.css"])
 @pytest.mark.parametrize(
     "host", ["example.test", "localhost.example.test:80", "localhost:80@example.test", ""]
 )
@@ -31,3 +31,20 @@ def test_another_site_may_link_to_a_search_but_not_post_a_form(client):
     headers = {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document"}
     assert client.get("/?q=red", headers=headers).status_code == 200
     assert client.post("/api/pictures", content=b"picture", headers=headers).status_code == 403
+
+
+@pytest.mark.parametrize("route", ["/api/captions", "/api/retraining"])
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Origin": "http://example.test"}, 403),
+        ({"Origin": "http://127.0.0.1:1"}, 403),
+        ({"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document"}, 403),
+        ({"Content-Type": "text/plain"}, 415),
+    ],
+)
+def test_another_site_can_neither_caption_nor_retrain(client, mixed, route, headers, status):
+    response = client.post(route, json={"id": "red-circle.png", "text": "theirs"}, headers=headers)
+    assert response.status_code == status
+    assert not mixed.plan().typed_captions.exists()
+    assert not client.get("/api/retraining").json()["running"]

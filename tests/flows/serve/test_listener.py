@@ -3,14 +3,16 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import httpx
 import psutil
 import pytest
 
-from acp_retrieval.flows.serve import serve
+from acp_retrieval.flows.serve import listener, serve
 from acp_retrieval.flows.serve.listener import listen
+from acp_retrieval.pipeline.engine.locks import WORKDIR_LOCK, locked
 from acp_retrieval.pipeline.errors import UserError
 
 ACP = Path(sys.executable).with_name("acp")
@@ -39,6 +41,27 @@ def test_a_taken_port_is_named_with_the_fix(finished_once):
             serve(finished_once.plan(), port)
 
 
-def test_without_an_index_it_says_to_run_first(project):
+def test_without_an_index_it_says_to_run_first(project, monkeypatch):
+    monkeypatch.setattr(listener, "_SECONDS_FOR_A_RUN_TO_START", 0)
     with pytest.raises(UserError, match="acp run"):
         serve(project.plan(), 0)
+
+
+def test_it_waits_for_the_first_index_of_a_run_that_is_under_way(own, monkeypatch):
+    pointer, said = own.workdir / "current.json", []
+    hidden = pointer.rename(own.folder / "hidden")
+
+    def publish_later(message):
+        said.append(message)
+        threading.Timer(0.3, hidden.rename, [pointer]).start()
+
+    def stop(site):
+        raise SystemExit(len(site.collection().index))
+
+    monkeypatch.setattr(listener, "_SECONDS_FOR_A_RUN_TO_START", 0)
+    monkeypatch.setattr(listener, "note", publish_later)
+    monkeypatch.setattr(listener, "web_server", stop)
+    with locked(own.workdir / WORKDIR_LOCK, print), pytest.raises(SystemExit) as served:
+        serve(own.plan(), 0)
+    assert served.value.code > 0
+    assert said == ["Waiting for the first index of the run that is under way."]

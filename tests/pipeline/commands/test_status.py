@@ -6,7 +6,7 @@ from acp_retrieval.pipeline.commands.status import status
 from acp_retrieval.pipeline.engine.host import Host
 from tests.projects import shape
 
-LEARNT = {"train", "index", "evaluate", "report"}
+LEARNT = {"train", "index", "group-labels", "evaluate", "report"}
 
 
 def not_done(config):

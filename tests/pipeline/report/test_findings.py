@@ -7,10 +7,11 @@ import pytest
 from acp_retrieval.models.arrays import unit
 from acp_retrieval.models.keels import Keels
 from acp_retrieval.pipeline.catalogue.items import Item
+from acp_retrieval.pipeline.groups.members import keel_members
 from acp_retrieval.pipeline.report import album
 from acp_retrieval.pipeline.report.coverage import measure_coverage, own_coverage, probe_rows
 from acp_retrieval.pipeline.report.curves import curves
-from acp_retrieval.pipeline.report.keels import keel_members, nearest_captions
+from acp_retrieval.pipeline.report.keels import nearest_captions
 from acp_retrieval.pipeline.report.projection import mixing, project
 
 

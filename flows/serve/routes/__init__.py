@@ -1,0 +1,1 @@
+"""What the server answers: pages as HTML, and under /api, JSON, pictures and files."""

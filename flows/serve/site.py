@@ -1,0 +1,62 @@
+"""What the server holds for as long as it runs: the newest index, kept pictures, and any retraining."""
+
+import gc
+import os
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from acp_retrieval.flows.serve.collection import Collection
+from acp_retrieval.flows.serve.retraining import Retraining
+from acp_retrieval.flows.serve.stamps import stamps
+from acp_retrieval.pipeline.engine.locks import WORKDIR_LOCK, is_locked
+from acp_retrieval.pipeline.engine.workdir import POINTER
+from acp_retrieval.pipeline.errors import UserError
+from acp_retrieval.pipeline.plan import Plan, load_plan
+from acp_retrieval.pipeline.previews.examples import Examples
+from acp_retrieval.pipeline.previews.thumbnails import Thumbnails
+
+PREVIEWS = "previews"
+
+
+class Site:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._opening = threading.Lock()
+        self._seen = stamps(plan.workdir / POINTER)
+        self._collection = Collection(plan)
+        self.retraining = Retraining()
+        folder = plan.workdir
+        if not os.access(folder, os.W_OK):
+            self._scratch = tempfile.TemporaryDirectory()  # deleted at exit
+            folder = Path(self._scratch.name)
+        self.thumbnails = Thumbnails(folder / PREVIEWS / "thumbnails")
+        self.examples = Examples(folder / PREVIEWS / "examples")
+
+    def collection(self) -> Collection:
+        """The workdir's newest index. While a newer one cannot be opened, the one before goes on serving."""
+        with self._opening:
+            if (pointer := stamps(self._plan.workdir / POINTER)) != self._seen:
+                self._seen = pointer
+                try:
+                    self._collection = Collection(self._edited_plan())
+                    gc.collect()  # an index's caches form cycles, and can hold gigabytes
+                except UserError as error:
+                    kept = self._collection
+                    kept.notices = [
+                        *kept.searcher.notices,
+                        f"These results are from the earlier index. {error}",
+                    ]
+            return self._collection
+
+    def is_changing(self) -> bool:
+        return self.retraining.progress.running or is_locked(self._plan.workdir / WORKDIR_LOCK)
+
+    def _edited_plan(self) -> Plan:
+        """A new index usually follows an edit of the config, without which it would look out of date."""
+        with suppress(UserError):
+            edited = load_plan(self._plan.path, self._plan.overrides)
+            if edited.workdir == self._plan.workdir:
+                self._plan = edited
+        return self._plan
