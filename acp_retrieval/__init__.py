@@ -62,10 +62,14 @@ def evaluate(config: Path | str = DEFAULT_CONFIG, overrides: Sequence[str] = ())
 
 
 def compare(
-    config: Path | str = DEFAULT_CONFIG, overrides: Sequence[str] = (), seeds: int = 3
+    config: Path | str = DEFAULT_CONFIG,
+    overrides: Sequence[str] = (),
+    seeds: int = 3,
+    grid: Sequence[str] = (),
+    rows: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """Baselines and ablations, trained from the cached features."""
-    return _operate("compare", config, overrides, seeds)
+    """Baselines and ablations, or a `grid` of settings such as `train.hubness=0,0.5`."""
+    return _operate("compare", config, overrides, seeds, grid, rows)
 
 
 def suggest(

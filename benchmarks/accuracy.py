@@ -16,8 +16,8 @@ from typing import Any
 
 from acp_retrieval.models.settings import comparison
 from acp_retrieval.pipeline.catalogue.gallery import Gallery, read_gallery
-from acp_retrieval.pipeline.commands.compare import examiner, summarise, train_rows
 from acp_retrieval.pipeline.engine.host import Host
+from acp_retrieval.pipeline.evaluation.trials import examiner, summarise, train_rows
 from acp_retrieval.pipeline.plan import Plan, load_plan
 from acp_retrieval.pipeline.stages.features import TARGET_FEATURES
 from acp_retrieval.pipeline.workflow import extract, open_run
@@ -106,7 +106,7 @@ def measure(config: Plan, only: tuple[str, ...] | None) -> dict[str, dict[str, A
         scores: dict[str, dict[str, list]] = defaultdict(lambda: defaultdict(list))
         for name, model in train_rows(run, rows, SEEDS):
             for half, examine in examiners.items():
-                scores[name][half].append(examine(model))
+                scores[name][half].append(examine(model)[0])
     return {name: {half: summarise(runs) for half, runs in row.items()} for name, row in scores.items()}
 
 

@@ -81,12 +81,12 @@ def evaluate(plan: Plan) -> dict[str, Any]:
         return evaluate(plan, session.host(plan))
 
 
-def compare(plan: Plan, seeds: int) -> dict[str, Any]:
+def compare(plan: Plan, seeds: int, grid: Sequence[str] = (), rows: Sequence[str] = ()) -> dict[str, Any]:
     from acp_retrieval.flows.session import open_session
     from acp_retrieval.pipeline.commands.compare import compare
 
     with open_session() as session:
-        return compare(plan, session.host(plan), seeds)
+        return compare(plan, session.host(plan), seeds, as_list(grid), as_list(rows))
 
 
 def suggest(plan: Plan, count: int, output: Path | None) -> list[dict[str, str | None]]:

@@ -12,6 +12,7 @@ import click
 
 from acp_retrieval.flows import operations
 from acp_retrieval.flows.cli import summary
+from acp_retrieval.flows.cli.experiments import compare, runs
 from acp_retrieval.flows.cli.options import (
     FilePath,
     all_option,
@@ -138,15 +139,8 @@ def evaluate(plan: Plan, as_json: bool) -> None:
     show(lambda: operations.evaluate(plan), describe_evaluation, as_json)
 
 
-@acp.command()
-@takes_plan
-@click.option("--seeds", type=click.IntRange(min=1), default=3, help="Training runs for each method.")
-@json_option
-def compare(plan: Plan, seeds: int, as_json: bool) -> None:
-    """Train baselines and ablations, and compare their recall."""
-    from acp_retrieval.flows.cli.describe import describe_comparison
-
-    show(lambda: operations.compare(plan, seeds), describe_comparison, as_json)
+acp.add_command(compare)
+acp.add_command(runs)
 
 
 @acp.command()

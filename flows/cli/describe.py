@@ -1,4 +1,4 @@
-"""The answers of `check`, `status`, `evaluate` and `compare`, as text."""
+"""The answers of `check`, `status` and `evaluate`, as text."""
 
 from dataclasses import asdict
 from typing import Any
@@ -10,7 +10,6 @@ from acp_retrieval.pipeline.evaluation.queries import DIRECTIONS, MEASURES
 from acp_retrieval.pipeline.search.index import Partial
 
 SHOWN_FAILURES = 20
-_SHOWN = ("r1", "r5", "r10", "median_rank", "map")
 _MOMENTS = {"r1": "R@1", "r5": "R@5", "r10": "R@10", "located": "located"}
 
 
@@ -81,18 +80,3 @@ def describe_metrics(found: dict[str, Any]) -> str:
             table({"moments": "text to moment"}, _MOMENTS),
         ]
     return "\n".join(lines)
-
-
-def describe_comparison(found: dict[str, Any]) -> str:
-    header = [
-        f"{side} {MEASURES[m].replace('median rank', 'MedR')}" for side in ("T→V", "V→T") for m in _SHOWN
-    ]
-    rows = [
-        [row["name"], *("{mean:.1f} ± {std:.1f}".format(**row[way][m]) for way in DIRECTIONS for m in _SHOWN)]
-        for row in found["rows"]
-    ]
-    return (
-        f"{found['queries']:,} queries, gallery of {found['gallery']:,}. "
-        f"Mean ± standard deviation over {found['seeds']} seeds. T is text and V is visual.\n"
-        + text_table(["method", *header], rows)
-    )

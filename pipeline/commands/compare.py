@@ -1,91 +1,130 @@
-"""`acp compare`: every method and ablation, trained on the cached features and scored alike."""
+"""`acp compare`: methods, ablations and a grid of settings, trained on cached features and scored alike."""
 
-import statistics
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from acp_retrieval.features.errors import UserError
-from acp_retrieval.models.retriever import Retriever
+from acp_retrieval.models.evaluation.intervals import interval, percentage_interval
 from acp_retrieval.models.settings import TrainSettings, comparison
 from acp_retrieval.pipeline.catalogue.gallery import Gallery, read_gallery
+from acp_retrieval.pipeline.config.messages import suggest
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.run import Run
-from acp_retrieval.pipeline.evaluation.queries import DIRECTIONS, MEASURES, Scores, read_queries, score
-from acp_retrieval.pipeline.extraction.texts import extract_texts
-from acp_retrieval.pipeline.facts import setting_facts
-from acp_retrieval.pipeline.plan import Plan
-from acp_retrieval.pipeline.stages.evaluate import EVALUATE
-from acp_retrieval.pipeline.stages.features import CAPTION_FEATURES, SOURCE_FEATURES, TARGET_FEATURES
-from acp_retrieval.pipeline.stages.keels import TEXT_KEELS, VISUAL_KEELS, read_keels
-from acp_retrieval.pipeline.stages.train import encoder_widths, training_data
+from acp_retrieval.pipeline.evaluation.queries import Scores
+from acp_retrieval.pipeline.evaluation.trials import examiner, summarise, train_rows
+from acp_retrieval.pipeline.facts import current_facts
+from acp_retrieval.pipeline.plan import Plan, load_plan
+from acp_retrieval.pipeline.stages.features import TARGET_FEATURES
 from acp_retrieval.pipeline.teaching.captions import target_captions
 from acp_retrieval.pipeline.workflow import open_run
 
+MAX_SETTINGS = 1000
+_BETWEEN_VALUES = re.compile(r",(?![^\[{]*[\]}])")  # a comma outside brackets
 
-def compare(plan: Plan, host: Host, seeds: int = 3) -> dict[str, Any]:
-    """Each row's mean and standard deviation over `seeds` seeds. The current index is left as it is."""
+
+@dataclass(frozen=True)
+class _Row:
+    name: str
+    settings: dict[str, str]
+    gallery: Gallery
+    scores: list[Scores]  # for each seed
+    hits: np.ndarray  # (Q,) each query's R@1, averaged over the seeds
+
+
+def compare(
+    plan: Plan, host: Host, seeds: int = 3, grid: Sequence[str] = (), rows: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Each of `rows` under each combination in `grid`, whose entries are like `train.hubness=0,0.5`.
+
+    By default the rows are every method and ablation, or with a grid the plan's own method.
+    Nothing is published, so the current index stays.
+    """
     plan.require_evaluation()
-    if plan.source is None:
-        raise UserError("Without a `source` nothing is trained, so there is nothing to compare.")
     if seeds < 1:
         raise UserError(f"Compare over at least one seed, not {seeds}.")
+    if not (plan.source or grid):
+        raise UserError(
+            "Without a `source` nothing is trained, so only a `--grid` of settings can be compared."
+        )
+    variants = [(settings, _varied(plan, settings)) for settings in _combinations(grid)]
+    chosen = [_chosen_rows(variant, rows, every=not grid) for _, variant in variants]
     with open_run(plan, host) as run:
-        items = run.need(TARGET_FEATURES).domain.items
-        gallery = read_gallery(plan, items, target_captions(plan, items).captioned())
-        examine = examiner(run, gallery)
-        scores = defaultdict(list)
-        for name, model in train_rows(run, comparison(plan.train, plan.backbones.aligned), seeds):
-            scores[name].append(examine(model))
-    rows = [{"name": name, **summarise(runs)} for name, runs in scores.items()]
-    return {"queries": len(gallery.texts), "gallery": len(gallery.entries), "seeds": seeds, "rows": rows}
-
-
-def train_rows(run: Run, rows: dict[str, TrainSettings], seeds: int) -> Iterator[tuple[str, Retriever]]:
-    """Each row's name and model, for one seed after another."""
-    from acp_retrieval.models.training.fit import train
-
-    plan = run.plan
-    data = training_data(
-        plan, run.need(TARGET_FEATURES), run.need(SOURCE_FEATURES), run.need(CAPTION_FEATURES)
-    )
-    memo: dict[Any, Any] = {}
-    for turn in range(seeds):
-        seed = {"seed": plan.train.seed + turn}
-        seeded = replace(plan, train=plan.train.model_copy(update=seed))
-        trial = run.trial(seeded, run.facts | setting_facts(seeded))
-        keels = read_keels(trial.need(TEXT_KEELS)), read_keels(trial.need(VISUAL_KEELS))
-        for done, (name, settings) in enumerate(rows.items(), start=turn * len(rows)):
-            run.host.progress("compare", done, seeds * len(rows))
-            yield name, train(data, *keels, settings.model_copy(update=seed), memo=memo).model
-    run.host.progress("compare", seeds * len(rows), seeds * len(rows))
-
-
-def examiner(run: Run, gallery: Gallery) -> Callable[[Retriever], Scores]:
-    """A function that scores a model on `gallery`, whose features are read once."""
-    target, job = run.need(TARGET_FEATURES), run.job(replace(EVALUATE, after=()))
-    (vectors,) = extract_texts(job, gallery.texts, [run.plan.backbones.query_encoder]).product
-    queries, widths = read_queries(gallery, vectors), encoder_widths(target, run.need(SOURCE_FEATURES))
-    shown = [target.domain.items[row] for row in queries.items]
-    queries = replace(queries, items=np.arange(len(shown)))
-    visual, frames = target.vectors.joined(widths, shown), target.vectors.frames(widths, shown)
-
-    def examine(model: Retriever) -> Scores:
-        entries = queries.entries(model.embed_gallery(visual, frames.vectors, frames.counts))
-        captions = queries.embedded(model)
-        return score(model, captions, entries, captions)[0]
-
-    return examine
-
-
-def summarise(runs: list[Scores]) -> dict[str, dict[str, dict[str, float]]]:
-    def spread(values: list[float]) -> dict[str, float]:
-        return {"mean": statistics.mean(values), "std": statistics.stdev(values) if len(values) > 1 else 0.0}
-
+        measured = []
+        for (settings, variant), own_rows in zip(variants, chosen, strict=True):
+            pinned = replace(variant, backbones=variant.backbones.pinned())
+            trial = run.trial(pinned, current_facts(pinned)) if settings else run
+            measured += _measure(trial, settings, own_rows, seeds)
+    first = measured[0]
     return {
-        direction: {measure: spread([scores[direction][measure] for scores in runs]) for measure in MEASURES}
-        for direction in DIRECTIONS
+        "queries": len(first.gallery.texts),
+        "gallery": len(first.gallery.entries),
+        "seeds": seeds,
+        "rows": [_summary(row, first) for row in measured],
+    }
+
+
+def _combinations(grid: Sequence[str]) -> list[dict[str, str]]:
+    choices: dict[str, list[str]] = defaultdict(list)
+    for entry in grid:
+        key, _, values = entry.partition("=")
+        if not values.strip():
+            raise UserError(f"--grid {entry}: write KEY=VALUE,VALUE, such as train.hubness=0,0.5.")
+        choices[key.strip()] += [value.strip() for value in _BETWEEN_VALUES.split(values)]
+    if (count := np.prod([float(len(values)) for values in choices.values()])) > MAX_SETTINGS:
+        raise UserError(f"The grid has {count:,.0f} combinations, and {MAX_SETTINGS:,} is the most.")
+    return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+
+
+def _varied(plan: Plan, settings: dict[str, str]) -> Plan:
+    variant = load_plan(plan.path, [*plan.overrides, *(f"{key}={value}" for key, value in settings.items())])
+    if (variant.workdir, variant.store) != (plan.workdir, plan.store):
+        raise UserError("A grid cannot vary `workdir` or `store`.")
+    variant.require_evaluation()
+    return replace(variant, overrides=plan.overrides)  # so that its claims are this command's
+
+
+def _chosen_rows(plan: Plan, names: Sequence[str], every: bool) -> dict[str, TrainSettings]:
+    known = comparison(plan.train, plan.backbones.aligned) if plan.source else {"zero-shot": plan.train}
+    for name in set(names).difference(known):
+        raise UserError(f"--rows: there is no row `{name}` for these settings. {suggest(name, known)}")
+    if names or every or not plan.source:
+        return {name: known[name] for name in names or known}
+    return {plan.train.method: plan.train}
+
+
+def _measure(
+    run: Run, settings: dict[str, str], rows: dict[str, TrainSettings], seeds: int
+) -> Iterator[_Row]:
+    items = run.need(TARGET_FEATURES).domain.items
+    gallery = read_gallery(run.plan, items, target_captions(run.plan, items).captioned())
+    examine, examined = examiner(run, gallery), defaultdict(list)
+    for name, model in train_rows(run, rows, seeds):
+        examined[name].append(examine(model))
+    for name, each in examined.items():
+        hits = 100 * np.mean([standings.found_within(1) for _, standings in each], axis=0)
+        yield _Row(name, settings, gallery, [scores for scores, _ in each], hits)
+
+
+def _summary(row: _Row, first: _Row) -> dict[str, Any]:
+    """Rows that answer the same queries are compared query by query, which is far more exact."""
+    owners, summary = np.array(row.gallery.owners), summarise(row.scores)
+    paired = row is not first and (row.gallery.texts, row.gallery.names) == (
+        first.gallery.texts,
+        first.gallery.names,
+    )
+    gains = row.hits - first.hits if paired else None
+    return {
+        "name": row.name,
+        "settings": row.settings,
+        **summary,
+        "r1_interval": percentage_interval(row.hits, owners),
+        "r1_gain": None
+        if gains is None
+        else {"mean": float(gains.mean()), "interval": interval(gains, owners)},
     }

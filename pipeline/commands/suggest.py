@@ -10,6 +10,7 @@ import numpy as np
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.files import write_atomically
 from acp_retrieval.models.teaching.choice import suggestions
+from acp_retrieval.pipeline.cells import csv_bytes
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.stage import changed
 from acp_retrieval.pipeline.facts import TARGET, TARGET_FILES, current_facts
@@ -18,7 +19,6 @@ from acp_retrieval.pipeline.search.index import Index
 from acp_retrieval.pipeline.search.pointer import has_whole_index, open_index
 from acp_retrieval.pipeline.stages.index import INDEX
 from acp_retrieval.pipeline.teaching.captions import distinct_rows, target_captions
-from acp_retrieval.pipeline.teaching.cells import csv_bytes
 from acp_retrieval.pipeline.teaching.sheet import Sheet, read_sheet
 from acp_retrieval.pipeline.workflow import open_run
 

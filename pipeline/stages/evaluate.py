@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from acp_retrieval.models.evaluation.intervals import interval
 from acp_retrieval.models.evaluation.metrics import Standings
 from acp_retrieval.pipeline import facts
 from acp_retrieval.pipeline.catalogue.captions.entries import Span
@@ -31,9 +32,10 @@ def _evaluate(job: Job, index: Index, taught: Index | None) -> Outcome[Output]:
     def build(folder: Path) -> None:
         queries = read_queries(gallery, vectors)
         scores, standings = _measure(index, queries, gallery.spans, adapted=True)
-        unadapted = scores
+        unadapted, before = scores, standings
         if index.teaching or index.unadapted is not index.adapted:
-            unadapted, _ = _measure(index, queries, gallery.spans, adapted=False)
+            unadapted, before = _measure(index, queries, gallery.spans, adapted=False)
+        gains = 100 * (standings.found_within(1) - before.found_within(1))
         metrics = {
             "method": index.card.method,
             "queries": len(gallery.texts),
@@ -41,6 +43,7 @@ def _evaluate(job: Job, index: Index, taught: Index | None) -> Outcome[Output]:
             "left_out": gallery.left_out,
             **scores,
             "unadapted": {"method": index.card.baseline, **unadapted},
+            "r1_gain": {"mean": gains.mean(), "interval": interval(gains, queries.captions.owners)},
         }
         write_json(folder / METRICS, metrics)
         right = [gallery.entries[owner][0] for owner in gallery.owners]

@@ -12,10 +12,10 @@ from acp_retrieval.pipeline.catalogue.captions.entries import Entry, Request, Sp
 from acp_retrieval.pipeline.catalogue.items import Item, split_id
 from acp_retrieval.pipeline.catalogue.pairing.matching import Names
 from acp_retrieval.pipeline.catalogue.pairing.selection import ORPHANS, LeftOut, read_entries
+from acp_retrieval.pipeline.cells import unescape
 from acp_retrieval.pipeline.config.messages import listed
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.teaching.caption_file import read_captions
-from acp_retrieval.pipeline.teaching.cells import unescape
 
 OUTSIDE = "captions whose times lie outside their video"
 

@@ -9,7 +9,7 @@ from acp_retrieval.pipeline.catalogue.captions.columns import choose_columns, ro
 from acp_retrieval.pipeline.catalogue.captions.delimited import DELIMITERS, split_rows
 from acp_retrieval.pipeline.catalogue.captions.entries import Request
 from acp_retrieval.pipeline.catalogue.captions.text import Text
-from acp_retrieval.pipeline.teaching.cells import csv_bytes, unescape
+from acp_retrieval.pipeline.cells import csv_bytes, unescape
 
 _REVISION = re.compile(r"revision (\d{1,18})", re.IGNORECASE)
 

@@ -1,10 +1,10 @@
 import pytest
 
 from acp_retrieval.features.errors import UserError
-from acp_retrieval.flows.cli.describe import describe_comparison
-from acp_retrieval.pipeline.commands.compare import compare, summarise
+from acp_retrieval.pipeline.commands.compare import compare
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.evaluation.queries import DIRECTIONS, MEASURES
+from acp_retrieval.pipeline.evaluation.trials import summarise
 from acp_retrieval.pipeline.search.pointer import open_index
 
 
@@ -18,7 +18,6 @@ def test_the_default_row_is_what_a_run_gives_and_the_index_is_left_alone(finishe
         assert {name: value["mean"] for name, value in rows["acp-plus"][direction].items()} == metrics[
             direction
         ]
-    assert len(describe_comparison(found).splitlines()) == len(rows) + 2
     assert open_index(finished.plan()).output == index
 
 
@@ -30,3 +29,32 @@ def test_the_spread_is_the_sample_standard_deviation():
 def test_comparing_needs_evaluation_captions(project):
     with pytest.raises(UserError, match=r"evaluation\.captions"):
         compare(project.plan("evaluation=null"), Host())
+
+
+def test_a_grid_gives_what_runs_with_its_settings_give_and_leaves_the_index_alone(finished):
+    index = open_index(finished.plan()).output
+    grid = ["train.hubness=0, 2", "train.steps=2"]
+    first, second = compare(finished.plan(), Host(), seeds=1, grid=grid)["rows"]
+    assert open_index(finished.plan()).output == index
+    assert second["settings"] == {"train.hubness": "2", "train.steps": "2"}
+    ran = finished.run("train.hubness=2", "train.steps=2")["evaluate"].metrics["text_to_visual"]
+    assert {name: value["mean"] for name, value in second["text_to_visual"].items()} == pytest.approx(ran)
+    recalls = [row["text_to_visual"]["r1"]["mean"] for row in (first, second)]
+    assert first["r1_interval"][0] < recalls[0] <= first["r1_interval"][1] + 1e-9
+    assert (first["r1_gain"], second["r1_gain"]["mean"]) == (None, pytest.approx(recalls[1] - recalls[0]))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"rows": ["sourceonly"]}, "Did you mean 'source-only'"),
+        ({"grid": ["train.hubnes=0,1"]}, "Did you mean 'hubness'"),
+        ({"grid": ["train.hubness"]}, "KEY=VALUE,VALUE"),
+        ({"grid": ["experts=[dinov2, resnet50],[dino]"]}, "Unknown expert 'dino'"),
+        ({"grid": [f"train.{key}=1,2,3,4,5,6" for key in ("seed", "steps", "margin", "hubness")]}, "1,296"),
+    ],
+)
+def test_a_mistake_in_the_grid_or_the_rows_is_found_before_any_work(project, options, message):
+    with pytest.raises(UserError, match=message):
+        compare(project.plan(), Host(), **options)
+    assert not project.workdir.exists()

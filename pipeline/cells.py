@@ -17,8 +17,9 @@ def unescape(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def csv_bytes(rows: Iterable[Iterable[str]], delimiter: str = ",") -> bytes:
+def csv_bytes(rows: Iterable[Iterable[str | float]], delimiter: str = ",") -> bytes:
     """With a byte-order mark, without which Excel does not read the file as UTF-8."""
     text = io.StringIO()
-    csv.writer(text, delimiter=delimiter).writerows(map(escape, row) for row in rows)
+    cells = ([escape(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    csv.writer(text, delimiter=delimiter).writerows(cells)
     return text.getvalue().encode("utf-8-sig")
