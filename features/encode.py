@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from acp_retrieval.features.frames import Features
-    from acp_retrieval.features.kernels.hardware import Runtime
+    from acp_retrieval.features.kernels.runtime import Runtime
 
 _networks: dict[tuple[Expert, "Runtime", str, bool], Any] = {}
 _loading = threading.Lock()
@@ -78,8 +78,8 @@ def encode_texts(texts: Sequence[str], encoder: Expert, precision: str, device: 
 
     def run() -> "np.ndarray":
         network = load(encoder, precision, device)
-        on_device = lanes(_runtime(encoder, precision, device).device).run
-        return on_device(lambda: network(list(rows) or [""]))  # even no texts have a width
+        device_lanes = lanes(_runtime(encoder, precision, device).device)
+        return device_lanes.run(lambda: network(list(rows) or [""]))  # even no texts have a width
 
     vectors = retrying(run)
     return vectors[[rows[text] for text in texts]]
@@ -132,7 +132,7 @@ def load(expert: Expert, precision: str, device: str = "auto") -> Any:
 def _runtime(expert: Expert, precision: str, device: str) -> "Runtime":
     import torch
 
-    from acp_retrieval.features.kernels.hardware import Runtime
+    from acp_retrieval.features.kernels.runtime import Runtime
 
     return Runtime(torch.device(machine(device).device), resolve_precision(expert, precision, device))
 

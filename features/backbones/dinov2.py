@@ -18,8 +18,8 @@ from acp_retrieval.features.backbones.transformer import (
 )
 from acp_retrieval.features.decoding.pieces import View
 from acp_retrieval.features.experts import Expert
-from acp_retrieval.features.kernels.hardware import Runtime
 from acp_retrieval.features.kernels.linear import scaled
+from acp_retrieval.features.kernels.runtime import Runtime
 from acp_retrieval.features.weights.checkpoints import Weights
 
 _SHAPE = Shape(width=384, heads=6, depth=12, gelu="none", eps=1e-6)

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from acp_retrieval.features.backbones.network import IMAGENET_MEAN, IMAGENET_STD, VisualNetwork
 from acp_retrieval.features.decoding.pieces import WHOLE_PICTURE
-from acp_retrieval.features.kernels.hardware import Runtime
 from acp_retrieval.features.kernels.memory import Batches
+from acp_retrieval.features.kernels.runtime import Runtime
 from acp_retrieval.features.weights.checkpoints import BadCheckpoint
 
 _TEXTS_PER_BATCH = {"cpu": 16, "mps": 128, "cuda": 512}

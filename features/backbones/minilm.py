@@ -10,7 +10,7 @@ from acp_retrieval.features.backbones.network import TokenNetwork
 from acp_retrieval.features.backbones.text import TextEncoder
 from acp_retrieval.features.backbones.transformer import Block, Norm, Shape, read_block
 from acp_retrieval.features.experts import Expert
-from acp_retrieval.features.kernels.hardware import Runtime
+from acp_retrieval.features.kernels.runtime import Runtime
 from acp_retrieval.features.weights.checkpoints import Weights, reading
 
 _SHAPE = Shape(width=384, heads=12, depth=6, gelu="none", eps=1e-12)

@@ -2,17 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch.nn import functional
 
 from acp_retrieval.features.decoding.pieces import View
-from acp_retrieval.features.decoding.pool import usable_cores
-from acp_retrieval.features.kernels.hardware import Runtime
 from acp_retrieval.features.kernels.lanes import lanes
 from acp_retrieval.features.kernels.memory import Batches
+from acp_retrieval.features.kernels.runtime import Runtime
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -21,7 +19,6 @@ Forward = Callable[[torch.Tensor], torch.Tensor]
 TextNetwork = Callable[[list[str]], np.ndarray]  # float32 (n, D)
 
 _GPU_PICTURES = 64
-_FEW_CORES = 8
 _TOKENS_PER_BATCH = {"cpu": 512, "mps": 8192, "cuda": 32768}
 
 
@@ -31,10 +28,7 @@ class VisualNetwork:
     def __init__(
         self, forward: Forward, view: View, mean: Sequence[float], std: Sequence[float], runtime: Runtime
     ) -> None:
-        # Resizing on the card relieves a few decoders. Many resize faster than one process can upload.
-        short_of_cores = runtime.device.type == "cuda" and usable_cores() <= _FEW_CORES
-        resizable = not view.clip_frames and view.interpolation in ("bilinear", "bicubic")
-        self.view = replace(view, on_device=short_of_cores and resizable)
+        self.view = view
         # One picture fills a core's cache, and alone it cannot be affected by a neighbour.
         size = 1 if runtime.device.type == "cpu" else _GPU_PICTURES // (view.clip_frames or 1)
         self.batches = Batches(size, runtime.device)
@@ -54,34 +48,20 @@ class VisualNetwork:
         return self._features(inputs).float().cpu().numpy()
 
     def _features(self, inputs: Sequence[np.ndarray]) -> torch.Tensor:
-        if self.view.on_device:
-            pixels = torch.stack([self._resized(self._upload([picture])[0]) for picture in inputs])
-        else:
-            pixels = self._upload(inputs)
-        if (
-            not pixels.is_cpu
-        ):  # a GPU plans its kernels anew for each size of batch, and they round differently
-            spare = pixels.new_zeros(max(0, self.batches.size - len(inputs)), *pixels.shape[1:])
-            pixels = torch.cat([pixels, spare])
+        pixels = self._upload(inputs)
         normalised = torch.addcmul(self._shift, pixels.float(), self._scale)
         return self._forward(normalised.movedim(-1, 1))[: len(inputs)]  # channels stay last in memory
 
-    def _upload(self, arrays: Sequence[np.ndarray]) -> torch.Tensor:
+    def _upload(self, inputs: Sequence[np.ndarray]) -> torch.Tensor:
         """From pinned memory, a copy to the card does not wait for the work that is queued there."""
-        pinned = self._runtime.device.type == "cuda"
-        staging = torch.empty((len(arrays), *arrays[0].shape), dtype=torch.uint8, pin_memory=pinned)
-        np.stack(arrays, out=staging.numpy())
-        return staging.to(self._runtime.device, non_blocking=pinned)
-
-    def _resized(self, picture: torch.Tensor) -> torch.Tensor:
-        """What the decoder's `render` would have made of a whole picture, (height, width, 3)."""
-        if picture.shape[:2] == self.view.crop:
-            return picture
-        height, width, top, left = self.view.geometry(*picture.shape[:2])
-        planes = picture.movedim(-1, 0)[None].float()
-        planes = functional.interpolate(planes, (height, width), mode=self.view.interpolation, antialias=True)
-        cropped = planes[0, :, top : top + self.view.crop[0], left : left + self.view.crop[1]]
-        return cropped.movedim(0, -1).round().clamp(0, 255).to(torch.uint8)
+        device = self._runtime.device
+        # A GPU's batches are padded to one size: for each new size it plans kernels that round otherwise.
+        count = len(inputs) if device.type == "cpu" else max(len(inputs), self.batches.size)
+        pinned = device.type == "cuda"
+        staging = torch.empty((count, *inputs[0].shape), dtype=torch.uint8, pin_memory=pinned)
+        np.stack(inputs, out=staging.numpy()[: len(inputs)])
+        staging.numpy()[len(inputs) :] = 0
+        return staging.to(device, non_blocking=pinned)
 
 
 @dataclass(frozen=True)

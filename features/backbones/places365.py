@@ -11,7 +11,7 @@ from acp_retrieval.features.backbones.network import IMAGENET_MEAN, IMAGENET_STD
 from acp_retrieval.features.decoding.pieces import View
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.kernels.convolutions import optimise
-from acp_retrieval.features.kernels.hardware import Runtime
+from acp_retrieval.features.kernels.runtime import Runtime
 from acp_retrieval.features.weights.checkpoints import fill, read_checkpoint, reading
 
 _VIEW = View(256, (224, 224), "bilinear")

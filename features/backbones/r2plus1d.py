@@ -11,7 +11,7 @@ from acp_retrieval.features.backbones.network import VisualNetwork
 from acp_retrieval.features.decoding.pieces import View
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.kernels.convolutions import optimise
-from acp_retrieval.features.kernels.hardware import Runtime
+from acp_retrieval.features.kernels.runtime import Runtime
 from acp_retrieval.features.weights.checkpoints import fill, read_checkpoint, reading
 
 _VIEW = View((128, 171), (112, 112), "bilinear", clip_frames=8)

@@ -10,7 +10,7 @@ from sentence_transformers import SentenceTransformer
 from acp_retrieval.features.backbones.library import require_vocabulary
 from acp_retrieval.features.backbones.text import TextEncoder
 from acp_retrieval.features.experts import Expert
-from acp_retrieval.features.kernels.hardware import Runtime
+from acp_retrieval.features.kernels.runtime import Runtime
 from acp_retrieval.features.weights.checkpoints import BadCheckpoint, reading, require_match
 from acp_retrieval.features.weights.folders import read_settings
 from acp_retrieval.features.weights.quiet import quiet_transformers

@@ -16,7 +16,7 @@ from acp_retrieval.features.decoding.pieces import View
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.kernels.convolutions import optimise
-from acp_retrieval.features.kernels.hardware import Runtime
+from acp_retrieval.features.kernels.runtime import Runtime
 from acp_retrieval.features.weights.checkpoints import reading, require_match
 from acp_retrieval.features.weights.folders import checkpoint_files
 

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from acp_retrieval.features.kernels.hardware import Runtime
 from acp_retrieval.features.kernels.int8 import ROTATION_WIDTH
 from acp_retrieval.features.kernels.linear import (
     Inputs,
@@ -24,6 +23,7 @@ from acp_retrieval.features.kernels.linear import (
     stacked,
     suits_int8,
 )
+from acp_retrieval.features.kernels.runtime import Runtime
 from acp_retrieval.features.weights.checkpoints import Weights
 
 _TEXT_TOKENS = 128  # fewer are a text's, whose batches come in every shape

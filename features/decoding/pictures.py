@@ -4,13 +4,11 @@ import numpy as np
 from PIL import Image
 
 from acp_retrieval.features.decoding.colour.convert import to_rgb
-from acp_retrieval.features.decoding.formats import WORKING_SIDE
 from acp_retrieval.features.decoding.pieces import View
 from acp_retrieval.features.decoding.stills.reading import read_still
 
 _PANORAMA = 3  # long side over short side
 _STRIP = 16
-_SENT_WHOLE_PIXELS = 2 * WORKING_SIDE**2  # sending more takes longer than resizing it here
 
 
 def read_picture(path: str) -> Image.Image:
@@ -19,14 +17,11 @@ def read_picture(path: str) -> Image.Image:
 
 
 def render(picture: Image.Image, view: View) -> np.ndarray:
-    """The view's pixels, uint8 (height, width, 3), or the whole picture where the device will resize it."""
+    """The view's pixels, uint8 (height, width, 3)."""
     if view.whole:  # a library would enlarge a thin strip whole, to gigabytes, before it cropped
         width, height = (min(side, _STRIP * min(picture.size)) for side in picture.size)
         left, top = (picture.width - width) // 2, (picture.height - height) // 2
         return np.asarray(picture.crop((left, top, left + width, top + height)))
-    larger = min(picture.size) > max(view.crop)
-    if view.on_device and larger and picture.width * picture.height <= _SENT_WHOLE_PIXELS:
-        return np.asarray(picture)
     height, width, top, left = view.geometry(picture.height, picture.width)
     bottom, right = top + view.crop[0], left + view.crop[1]
     method = Image.Resampling[view.interpolation.upper()]

@@ -56,7 +56,6 @@ class View:
     interpolation: str
     clip_frames: int = 0  # consecutive frames per input; 0 for single pictures
     round_down: bool = False  # an odd margin, as transformers does; torchvision rounds to even
-    on_device: bool = False  # the network takes mid-sized pictures whole, and resizes them itself
     whole: bool = False  # the network takes every picture as it was decoded
 
     def geometry(self, height: int, width: int) -> tuple[int, int, int, int]:

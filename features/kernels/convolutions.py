@@ -17,7 +17,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from acp_retrieval.features.backbones.network import Forward
 from acp_retrieval.features.decoding.pieces import View
 from acp_retrieval.features.kernels.fused import Convolution, Fused
-from acp_retrieval.features.kernels.hardware import Runtime
+from acp_retrieval.features.kernels.runtime import Runtime
 
 _SUMS = (operator.add, operator.iadd, torch.add)
 

@@ -5,8 +5,8 @@ from functools import partial
 from torch import Tensor, nn
 
 from acp_retrieval.features.kernels import onednn
-from acp_retrieval.features.kernels.hardware import Runtime
 from acp_retrieval.features.kernels.int8 import Int8Weights, quantise
+from acp_retrieval.features.kernels.runtime import Runtime
 
 Convolution = nn.Conv2d | nn.Conv3d
 

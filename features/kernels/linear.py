@@ -7,7 +7,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from acp_retrieval.features.kernels import onednn
-from acp_retrieval.features.kernels.hardware import Runtime
 from acp_retrieval.features.kernels.int8 import (
     GELU_ZERO,
     ROTATION_WIDTH,
@@ -18,6 +17,7 @@ from acp_retrieval.features.kernels.int8 import (
     rotation,
 )
 from acp_retrieval.features.kernels.products import TYPICAL_ROWS, int8_product
+from acp_retrieval.features.kernels.runtime import Runtime
 
 Layer = tuple[Tensor, Tensor]  # weight and bias, float32
 

@@ -13,9 +13,9 @@ from torch.nn import functional
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.kernels import onednn
 from acp_retrieval.features.kernels.fused import Fused
-from acp_retrieval.features.kernels.hardware import Runtime
 from acp_retrieval.features.kernels.linear import Inputs, Int8Linear, Linear
 from acp_retrieval.features.kernels.machine import GPU_PRECISIONS, Machine, gpu_in_sight
+from acp_retrieval.features.kernels.runtime import Runtime
 
 _WIDTH = 128  # the narrowest convolution that is quantised
 _TOLERANCE = 0.05  # of the norm; rounding to eight bits stays under 0.02

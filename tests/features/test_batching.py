@@ -1,7 +1,5 @@
 """The stream of batches, around a stand-in network whose vector is its input's mean colour."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -10,11 +8,10 @@ from PIL import Image
 from acp_retrieval.features import encode
 from acp_retrieval.features.backbones.network import TokenNetwork, VisualNetwork
 from acp_retrieval.features.batching import stream_features
-from acp_retrieval.features.decoding.pictures import render
-from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling, View
+from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling
 from acp_retrieval.features.experts import find_expert, find_text_encoder
-from acp_retrieval.features.kernels.hardware import Runtime
-from tests.features.media import CLIP, SQUARE, difference, scene, write_video
+from acp_retrieval.features.kernels.runtime import Runtime
+from tests.features.media import CLIP, SQUARE, scene, write_video
 
 CPU = Runtime(torch.device("cpu"), "float32")
 
@@ -94,16 +91,6 @@ def test_results_come_before_the_last_file_is_decoded(pictures):
     next(results)
     results.close()
     assert len(sizes) < 50
-
-
-@pytest.mark.parametrize("view", [View(73, (64, 64), "bicubic"), View((64, 64), (64, 64), "bilinear")])
-def test_resizing_on_the_device_gives_the_decoders_pixels(view):
-    network = VisualNetwork(lambda pixels: pixels.movedim(1, -1), view, (0, 0, 0), (1 / 255,) * 3, CPU)
-    network.view = replace(view, on_device=True)
-    sources = [scene(0, (301, 200)), scene(1, (50, 64)), scene(2, (64, 64))]
-    sent = [render(source, network.view) for source in sources]
-    assert [pixels.shape[:2] for pixels in sent] == [(200, 301), (64, 64), (64, 64)]
-    assert difference(network(sent), [render(source, view) for source in sources]) < 0.5
 
 
 def test_texts_are_batched_by_length_and_a_repeat_is_encoded_once(monkeypatch):

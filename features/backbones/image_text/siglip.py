@@ -21,8 +21,8 @@ from acp_retrieval.features.backbones.transformer import (
 )
 from acp_retrieval.features.decoding.pieces import View
 from acp_retrieval.features.experts import Expert
-from acp_retrieval.features.kernels.hardware import Runtime
 from acp_retrieval.features.kernels.linear import Linear
+from acp_retrieval.features.kernels.runtime import Runtime
 from acp_retrieval.features.weights.checkpoints import BadCheckpoint, Weights
 from acp_retrieval.features.weights.download import companion
 from acp_retrieval.features.weights.folders import processor_settings, read_settings

@@ -8,7 +8,7 @@ from acp_retrieval.features.backbones.image_text import siglip
 from acp_retrieval.features.backbones.network import VisualNetwork
 from acp_retrieval.features.backbones.text import TextEncoder
 from acp_retrieval.features.experts import Expert
-from acp_retrieval.features.kernels.hardware import Runtime
+from acp_retrieval.features.kernels.runtime import Runtime
 from acp_retrieval.features.weights.checkpoints import read_checkpoint
 from acp_retrieval.features.weights.folders import is_open_clip
 

@@ -13,7 +13,7 @@ from acp_retrieval.features.backbones.library import LibraryPictures, in_batches
 from acp_retrieval.features.backbones.network import VisualNetwork
 from acp_retrieval.features.backbones.text import TextEncoder
 from acp_retrieval.features.experts import Expert
-from acp_retrieval.features.kernels.hardware import Runtime
+from acp_retrieval.features.kernels.runtime import Runtime
 from acp_retrieval.features.weights.checkpoints import BadCheckpoint, reading, require_match, require_rows
 from acp_retrieval.features.weights.quiet import quiet_transformers
 

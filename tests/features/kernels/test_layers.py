@@ -14,8 +14,8 @@ from acp_retrieval.features.backbones.transformer import Block, BlockWeights, Pr
 from acp_retrieval.features.decoding.pieces import View
 from acp_retrieval.features.kernels import int8, linear, onednn, products
 from acp_retrieval.features.kernels.convolutions import optimise
-from acp_retrieval.features.kernels.hardware import Runtime
 from acp_retrieval.features.kernels.linear import Linear
+from acp_retrieval.features.kernels.runtime import Runtime
 
 CPU = Runtime(torch.device("cpu"), "float32")
 

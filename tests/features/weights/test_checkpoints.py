@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from acp_retrieval.features import encode
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.experts import find_expert, find_text_encoder
-from acp_retrieval.features.kernels.hardware import Runtime
+from acp_retrieval.features.kernels.runtime import Runtime
 from acp_retrieval.features.weights.download import locate
 from tests.image_text import write_image_text_model, write_tokeniser
 
