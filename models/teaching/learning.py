@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from acp_retrieval.models.arrays import blocks
-from acp_retrieval.models.teaching.lesson import Lesson, meanings
+from acp_retrieval.models.arrays import blocks, map_rows, spaced
+from acp_retrieval.models.teaching.lesson import ALIKE, UNLIKE, Lesson, meanings
 from acp_retrieval.models.teaching.survey import Survey
 from acp_retrieval.models.teaching.words import read_vocabulary
 
 HALF_MISSED = 0.01  # a caption half misses its item when this share of the target scores higher
-NO_NEED, FULL_NEED = 0.25, 0.6
+NO_NEED, FULL_NEED = 0.4, 0.6
+PRIOR = 4  # the mean miss of all captions counts as this many similar ones
+MAX_PEERS = 2048
 
 
 @dataclass(frozen=True)
@@ -40,21 +42,30 @@ def learn(survey: Survey, examples: Examples, finders: np.ndarray) -> Lesson:
     items, owners = examples.items - survey.mean, examples.owners
     captions, spreads = survey.standardised(examples.captions), survey.spreads(finders)[:, 0]
     agreements = np.einsum("ij,ij->i", survey.covariances(captions), finders[owners]) / spreads[owners]
-    needs = _needs(survey, captions, items[owners])
+    meant = meanings(survey, captions)
+    needs = _needs(_misses(survey, captions, items[owners]), meant)
     vocabulary = read_vocabulary(examples.texts, examples.language)
-    return Lesson(
-        survey, vocabulary, items, finders, owners, meanings(survey, captions), agreements, needs, spreads
-    )
+    return Lesson(survey, vocabulary, items, finders, owners, meant, agreements, needs, spreads)
 
 
-def _needs(survey: Survey, captions: np.ndarray, items: np.ndarray) -> np.ndarray:
-    """How much (C,) the model needs each of the standardised `captions` (C, M) of `items` (C, M).
-
-    A lesson knows kinds of item. Where the model already finds the very item, it could only blur that. One
-    caption says little, so half of its need is that of all the captions.
-    """
+def _misses(survey: Survey, captions: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """How badly (C,), from 0 to 1, each of the standardised `captions` (C, M) misses its item (C, M)."""
     own = np.einsum("ij,ij->i", captions, items)[:, None] + 1e-3  # clear of its own rounding in the survey
     parts = blocks(len(captions), len(survey.points))
     above = np.concatenate([(captions[part] @ survey.points.T > own[part]).mean(axis=1) for part in parts])
-    missed = above / (above + HALF_MISSED)
-    return np.interp((missed + missed.mean()) / 2, (NO_NEED, FULL_NEED), (0, 1)).astype(np.float32)
+    return above / (above + HALF_MISSED)
+
+
+def _needs(misses: np.ndarray, meant: np.ndarray) -> np.ndarray:
+    """How much (C,) the model needs each caption, from their `misses` (C,) and meanings (C, d).
+
+    A lesson knows kinds of item, so where the model already finds the very item it could only blur that.
+    One miss may just be a vague caption. It counts as far as similar captions, and all, miss as well.
+    """
+    peers = spaced(len(meant), MAX_PEERS)
+
+    def usual_miss(block: np.ndarray) -> np.ndarray:
+        weights = ((block @ meant[peers].T - UNLIKE) / (ALIKE - UNLIKE)).clip(0, 1)
+        return (weights @ misses[peers] + PRIOR * misses.mean()) / (weights.sum(axis=1) + PRIOR)
+
+    return ((map_rows(usual_miss, meant, len(peers)) - NO_NEED) / (FULL_NEED - NO_NEED)).clip(0, 1)

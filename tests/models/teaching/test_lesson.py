@@ -32,6 +32,16 @@ def test_a_model_that_finds_the_very_item_is_not_blurred():
     np.testing.assert_array_equal((taught @ world.items.T).argmax(axis=1), np.arange(60, 240))
 
 
+def test_a_few_vague_captions_among_good_ones_teach_nothing():
+    world = make_world(confused=False)
+    examples = world.examples(np.arange(60))
+    examples.captions[:10] = world.captions[61:71]  # each describes an item of another kind
+    lesson = learn(world.graph().survey, examples, spread(world.graph(), examples.items))
+    np.testing.assert_array_equal(
+        lesson.apply(world.texts[60:100], world.captions[60:100]), world.captions[60:100]
+    )
+
+
 def test_a_query_depends_on_no_other_and_keeps_the_scale_of_its_scores():
     lesson = WORLD.lesson(ONE_OF_EACH)
     together = lesson.apply(WORLD.texts, WORLD.captions)
