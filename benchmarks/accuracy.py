@@ -1,12 +1,15 @@
-"""Recall of every method on four domain shifts, and with little data. docs/benchmarks.md describes DATA.
+"""Every method on four domain shifts, for sentences and for words. docs/benchmarks.md describes DATA.
 
-python benchmarks/accuracy.py DATA WORK [--presets compact siglip] [--shifts coco ucm] [--rows acp-plus]
+python -m benchmarks.accuracy DATA WORK [--presets siglip2] [--shifts coco ucm-source-200] [--rows acp-plus]
+
+A shift that ends in -source-N or -target-N keeps N random files of that side.
 """
 
 import argparse
 import csv
 import json
 import random
+import statistics
 import sys
 import zlib
 from collections import defaultdict
@@ -14,27 +17,25 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from acp_retrieval.models.evaluation.retrieval import text_to_visual
 from acp_retrieval.models.settings import comparison
 from acp_retrieval.pipeline.catalogue.gallery import Gallery, read_gallery
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.evaluation.trials import examiner, summarise, train_rows
+from acp_retrieval.pipeline.engine.run import Run
+from acp_retrieval.pipeline.evaluation.queries import Queries, read_queries
+from acp_retrieval.pipeline.evaluation.trials import train_rows
+from acp_retrieval.pipeline.extraction.texts import extract_texts
 from acp_retrieval.pipeline.plan import Plan, load_plan
-from acp_retrieval.pipeline.stages.features import TARGET_FEATURES
-from acp_retrieval.pipeline.workflow import extract, open_run
+from acp_retrieval.pipeline.stages.evaluate import EVALUATE
+from acp_retrieval.pipeline.stages.features import SOURCE_FEATURES, TARGET_FEATURES
+from acp_retrieval.pipeline.stages.train import encoder_widths
+from acp_retrieval.pipeline.workflow import open_run
+from benchmarks import words
 
-SEEDS = 3
-SHIFTS = {"coco": "→ COCO", "msrvtt": "→ MSR-VTT", "ucm": "→ UCM", "topics": "video → video"}
-SMALL = {
-    "coco-source-200": "200 → COCO",
-    "msrvtt-source-200": "200 → MSR-VTT",
-    "ucm-source-200": "200 → UCM",
-    "coco-target-50": "→ 50 of COCO",
-    "msrvtt-target-50": "→ 50 of MSR-VTT",
-    "ucm-target-50": "→ 50 of UCM",
-}
-SMALL_ROWS = ("source-only", "zero-shot", "acp-plus")
+SHIFTS = ("coco", "msrvtt", "ucm", "topics")
+ALSO_WITHOUT_FRAMES = ("zero-shot", "acp-plus")
 
-Results = dict[str, dict[str, dict[str, Any]]]  # by shift, row, and "whole" or "held out"
+Results = dict[str, dict[str, list[dict[str, float]]]]  # by row and kind of query, each seed's metrics
 
 
 def topic_sides(data: Path) -> tuple[list[str], list[str]]:
@@ -91,33 +92,61 @@ def held_out(gallery: Gallery) -> Gallery:
     return replace(gallery, texts=[gallery.texts[n] for n in kept], owners=[gallery.owners[n] for n in kept])
 
 
-def measure(config: Plan, only: tuple[str, ...] | None) -> dict[str, dict[str, Any]]:
-    rows = {
-        name: row
-        for name, row in comparison(config.train, config.backbones.aligned).items()
-        if not only or name in only
-    }
-    with open_run(config, Host(say=lambda line: print(line, file=sys.stderr))) as run:
-        extract(run)
-        items = run.need(TARGET_FEATURES).domain.items
-        gallery = read_gallery(config, items)
-        halves = {"whole": gallery, "held out": held_out(gallery)}
-        examiners = {half: examiner(run, queries) for half, queries in halves.items()}
-        scores: dict[str, dict[str, list]] = defaultdict(lambda: defaultdict(list))
-        for name, model in train_rows(run, rows, SEEDS):
-            for half, examine in examiners.items():
-                scores[name][half].append(examine(model)[0])
-    return {name: {half: summarise(runs) for half, runs in row.items()} for name, row in scores.items()}
+def word_queries(gallery: Gallery, data: Path, shift: str) -> Gallery:
+    """Each word as a caption of every item that is relevant to it."""
+    if shift.startswith("ucm"):
+        relevant = words.by_class(data / "ucm/images")
+    elif shift.startswith("coco"):
+        relevant = words.by_captions(data / "coco/captions.csv", mentions=1)
+    else:
+        relevant = words.by_captions(data / "msrvtt/captions.csv", mentions=3)
+    entries = {name: entry for entry, name in enumerate(gallery.names)}
+    pairs = [(word, entries[name]) for word, names in relevant.items() for name in names if name in entries]
+    return replace(gallery, texts=[word for word, _ in pairs], owners=[entry for _, entry in pairs])
 
 
-def markdown(results: Results, titles: dict[str, str], direction: str, with_half: bool) -> str:
-    def cell(row: dict[str, Any]) -> str:
-        half = f" ({row['held out'][direction]['r1']['mean']:.1f})" if with_half else ""
-        return "{mean:.1f} ± {std:.1f}".format(**row["whole"][direction]["r1"]) + half
+def encoded(run: Run, gallery: Gallery) -> Queries:
+    job = run.job(replace(EVALUATE, after=()))
+    (vectors,) = extract_texts(job, gallery.texts, [run.plan.backbones.query_encoder]).product
+    return read_queries(gallery, vectors)
 
-    shifts = [shift for shift in titles if shift in results]
-    lines = [["Method", *(titles[shift] for shift in shifts)], ["---"] * (1 + len(shifts))]
-    lines += [[name, *(cell(results[shift][name]) for shift in shifts)] for name in results[shifts[0]]]
+
+def measure(run: Run, data: Path, shift: str, only: list[str] | None, seeds: int) -> Results:
+    plan, target = run.plan, run.need(TARGET_FEATURES)
+    rows = comparison(plan.train, plan.backbones.aligned)
+    rows = {name: row for name, row in rows.items() if not only or name in only}
+    items, widths = target.domain.items, encoder_widths(target, run.need(SOURCE_FEATURES))
+    gallery = read_gallery(plan, items)
+    kinds = {"sentences": gallery, "held out": held_out(gallery), "words": word_queries(gallery, data, shift)}
+    queries = {kind: encoded(run, own) for kind, own in kinds.items()}
+    visual, frames = target.vectors.joined(widths, items), target.vectors.frames(widths, items)
+    results: Results = defaultdict(lambda: defaultdict(list))
+    for name, model in train_rows(run, rows, seeds):
+        embedded = {name: model.embed_gallery(visual, frames.vectors, frames.counts)}
+        if name in ALSO_WITHOUT_FRAMES and frames.counts.any():
+            embedded[f"{name}, frames averaged"] = model.embed_gallery(visual)
+        for row, searched in embedded.items():
+            for kind, own in queries.items():
+                metrics, _ = text_to_visual(model.scoring, own.embedded(model), own.entries(searched))
+                results[row][kind].append(metrics)
+    return results
+
+
+def markdown(by_shift: dict[str, Results]) -> str:
+    def spread(runs: list[dict[str, float]], measure: str) -> str:
+        values = [metrics[measure] for metrics in runs]
+        return f"{statistics.mean(values):.1f} ± {statistics.stdev(values) if len(values) > 1 else 0:.1f}"
+
+    def cells(row: dict[str, list[dict[str, float]]] | None) -> list[str]:
+        if row is None:
+            return ["", ""]
+        half = statistics.mean(metrics["r1"] for metrics in row["held out"])
+        return [f"{spread(row['sentences'], 'r1')} ({half:.1f})", spread(row["words"], "map")]
+
+    header = ["Method", *(f"{shift}, {kind}" for shift in by_shift for kind in ("sentences", "words"))]
+    lines = [header, ["---"] * len(header)]
+    for name in dict.fromkeys(name for results in by_shift.values() for name in results):
+        lines.append([name, *(cell for results in by_shift.values() for cell in cells(results.get(name)))])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -125,25 +154,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=lambda path: Path(path).resolve())
     parser.add_argument("work", type=Path, help="where features and full results are kept")
-    parser.add_argument("--presets", nargs="+", default=["compact", "siglip"])
-    parser.add_argument(
-        "--shifts", nargs="+", default=[*SHIFTS, *SMALL], choices=[*SHIFTS, *SMALL], metavar="SHIFT"
-    )
+    parser.add_argument("--presets", nargs="+", default=["siglip2", "siglip", "compact"])
+    parser.add_argument("--shifts", nargs="+", default=SHIFTS, help=f"of {', '.join(SHIFTS)}")
     parser.add_argument("--rows", nargs="+", help="methods to train; by default all")
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--precision", default="auto")
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
     for preset in options.presets:
-        results: Results = {}
+        by_shift = {}
         for shift in options.shifts:
-            config = write_config(options.data, options.work, preset, shift, options.precision)
-            results[shift] = measure(config, options.rows or (SMALL_ROWS if shift in SMALL else None))
-            config.path.with_suffix(".json").write_text(json.dumps(results[shift], indent=1))
-        for titles in (SHIFTS, SMALL):
-            for direction in ("text_to_visual", "visual_to_text") if results.keys() & titles else ():
-                print(f"\n`{preset}`, {direction.replace('_', ' ')} R@1\n")
-                with_half = titles is SHIFTS and direction == "text_to_visual"
-                print(markdown(results, titles, direction, with_half), flush=True)
+            plan = write_config(options.data, options.work, preset, shift, options.precision)
+            with open_run(plan, Host(say=lambda line: print(line, file=sys.stderr))) as run:
+                by_shift[shift] = measure(run, options.data, shift, options.rows, options.seeds)
+            plan.path.with_suffix(".json").write_text(json.dumps(by_shift[shift], indent=1))
+        print(f"\n`{preset}`: R@1 of sentences (of the held-out half), and mAP of words\n")
+        print(markdown(by_shift), flush=True)
 
 
 if __name__ == "__main__":

@@ -9,10 +9,11 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from acp_retrieval.models.arrays import spaced
+from acp_retrieval.models.arrays import spaced, unit
 from acp_retrieval.models.context import in_context
 from acp_retrieval.models.encoder import Encoder, linear_encoder
 from acp_retrieval.models.errors import DataError
+from acp_retrieval.models.feedback import NO_FEEDBACK, Feedback
 from acp_retrieval.models.hubness import Bank, empty_bank, nearest_scores
 from acp_retrieval.models.scoring import Gallery, Scoring, offsets_of, ungated, without_frames
 from acp_retrieval.models.settings import USUAL_LOGIT_SCALE
@@ -20,9 +21,8 @@ from acp_retrieval.models.settings import USUAL_LOGIT_SCALE
 FORMAT_VERSION = 2
 TEXT_HUBNESS = 0.5
 TEXT_HUBNESS_ITEMS = 16_384
-_PARTS = {"visual": Encoder, "text": Encoder, "bank": Bank, "scoring": Scoring}
-# Format 1 had no gate, and no frames to need a temperature.
-_FORMAT_1 = {f"scoring.{name}": value for name, value in vars(ungated(1 / USUAL_LOGIT_SCALE)).items()}
+_PARTS = {"visual": Encoder, "text": Encoder, "bank": Bank, "scoring": Scoring, "feedback": Feedback}
+_ABSENT_IN_FORMAT_1 = {"scoring": ungated(1 / USUAL_LOGIT_SCALE), "feedback": NO_FEEDBACK}
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Retriever:
     text: Encoder
     bank: Bank
     scoring: Scoring
+    feedback: Feedback = NO_FEEDBACK
 
     def embed_items(self, visual: np.ndarray) -> np.ndarray:
         """E_v: unit embeddings (n, M) of visual features (n, V)."""
@@ -49,12 +50,20 @@ class Retriever:
         if frames is None or counts is None:
             return without_frames(rows, self.item_bias(rows))
         offsets = offsets_of(counts)
-        frames = in_context(self.embed_items(frames), offsets)
+        frames = in_context(self.embed_items(frames), offsets, self.scoring.scene_reach)
         return Gallery(rows, self.item_bias(rows), frames, self.item_bias(frames), offsets)
 
     def embed_texts(self, text: np.ndarray) -> np.ndarray:
-        """E_l: unit embeddings (n, M) of text features (n, L)."""
-        return self.text.embed(text)
+        """E_l: unit embeddings (n, M) of text features (n, L).
+
+        As far as its gate is closed, a text keeps its pretrained vector and takes the keels' feedback.
+        """
+        embedded = self.text.embed(text)
+        if not self.scoring.covariance.size:
+            return embedded
+        plain = text if self.text.kept else embedded
+        gates = self.scoring.gates(plain)[:, None]
+        return unit(gates * embedded + (1 - gates) * (plain + self.feedback.moves(plain)))
 
     def item_bias(self, item_embeddings: np.ndarray) -> np.ndarray:
         """The hubness (n,) of each item, from the model and that item alone."""
@@ -93,8 +102,11 @@ def load_retriever(path: Path) -> Retriever:
                     f"{path} has model format {header['version']}, and this acp-retrieval reads up to "
                     f"{FORMAT_VERSION}. Upgrade acp-retrieval, or train again."
                 )
-            values = (_FORMAT_1 if header["version"] == 1 else {}) | header["numbers"] | file.get_tensors()
-        return Retriever(**{part: kind(**_under(part, values)) for part, kind in _PARTS.items()})
+            values = header["numbers"] | file.get_tensors()
+        absent: dict[str, Any] = _ABSENT_IN_FORMAT_1 if header["version"] == 1 else {}
+        return Retriever(
+            **{part: absent.get(part) or kind(**_under(part, values)) for part, kind in _PARTS.items()}
+        )
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise DataError(f"{path} is damaged or is not a trained model. Train again.") from error
 

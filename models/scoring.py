@@ -8,6 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+# Unrelated pictures lie about 0.4 apart in an image-text model's space, and 1 apart in a centred one.
+PRETRAINED_REACH, LEARNED_REACH = 0.38, 1.0
+
 
 @dataclass(frozen=True)
 class Gallery:
@@ -54,6 +57,8 @@ class Scoring:
 
     temperature: float
     """Of the soft maximum over frames, in the model's own cosines."""
+    scene_reach: float
+    """The cosine distance beyond which two frames show different scenes."""
     covariance: np.ndarray
     """(M, M) of the target's embeddings. Of size zero, it leaves every gate at 1."""
     closed_at: float
@@ -63,13 +68,12 @@ class Scoring:
 
     def spreads(self, queries: np.ndarray) -> np.ndarray:
         """The standard deviation (Q,) of the cosines of each of `queries` (Q, M) over the target."""
-        queries = queries[:, : len(self.covariance)]
         return np.sqrt(np.einsum("ij,ij->i", queries @ self.covariance, queries).clip(min=0))
 
     def gates(self, queries: np.ndarray) -> np.ndarray:
-        """How much (Q,) of the bias, from 0 to 1, applies to each of `queries` (Q, M).
+        """How much (Q,) of the adaptation, from 0 to 1, applies to each of `queries` (Q, M).
 
-        A word's scores lie closer together than a sentence's, so the whole bias would outweigh them.
+        A word's scores lie closer together than a sentence's, so the same corrections would outweigh them.
         """
         if self.open_at <= self.closed_at:
             return np.ones(len(queries), np.float32)
@@ -112,9 +116,9 @@ class Scoring:
         )
 
 
-def ungated(temperature: float) -> Scoring:
+def ungated(temperature: float, scene_reach: float = PRETRAINED_REACH) -> Scoring:
     """Scoring in which every query takes the whole bias."""
-    return Scoring(temperature, np.zeros((0, 0), np.float32), 0, 0)
+    return Scoring(temperature, scene_reach, np.zeros((0, 0), np.float32), 0, 0)
 
 
 def _as_slice(rows: np.ndarray) -> np.ndarray | slice:

@@ -43,6 +43,7 @@ class TrainSettings(BaseModel):
     keel_hubness: Weight | None = None
     keel_hubness_temperature: Positive | None = None
     gate: bool | None = None
+    keel_feedback: Weight | None = None
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ class Recipe:
     keel_hubness: float = 0
     keel_hubness_temperature: float = 0.1
     gate: bool = False
+    keel_feedback: float = 0
 
 
 _BASELINE = Recipe(learning_rate=3e-3, margin=0.4)
@@ -85,14 +87,13 @@ METHODS: dict[Method, Recipe] = {
         closed_form_start=True,
         hubness=0.5,
         keel_hubness=0.15,
-        gate=True,
     ),
 }
 ABLATIONS: dict[str, dict[str, float | bool]] = {
     "L_s": {"lambda_s": 0},
     "L_t": {"lambda_t": 0},
     "mutual information": {"lambda_mi": 0},
-    "keels": {"lambda_s": 0, "lambda_t": 0, "lambda_mi": 0, "keel_hubness": 0},
+    "keels": {"lambda_s": 0, "lambda_t": 0, "lambda_mi": 0, "keel_hubness": 0, "keel_feedback": 0},
     "closed-form start": {"closed_form_start": False},
     "hubness correction": {"hubness": 0, "keel_hubness": 0},
     "gate": {"gate": False},
@@ -127,6 +128,7 @@ def methods(aligned: bool, logit_scale: float = USUAL_LOGIT_SCALE) -> dict[Metho
             keel_hubness=0.15,
             keel_hubness_temperature=1.3 * logit,
             gate=True,
+            keel_feedback=4 * logit,
         ),
     }
 
@@ -155,5 +157,7 @@ def comparison(settings: TrainSettings, aligned: bool) -> dict[str, TrainSetting
         absent = {key: None for part in ABLATIONS.values() for key in part if not getattr(defaults, key)}
         rows[str(method)] = settings.model_copy(update={"method": method, **absent})
     return rows | {
-        f"acp-plus without {part}": rows["acp-plus"].model_copy(update=off) for part, off in ABLATIONS.items()
+        f"acp-plus without {part}": rows["acp-plus"].model_copy(update=off)
+        for part, off in ABLATIONS.items()
+        if any(getattr(methods(aligned)["acp-plus"], key) for key in off)
     }

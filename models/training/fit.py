@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 from acp_retrieval.models.hubness import empty_bank
 from acp_retrieval.models.keels import Keels
 from acp_retrieval.models.retriever import Retriever, zero_shot
-from acp_retrieval.models.scoring import ungated
+from acp_retrieval.models.scoring import LEARNED_REACH, ungated
 from acp_retrieval.models.settings import METHODS, Recipe, TrainSettings, recipe
-from acp_retrieval.models.training.bank import build_bank
+from acp_retrieval.models.training.bank import build_bank, build_feedback
 from acp_retrieval.models.training.batches import Batches
 from acp_retrieval.models.training.data import TrainingData, check_data
 from acp_retrieval.models.training.descent import Descent, History
@@ -73,13 +73,16 @@ def train(
                 on_step(descent.step, plan.steps)
         network = descent.finish()
         bank = empty_bank(len(start.visual.offset))
-        scoring = pretrained.scoring if data.aligned else ungated(plan.pair_temperature)
+        scoring = pretrained.scoring if data.aligned else ungated(plan.pair_temperature, LEARNED_REACH)
         return Retriever(network.visual.encoder(), network.text.encoder(), bank, scoring), dict(
             descent.history
         )
 
     def fit(plan: Recipe, watched: bool) -> tuple[Retriever, History]:
-        plan = replace(plan, hubness=0, keel_hubness=0, keel_hubness_temperature=0, gate=False)  # used later
+        # These count only after the steps, so recipes that differ in nothing else share them.
+        plan = replace(
+            plan, hubness=0, keel_hubness=0, keel_hubness_temperature=0, keel_feedback=0, gate=False
+        )
         return _once(shared, (plan, run), lambda: descend(plan, watched))
 
     model, history = fit(plan, watched=True)
@@ -90,8 +93,9 @@ def train(
     else:
         unadapted, _ = fit(METHODS["source-only"], watched=False)
     model = replace(model, bank=build_bank(model, data, visual_keels, plan))
-    if plan.gate and (plan.hubness or plan.keel_hubness):
-        model = replace(model, scoring=gated_scoring(model, data))
+    if plan.gate:
+        feedback = build_feedback(model, data, visual_keels, plan)
+        model = replace(model, scoring=gated_scoring(model, data), feedback=feedback)
     return Trained(model, unadapted, history)
 
 

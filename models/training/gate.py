@@ -1,4 +1,4 @@
-"""Set the gate that spares short queries the hubness correction."""
+"""Set the gate that spares short queries the corrections that were made for sentences."""
 
 from dataclasses import replace
 
@@ -10,14 +10,24 @@ from acp_retrieval.models.scoring import Scoring
 from acp_retrieval.models.training.bank import BANK_CAPTIONS, MAX_ITEMS
 from acp_retrieval.models.training.data import TrainingData
 
-GATE_PERCENTILES = (2, 30)
+GATE_PERCENTILES = (1, 10)
 
 
 def gated_scoring(model: Retriever, data: TrainingData) -> Scoring:
-    """A query takes the whole bias if its scores over the target spread as a source caption's mostly do."""
-    items = model.embed_items(data.target[spaced(len(data.target), MAX_ITEMS)])
+    """A query is adapted in full if its scores spread over the target as source captions' do over the source.
+
+    Measured over a remote target, the captions would spread as little as words, and let words through.
+    """
+    texts = data.captions[spaced(len(data.captions), BANK_CAPTIONS)]
+    over_source = replace(model.scoring, covariance=_covariance(model, data.source))
+    spreads = over_source.spreads(texts if data.aligned else model.embed_texts(texts))
+    closed_at, open_at = map(float, np.percentile(spreads, GATE_PERCENTILES))
+    return replace(
+        model.scoring, covariance=_covariance(model, data.target), closed_at=closed_at, open_at=open_at
+    )
+
+
+def _covariance(model: Retriever, visual: np.ndarray) -> np.ndarray:
+    items = model.embed_items(visual[spaced(len(visual), MAX_ITEMS)])
     centred = items - items.mean(axis=0)
-    scoring = replace(model.scoring, covariance=centred.T @ centred / len(items))
-    captions = model.embed_texts(data.captions[spaced(len(data.captions), BANK_CAPTIONS)])
-    closed_at, open_at = np.percentile(scoring.spreads(captions), GATE_PERCENTILES)
-    return replace(scoring, closed_at=float(closed_at), open_at=float(open_at))
+    return centred.T @ centred / len(items)

@@ -27,7 +27,7 @@ VISUAL_SHARPNESS, VISUAL_RIDGE = 2.5, 0.2  # the kernel is exp(sharpness · (cos
 TEXT_SHARPNESS, TEXT_RIDGE = 1.0, 0.5
 TEXT_WHITENING = 5.0  # a ridge in mean variances; fuller whitening costs recall
 VISUAL_SHARE = 0.85  # the length of an embedding's picture half, if its text half has length 1
-NUDGE, NUDGE_RIDGE = 0.2, 1.0
+NUDGE, NUDGE_RIDGE = 0.25, 2.0
 
 
 @dataclass(frozen=True)
@@ -105,13 +105,15 @@ def choose_anchors(items: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 
 def _nudged(start: Start, data: TrainingData) -> Start:
-    """Move each item of a pretrained joint space a little toward a linear prediction of its captions."""
+    """In a pretrained space, move each query toward the items that are predicted to have such captions."""
     described = group_means(data.captions, data.owners, len(data.source)) - start.text.mean
     # All captions share their mean's direction, so a move along it would lift an item for every query.
     common = unit(start.text.mean[None])
     described -= described @ common.T @ common
-    weights = NUDGE * ridge_regression(start.source, described, NUDGE_RIDGE)
-    return replace(start, visual=replace(start.visual, weights=weights))
+    predicted = ridge_regression(start.source, described, NUDGE_RIDGE)
+    # Moving the items toward that prediction would score the same, but no query's gate could undo it.
+    weights = NUDGE * (predicted @ start.text.basis).T @ start.visual.basis[: start.text.kept].T
+    return replace(start, text=replace(start.text, weights=weights))
 
 
 def _principal(rows: np.ndarray, directions: int, kept: int) -> Encoder:

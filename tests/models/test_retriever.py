@@ -56,6 +56,20 @@ def test_zero_shot_reads_the_leading_columns_and_corrects_nothing():
     assert model.item_bias(items) == model.text_bias(items, items, np.arange(1)) == 0
 
 
+def test_a_model_of_format_1_takes_its_whole_bias_for_every_query(trained, tmp_path, monkeypatch):
+    world, model = trained
+    with monkeypatch.context() as released:
+        released.setattr(retriever, "FORMAT_VERSION", 1)
+        released.setattr(retriever, "_PARTS", ("visual", "text", "bank"))
+        save_retriever(model, tmp_path / "model", "")
+    loaded = load_retriever(tmp_path / "model")
+    items = model.embed_items(world.data.target)
+    found = loaded.scoring.scores(loaded.embed_texts(world.queries), loaded.embed_gallery(world.data.target))
+    np.testing.assert_allclose(
+        found, model.text.embed(world.queries) @ items.T - model.item_bias(items), atol=1e-6
+    )
+
+
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as newer:
         newer.setattr(retriever, "FORMAT_VERSION", 99)

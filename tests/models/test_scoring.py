@@ -13,7 +13,7 @@ def scene():
     rng = np.random.default_rng(0)
     queries, rows, frames = (unit(rng.normal(size=(n, 4))) for n in (20, len(COUNTS), sum(COUNTS)))
     gallery = Gallery(rows, rng.random(len(rows)), frames, rng.random(len(frames)), offsets_of(COUNTS))
-    return Scoring(0.2, np.cov(rows.T, bias=True), 0.4, 0.5), queries, gallery
+    return Scoring(0.2, 1, np.cov(rows.T, bias=True), 0.4, 0.5), queries, gallery
 
 
 def test_scores_and_best_frames_match_a_plain_loop(scene):

@@ -175,3 +175,18 @@ def test_captions_without_pictures_fill_the_bank_and_leave_the_encoders_alone(ma
     first, second = (each.train({"lambda_s": 0, "lambda_mi": 0}).model for each in (world, more))
     np.testing.assert_array_equal(first.embed_items(data.target), second.embed_items(data.target))
     assert len(second.bank.captions) == len(captions)
+
+
+def test_the_default_beats_source_only_on_a_shifted_target(make_world):
+    world = make_world(sources=60, targets=400)
+    trained = world.train()
+    assert world.recall(trained.model) > world.recall(trained.unadapted) + 5
+
+
+def test_an_image_text_models_defaults_follow_its_logit_scale(make_world):
+    narrow, wide = (recipe(TrainSettings(), aligned=True, logit_scale=scale) for scale in (100, 20))
+    for key in ("margin", "pair_temperature", "keel_hubness_temperature", "learning_rate"):
+        assert getattr(wide, key) == pytest.approx(5 * getattr(narrow, key))
+    world = make_world(20, 10, aligned=True)
+    trained = replace(world, data=replace(world.data, logit_scale=20)).train()
+    assert trained.model.scoring.temperature == trained.unadapted.scoring.temperature == 1 / 20
