@@ -17,6 +17,7 @@ from acp_retrieval.pipeline.engine.stage import leading_to
 from acp_retrieval.pipeline.engine.workdir import SETTINGS, require_own_names, write_record
 from acp_retrieval.pipeline.facts import current_facts
 from acp_retrieval.pipeline.plan import Plan
+from acp_retrieval.pipeline.report.outdated import mark_outdated
 from acp_retrieval.pipeline.report.page import write_report
 from acp_retrieval.pipeline.results import record_result
 from acp_retrieval.pipeline.search.index import Index
@@ -59,7 +60,12 @@ def open_run(
     with run.holding_workdir() as waited:
         if waited:
             _survey(run, source)
-        yield run
+        try:
+            yield run
+        except BaseException:
+            if run.unfinished:
+                mark_outdated(plan, f"a later run stopped in the stage {run.unfinished}.")
+            raise
 
 
 def _survey(run: Run, source: bool) -> None:
@@ -87,15 +93,17 @@ def train(run: Run) -> None:
         return
     extract(run)
     index = _taught_index(run)
-    publish(run.plan, index)
+    _publish(run.plan, index)
     partial.discard(run.plan)
-    record_result(run.plan, index, run.need(EVALUATE).json(METRICS) if run.plan.evaluation else None)
+    evaluation = run.need(EVALUATE) if run.plan.evaluation else None
+    record_result(run.plan, index, evaluation.json(METRICS) if evaluation else None)
     settings = orjson.dumps(run.plan.settings, default=str, option=orjson.OPT_INDENT_2)
     write_record(run.plan.workdir / SETTINGS, settings)
     findings = run.need(REPORT)
     run.store.claims.settle()
-    source = run.need(SOURCE_FEATURES).domain if run.plan.source else None
-    write_report(run.plan, source, run.need(TARGET_FEATURES).domain, run.results, findings)
+    sides = {"source": SOURCE_FEATURES, "target": TARGET_FEATURES}
+    domains = {side: run.need(stage).domain for side, stage in sides.items() if stage.applies(run.plan)}
+    write_report(run, index, domains, evaluation, findings)
     rerun.remember(run, "train")
 
 
@@ -112,9 +120,14 @@ def reindex(run: Run) -> None:
         )
     trained_from = {fact: value for fact, value in current.facts.items() if fact not in _TEACHING_FACTS}
     run.adopt(TRAIN, current.model, trained_from)
-    publish(run.plan, _taught_index(run))
+    _publish(run.plan, _taught_index(run))
     run.store.claims.settle()
     rerun.remember(run, "index")
+
+
+def _publish(plan: Plan, index: Index) -> None:
+    publish(plan, index)
+    mark_outdated(plan, f"a newer index, of {len(index):,} items, is in use.", unless_of=index.fingerprint)
 
 
 def _taught_index(run: Run) -> Index:

@@ -7,6 +7,7 @@ from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.facts import current_facts
 from acp_retrieval.pipeline.plan import Plan
+from acp_retrieval.pipeline.report.outdated import mark_outdated
 from acp_retrieval.pipeline.results import record_result
 from acp_retrieval.pipeline.search.pointer import open_index, require_whole_index
 from acp_retrieval.pipeline.stages.evaluate import EVALUATE, METRICS
@@ -35,6 +36,9 @@ def evaluate(plan: Plan, host: Host) -> dict[str, Any]:
         plan.require_evaluation()
         for stage in (INDEX, TEACH):
             run.adopt(stage, index, index.facts)
-        metrics = run.need(EVALUATE).json(METRICS)
+        evaluation = run.need(EVALUATE)
+        metrics = evaluation.json(METRICS)
+        why = f"`acp evaluate` has since found other figures, for {len(index):,} items."
+        mark_outdated(plan, why, unless_of=evaluation.fingerprint)
         record_result(plan, index, metrics)
         return metrics | verdict

@@ -2,14 +2,10 @@
 
 from dataclasses import replace
 from itertools import count as counting
-from itertools import islice
 from pathlib import Path
-
-import numpy as np
 
 from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.files import write_atomically
-from acp_retrieval.models.teaching.choice import suggestions
 from acp_retrieval.pipeline.cells import csv_bytes
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.stage import changed
@@ -18,8 +14,8 @@ from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.index import Index
 from acp_retrieval.pipeline.search.pointer import has_whole_index, open_index
 from acp_retrieval.pipeline.stages.index import INDEX
-from acp_retrieval.pipeline.teaching.captions import distinct_rows, target_captions
 from acp_retrieval.pipeline.teaching.sheet import Sheet, read_sheet
+from acp_retrieval.pipeline.teaching.suggestions import suggested_rows
 from acp_retrieval.pipeline.workflow import open_run
 
 
@@ -40,13 +36,6 @@ def suggest(plan: Plan, host: Host, count: int, output: Path | None) -> list[dic
         write_atomically(output.resolve(), csv_bytes([Sheet().names, *([item.id, ""] for item in items)]))
     paths = (item.path(index.collections) for item in items)
     return [{"id": item.id, "path": path and str(path)} for item, path in zip(items, paths, strict=True)]
-
-
-def suggested_rows(plan: Plan, index: Index, count: int) -> list[int]:
-    """Up to `count` rows, best first. None has a caption, or is a copy of another or of one that has."""
-    captioned = np.array(target_captions(plan, index.items).captioned(), np.int64)
-    order = np.array(distinct_rows(index.items))
-    return list(islice(suggestions(index.adapted.embeddings, order, captioned), min(count, len(order))))
 
 
 def default_output(plan: Plan) -> Path:

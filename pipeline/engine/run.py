@@ -33,6 +33,7 @@ class Run:
         self.lasting_notes: set[str] = set()
         self.inputs = ""  # a hash of all that it starts from, where that is known
         self.settled = True  # whether every outcome was
+        self.unfinished: str | None = None  # the stage that is under way, or that failed
         self.results: list[StageResult] = []
         self.store = Store(plan, Claims(plan))
         self._outputs = plan.workdir / STAGES
@@ -91,11 +92,12 @@ class Run:
         return Job(stage, inputs, facts, self.plan, self.host, self.store, folder, forced)
 
     def _attempt(self, job: Job) -> StageResult:
-        name = job.stage.name
+        name = self.unfinished = job.stage.name
         with self._journal.running(name):
             outcome, seconds = self._early.pop(job.stage) if job.stage in self._early else _timed(job)
         facts = {fact: value for fact, value in job.facts.items() if fact not in outcome.unused_facts}
         self._journal.finish(name, outcome, facts)
+        self.unfinished = None
         self._made[job.stage] = _Made(outcome.product, facts)
         self.settled &= outcome.settled
         self.lasting_notes.update(outcome.lasting_notes)

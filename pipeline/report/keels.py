@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from acp_retrieval.models.keels import Keels, keel_cosines
-from acp_retrieval.pipeline.groups.members import Members, keel_members
-from acp_retrieval.pipeline.report.album import Album
-from acp_retrieval.pipeline.search.index import Index
+from acp_retrieval.pipeline.groups.labels import Group
+from acp_retrieval.pipeline.groups.members import keel_members
+from acp_retrieval.pipeline.groups.words import Wording
+from acp_retrieval.pipeline.report.thumbnails import Thumbnails
 
 MAX_KEELS = 512  # the most that the default counts give
 _PICTURES = 800
@@ -16,16 +17,17 @@ _STRIP_LENGTHS = (2, 8)
 _CAPTIONS_PER_KEEL = 3
 
 
-def visual_strips(index: Index, members: Members, album: Album) -> list[dict[str, Any]]:
+def visual_strips(groups: list[Group], thumbnails: Thumbnails) -> list[dict[str, Any]]:
     """The more keels there are, the shorter their strips."""
-    length = np.clip(_PICTURES // len(members), *_STRIP_LENGTHS)
+    length = np.clip(_PICTURES // len(groups), *_STRIP_LENGTHS)
     return [
         {
-            "keel": keel,
-            "size": len(rows),
-            "strip": album.strip(map(index.item, rows[:length]), index.collections),
+            "number": group.number,
+            "label": group.label,
+            "size": len(group.rows),
+            "strip": thumbnails.strip(group.rows[:length]),
         }
-        for keel, rows in members.items()
+        for group in groups
     ]
 
 
@@ -33,9 +35,11 @@ def nearest_captions(keels: Keels, captions: Sequence[str], vectors: np.ndarray)
     """Each text keel's share of `captions`, whose features are `vectors` (C, L), and its nearest few."""
     cosines = keel_cosines(keels, vectors)
     members = keel_members(cosines.argmax(axis=1), cosines.max(axis=1))
+    wording = Wording(captions)
     return [
         {
-            "keel": keel,
+            "number": f"T{keel}",
+            "label": ", ".join(wording.telling(dict.fromkeys(rows.tolist(), 1))),
             "share": len(rows) / len(captions),
             "captions": list(dict.fromkeys(captions[row] for row in rows))[:_CAPTIONS_PER_KEEL],
         }

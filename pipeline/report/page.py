@@ -1,18 +1,22 @@
 """report.html: this run's inputs and times, around what the report stage found. Each run rewrites it."""
 
-from collections.abc import Sequence
+import shlex
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from acp_retrieval.pipeline.catalogue.items import Domain
+from acp_retrieval.pipeline.config.presets import DEFAULT_CONFIG
 from acp_retrieval.pipeline.engine.cache import Output
-from acp_retrieval.pipeline.engine.host import StageResult
+from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.engine.workdir import REPORT, write_record
 from acp_retrieval.pipeline.evaluation.queries import DIRECTIONS, MEASURES
 from acp_retrieval.pipeline.plan import Plan
+from acp_retrieval.pipeline.report.verdict import did_it_help
+from acp_retrieval.pipeline.search.index import Index
 
 FINDINGS = "findings.json"
 TEMPLATES = Path(__file__).parent / "templates"
@@ -34,24 +38,41 @@ def template_environment(folder: Path) -> Environment:
 
 
 def write_report(
-    plan: Plan, source: Domain | None, target: Domain, results: Sequence[StageResult], findings: Output
+    run: Run, index: Index, domains: dict[str, Domain], evaluation: Output | None, findings: Output
 ) -> None:
-    domains = {"source": source, "target": target}
+    metrics = next((result.metrics for result in run.results if result.metrics), None)
+    found = findings.json(FINDINGS)
+    for suggestion in found["suggested"]:
+        item = index.item(suggestion["row"])
+        suggestion |= {"id": item.id, "path": index.path(item)}
     page = (
         template_environment(TEMPLATES)
         .get_template(REPORT)
         .render(
-            plan=plan,
+            plan=run.plan,
+            card=index.card,
+            made_from=[index.fingerprint, *([evaluation.fingerprint] if evaluation else [])],
             written=datetime.now().astimezone(),
-            domains={side: _contents(domain) for side, domain in domains.items() if domain},
-            results=results,
-            metrics=next((result.metrics for result in results if result.metrics), None),
+            verdicts=did_it_help(index, metrics),
+            warnings=[note for note in run.notes if note.startswith("Warning")],
+            notes=[note for note in run.notes if not note.startswith("Warning")],
+            domains={side: _contents(domain) for side, domain in domains.items()},
+            results=run.results,
+            metrics=metrics,
             directions=DIRECTIONS,
             measures=MEASURES,
-            found=findings.json(FINDINGS),
+            found=found,
+            command=partial(_command, run.plan),
         )
     )
-    write_record(plan.workdir / REPORT, page.encode(errors="backslashreplace"))
+    write_record(run.plan.workdir / REPORT, page.encode(errors="backslashreplace"))
+
+
+def _command(plan: Plan, name: str, *options: str) -> str:
+    """As typed in the config's folder."""
+    overrides = [word for override in plan.overrides for word in ("--set", override)]
+    config = [] if plan.path.name == DEFAULT_CONFIG else [plan.path.name]
+    return shlex.join(["acp", name, *config, *overrides, *options])
 
 
 def _contents(domain: Domain) -> dict[str, Any]:
@@ -61,7 +82,7 @@ def _contents(domain: Domain) -> dict[str, Any]:
         "size": len(domain.items),
         "images": len(domain.items) - len(videos),
         "videos": len(set(videos)),
-        "captions": len(domain.captions),
+        "captions": len(domain.captions) + len(domain.unpaired),
         "failures": domain.failures,
         "left_out": domain.left_out,
     }

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from acp_retrieval.pipeline.report.album import Album
+from acp_retrieval.pipeline.report.thumbnails import Thumbnails
 from acp_retrieval.pipeline.search.index import Index
 
 _SHOWN = 6
@@ -14,7 +14,10 @@ _RESULTS = 5
 
 
 def extreme_queries(
-    index: Index, queries: dict[str, list], features: Callable[[list[str]], np.ndarray], album: Album
+    index: Index,
+    queries: dict[str, list],
+    features: Callable[[list[str]], np.ndarray],
+    thumbnails: Thumbnails,
 ) -> dict[str, list[dict[str, Any]]]:
     """`queries` are the evaluate stage's columns `text`, `row` and `rank`. `features` encodes their texts."""
     ranks = np.array(queries["rank"])
@@ -23,16 +26,17 @@ def extreme_queries(
     half = (len(order) + 1) // 2
     best, worst = (_one_per_item(part, queries["row"]) for part in (order[:half], order[half:][::-1]))
 
-    ranking = index.adapted
-    embedded = ranking.model.embed_texts(features([queries["text"][query] for query in best + worst]))
+    model, texts = index.adapted.model, [queries["text"][query] for query in best + worst]
+    embedded = index.taught(texts, model.embed_texts(features(texts)))
     shown = []
-    for query, scores in zip(best + worst, embedded @ ranking.embeddings.T - ranking.bias, strict=True):
+    for query, scores in zip(
+        best + worst, model.scoring.scores(embedded, index.adapted.gallery), strict=True
+    ):
         top = np.argpartition(-scores, range(min(_RESULTS, len(scores))))[:_RESULTS]
         own = _best_window(index, queries["row"][query], scores)
-        right, *found = album.strip(map(index.item, [own, *top]), index.collections)
-        shown.append(
-            {"text": queries["text"][query], "rank": float(ranks[query]), "right": right, "found": found}
-        )
+        right, *found = thumbnails.strip([own, *top])
+        rank = 1 + int((scores > scores[own]).sum())  # in the whole target, as the pictures are
+        shown.append({"text": queries["text"][query], "rank": rank, "right": right, "found": found})
     return {"best": shown[: len(best)], "worst": shown[len(best) :]}
 
 

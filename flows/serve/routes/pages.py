@@ -12,8 +12,8 @@ from acp_retrieval.flows.serve.routes.rendering import Paging, render
 from acp_retrieval.flows.serve.site import Site
 from acp_retrieval.flows.serve.tiles import Tile, hit_tiles, row_tiles
 from acp_retrieval.flows.serve.wanted import MAX_TOP, Wanted
-from acp_retrieval.pipeline.commands.suggest import suggested_rows
 from acp_retrieval.pipeline.previews.originals import Unavailable
+from acp_retrieval.pipeline.teaching.suggestions import suggested_rows
 
 PAGE_SIZE = 48
 SUGGESTED = 12

@@ -1,17 +1,25 @@
 import csv
 import re
+import shutil
 from html.parser import HTMLParser
 
-import numpy as np
 import orjson
-from PIL import Image
+import pytest
 
 from acp_retrieval.features.decoding.formats import MediaError
-from acp_retrieval.pipeline.report import album
+from acp_retrieval.pipeline.commands.evaluate import evaluate
+from acp_retrieval.pipeline.commands.suggest import suggest
+from acp_retrieval.pipeline.engine.host import Host
+from acp_retrieval.pipeline.report import thumbnails
+from acp_retrieval.pipeline.report.verdict import did_it_help
+from acp_retrieval.pipeline.search.pointer import open_index
+from acp_retrieval.pipeline.search.searcher import Searcher
+from acp_retrieval.pipeline.workflow import open_run, reindex
+from tests.image_text import write_image_text_model
 from tests.projects import shape, write_video
 
 MARKUP = '<script>alert("hi")</script>{{ 7*7 }}'
-SECTIONS = ["inputs", "stages", "evaluation", "coverage", "training", "domains", "visual-keels", "text-keels"]
+SECTIONS = ["evaluation", "suggested", "visual-keels", "text-keels", "inputs", "stages", "training"]
 
 
 class Report(HTMLParser):
@@ -72,13 +80,65 @@ def test_a_rerun_reuses_the_stage_but_rewrites_the_page(finished):
     assert report.pictures()
 
 
-def test_what_the_source_lacks_is_the_first_thing_to_caption(finished):
-    for seed in range(4):
-        noise = np.random.default_rng(seed).integers(0, 255, (64, 64, 3), np.uint8)
-        Image.fromarray(noise).save(finished.folder / "target" / f"noise-{seed}.png")
+def test_it_leads_with_whether_adapting_helped_and_shows_the_unadapted_figures(finished_once):
+    report, metrics = Report(finished_once), stage_file(finished_once, "evaluate", "metrics.json")
+    adapted, unadapted = (f"{each['text_to_visual']['r1']:.1f}" for each in (metrics, metrics["unadapted"]))
+    assert re.search(
+        f"Adapting .* {adapted}% of 12 test queries, against {unadapted}%", report.text["header"]
+    )
+    assert f"unadapted {unadapted}" in report.text["evaluation"]
+
+
+@pytest.mark.parametrize(
+    ("interval", "word"), [([1, 5], "helped"), ([-5, -1], "hurt"), ([-1, 5], "no clear"), (None, "no clear")]
+)
+def test_only_a_gain_beyond_the_noise_counts_as_help(finished_once, interval, word):
+    metrics = stage_file(finished_once, "evaluate", "metrics.json") | {"r1_gain": {"interval": interval}}
+    assert word in did_it_help(open_index(finished_once.plan()), metrics)[0].partition(":")[0]
+
+
+def test_it_suggests_what_acp_suggest_does_with_paths_and_commands(finished_once):
+    text, suggested = Report(finished_once).text["suggested"], suggest(finished_once.plan(), Host(), 20, None)
+    assert " ".join(f"{item['id']} {item['path']}" for item in suggested) in text
+    assert "acp suggest --count 12" in text
+
+
+def test_it_has_the_runs_warnings_and_ranks_in_the_whole_target(finished):
+    shutil.copy(finished.folder / "source/large-red-circle.png", finished.folder / "target/seen.png")
+    (finished.folder / "target.csv").write_text("image,caption\nseen.png,a blue triangle\n")
     finished.run()
-    coverage = Report(finished).source.partition('id="coverage"')[2]
-    assert re.search(r'alt="([^"]+)"', coverage)[1].startswith("noise-")
+    report = Report(finished)
+    assert "recall is inflated" in report.text["header"]
+    rank = [hit.id for hit in Searcher(finished.plan()).search("a blue triangle", 99)].index("seen.png") + 1
+    assert rank > 1
+    assert f"rank {rank}" in report.text["evaluation"]
+
+
+def test_it_says_when_a_later_command_has_outdated_it(finished):
+    def notice():
+        return "".join(re.findall(r'id="outdated"[^>]*>(.*?)</p>', Report(finished).source))
+
+    def index(*force, host=None):
+        with open_run(finished.plan(), host or Host(), force) as run:
+            reindex(run)
+
+    def fail(stage, done, total):
+        if stage == "index":
+            raise OSError("no power")
+
+    evaluate(finished.plan(), Host())
+    index()
+    assert notice() == ""
+    evaluate(finished.plan("evaluation.split=[red-circle.png]"), Host())
+    assert "acp evaluate" in notice()
+    shape("black", "circle").save(finished.folder / "target/new.png")
+    index()
+    assert "13 items" in notice()
+    with pytest.raises(OSError, match="no power"):
+        index("index", host=Host(progress=fail))
+    assert notice().count("out of date: a later run stopped in the stage index") == 1
+    finished.run()
+    assert notice() == ""
 
 
 def test_failures_are_listed_and_the_user_s_text_stays_text(finished):
@@ -92,7 +152,7 @@ def test_failures_are_listed_and_the_user_s_text_stays_text(finished):
     report = Report(finished)
     assert "<b onclick=x>broken.png not an image" in report.text["inputs"]
     assert '"><b onclick=x>.png' in report.pictures()
-    assert all(MARKUP in report.text[section] for section in ("evaluation", "coverage", "text-keels"))
+    assert all(MARKUP in report.text[section] for section in ("evaluation", "text-keels"))
     assert not [tag for tag, attributes in report.tags if tag == "script" or "onclick" in attributes]
 
 
@@ -109,7 +169,7 @@ def test_a_thumbnail_that_fails_leaves_its_name(finished, monkeypatch):
     def thumbnail(piece, size):
         raise MediaError("the decoder crashed")
 
-    monkeypatch.setattr(album, "thumbnail", thumbnail)
+    monkeypatch.setattr(thumbnails, "thumbnail", thumbnail)
     finished.run(force=["report"])
     report = Report(finished)
     assert not report.pictures()
@@ -119,9 +179,10 @@ def test_a_thumbnail_that_fails_leaves_its_name(finished, monkeypatch):
 def test_a_zero_shot_run_of_one_picture_has_a_report(project):
     for path in sorted((project.folder / "target").iterdir())[1:]:
         path.unlink()
-    project.path.write_text("preset: siglip\nworkdir: run\ntarget: {media: target}\n")
+    project.path.write_text("experts: [./tiny]\nworkdir: run\ntarget: {media: target}\n")
+    write_image_text_model(project.folder / "tiny")
     project.run()
     report = Report(project)
-    assert list(report.text) == ["header", "inputs", "stages", "domains", "visual-keels"]
+    assert list(report.text) == ["header", "suggested", "visual-keels", "inputs", "stages"]
     assert "zero-shot search" in report.text["header"]
     assert report.pictures() == {"blue-circle.png"}

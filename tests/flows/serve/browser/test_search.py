@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from acp_retrieval.flows.serve.routes import pages
-from tests.flows.serve.browser.reading import LOADED, frame, in_url, ranked, shown
+from tests.flows.serve.browser.reading import frame, in_url, ranked, shown
 
 
 def test_a_search_works_by_keyboard_alone_and_lives_in_the_url(page, client):
@@ -154,10 +154,3 @@ def test_every_page_fits_a_phone(page):
 def test_a_bad_address_is_explained(page, path, message):
     page.goto(path)
     expect(page.get_by_role("alert")).to_contain_text(message)
-
-
-def test_the_report_shows_its_pictures_and_fits_a_phone(page, mixed):
-    page.set_viewport_size({"width": 320, "height": 640})
-    page.goto((mixed.workdir / "report.html").as_uri())
-    assert page.locator("img").evaluate_all(LOADED)
-    assert page.evaluate("document.documentElement.scrollWidth") == 320
