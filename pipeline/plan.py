@@ -66,6 +66,11 @@ class Plan:
         """The file that the search page keeps. It teaches whenever it is there."""
         return self.path.with_suffix(".captions.csv")
 
+    @property
+    def typed_log(self) -> Path:
+        """The page's changes to that file, which may not all have reached it."""
+        return self.path.with_name(f".{self.typed_captions.name}.log")
+
     def teaches(self) -> bool:
         return bool(self.teaching.captions) or self.typed_captions.exists()
 

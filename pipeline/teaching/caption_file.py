@@ -34,7 +34,7 @@ class _Change(NamedTuple):
 
 def read_captions(plan: Plan) -> dict[str, list[str]]:
     """Each captioned item's captions, by its id."""
-    return _current(plan.typed_captions).captions()
+    return _current(plan).captions()
 
 
 def save_caption(plan: Plan, name: str, text: str, replaces: str = "") -> list[str]:
@@ -45,10 +45,10 @@ def save_caption(plan: Plan, name: str, text: str, replaces: str = "") -> list[s
     """
     path, text = plan.typed_captions, _one_line(text)
     try:
-        with FileLock(_beside(path, "lock")):
-            sheet = _current(path)
+        with FileLock(plan.typed_log.with_suffix(".lock")):
+            sheet = _current(plan)
             sheet.revision = (sheet.revision or 0) + 1
-            _append(_beside(path, "log"), _Change(sheet.revision, name, text, replaces))
+            _append(plan.typed_log, _Change(sheet.revision, name, text, replaces))
             sheet.change(name, text, replaces)
             _replace(path.resolve(), sheet.as_bytes())
     except OSError as error:
@@ -56,10 +56,10 @@ def save_caption(plan: Plan, name: str, text: str, replaces: str = "") -> list[s
     return sheet.captions().get(name, [])
 
 
-def _current(path: Path) -> Sheet:
+def _current(plan: Plan) -> Sheet:
     """The file with any changes that it lacks. Without a revision, or a file, it is as the user wants it."""
-    sheet = read_sheet(path)
-    changes = list(_logged(_beside(path, "log")))
+    sheet = read_sheet(plan.typed_captions)
+    changes = list(_logged(plan.typed_log))
     for change in changes:
         if sheet.revision is not None and change.revision > sheet.revision:
             sheet.change(change.id, change.text, change.replaces)
@@ -74,10 +74,6 @@ def _one_line(text: str) -> str:
         )
     storable = text.translate(_LINE_BREAKS).encode(errors="ignore").decode()
     return unicodedata.normalize("NFC", storable).strip()
-
-
-def _beside(path: Path, suffix: str) -> Path:
-    return path.with_name(f".{path.name}.{suffix}")
 
 
 def _logged(log: Path) -> Iterator[_Change]:

@@ -7,6 +7,7 @@ workdir: $workdir
 # The images or videos to search. One folder or a list; they are searched recursively, and need no captions.
 target:
   media: $target
+  # captions: mine.csv  # for a few of them, to teach it your subject. `acp suggest` chooses which
 
 # Captioned images or videos to learn from. Without them, the siglip presets give zero-shot search.
 $source

@@ -87,7 +87,7 @@ def _listings(plan: Plan, source: bool = True) -> dict[str, Iterator[tuple[str, 
         "source_media": media(plan.source if source else None),
         "source_captions": captions(plan.source if source else None),
         "target_media": media(plan.target),
-        "target_captions": map(at, (plan.typed_captions, *plan.teaching.captions)),
+        "target_captions": map(at, (plan.typed_captions, plan.typed_log, *plan.teaching.captions)),
         "evaluation": captions(plan.evaluation),
     }
 

@@ -86,7 +86,7 @@ def test_a_comma_typed_in_an_editor_is_part_of_the_caption(plan):
 
 def test_a_crash_during_a_save_loses_nothing(plan, monkeypatch):
     save_caption(plan, "a.jpg", "a dog")
-    with (plan.path.parent / ".acp.captions.csv.log").open("ab") as log:
+    with plan.typed_log.open("ab") as log:
         log.write(b'\n[2,"cut sh')
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(caption_file, "_replace", lambda *_: 1 / 0)
