@@ -39,14 +39,15 @@ def test_the_outlines_are_of_other_glyphs_than_the_colour_pictures(tmp_path):
 def test_the_demo_prints_the_recall_of_its_own_runs(tmp_path, monkeypatch, capsys):
     from demo import run_demo
 
-    def run_without_prefect(config, overrides):  # its server takes longer to start than all the rest
-        return list(Project(config.parent).run(*overrides).values())
+    def run_without_prefect(config):  # its server takes longer to start than all the rest
+        return list(Project(config.parent).run().values())
 
     monkeypatch.setattr("acp_retrieval.run", run_without_prefect)
     run_demo(tmp_path, "compact", 12, 8)
     printed = capsys.readouterr().out
-    for workdir in ("source-only", "adapted"):
-        (metrics,) = tmp_path.glob(f"{workdir}/stages/evaluate/*/metrics.json")
-        recall = json.loads(metrics.read_text())["text_to_visual"]
-        assert re.search(rf"^  {workdir}\D+{recall['r1']:.1f} +{recall['r5']:.1f} ", printed, re.MULTILINE)
+    (path,) = tmp_path.glob("run/stages/evaluate/*/metrics.json")
+    metrics = json.loads(path.read_text())
+    for row, scores in (("adapted", metrics), ("unadapted", metrics["unadapted"])):
+        recall = scores["text_to_visual"]
+        assert re.search(rf"^  {row}\D+{recall['r1']:.1f} +{recall['r5']:.1f} ", printed, re.MULTILINE)
     assert f"serve {tmp_path / 'acp.yaml'}" in printed
