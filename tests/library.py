@@ -17,7 +17,7 @@ COPIES = ("2019/trip/copy.png", "2021/copy.png", "red-circle.png")
 DATES = {
     "2019/trip/copy.png": "2019-07-01T12:00",
     "2021/copy.png": "2021-01-01",
-    "2021 b/own.png": "2021-06-30T23:59",
+    "2021 b/own.jpg": "2021-06-30T23:59",
 }
 
 
@@ -30,7 +30,8 @@ def make_library(project):
         write_video(target / name, frames, fps=2, options={"crf": "5"})
     for name in COPIES[:2]:
         shutil.copy(target / COPIES[2], target / name)
-    shape("red", "triangle", "silver").save(target / "2021 b/own.png")
+    shape("red", "triangle", "silver").save(target / "2021 b/own.jpg")
+    (target / "2021 b/own.NEF").write_bytes(b"never decoded, as its picture is beside it")
     for name, date in DATES.items():
         os.utime(target / name, (datetime.fromisoformat(date).timestamp(),) * 2)
     reindex(project)

@@ -84,7 +84,7 @@ class Narrowing:
         return sorted(set(self._folders.paths) - {""})
 
     def _rows(self, conditions: Conditions) -> np.ndarray | None:
-        """The rows (n,) that meet the conditions, or None for all. Of copies, only the first that does."""
+        """The rows (n,) that meet the conditions, or None for all. Of copies, only one."""
         kept = np.ones(len(self._index), bool)
         if conditions.video is not None:
             kept &= self._videos == conditions.video
@@ -95,7 +95,7 @@ class Narrowing:
             kept &= self._dates >= conditions.after
         if conditions.before is not None:
             kept &= self._dates < conditions.before
-        kept[self._index.copies.later(kept)] = False
+        kept[self._index.copies.spare(kept, self._index.column("offline"))] = False
         return None if kept.all() else np.flatnonzero(kept)
 
     def _inside(self, name: str, place: str) -> np.ndarray:

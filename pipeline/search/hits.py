@@ -32,16 +32,15 @@ class Hit:
     row: int  # its place in the index
     time: float | None = None  # of a video's best frame
     copies: tuple[str, ...] = ()  # the paths of identical files
+    companions: tuple[str, ...] = ()  # the paths of a photo's RAW file or Live Photo clip
 
     def as_json(self) -> dict[str, Any]:
-        extras = {
-            "start": self.start,
-            "end": self.end,
-            "time": self.time,
-            "copies": list(self.copies) or None,
-        }
-        given = {name: value for name, value in extras.items() if value is not None}
-        return {"id": self.id, "path": self.path, "score": self.score, **given}
+        """Only the fields that apply."""
+        times = {"start": self.start, "end": self.end, "time": self.time}
+        files = {"copies": self.copies, "companions": self.companions}
+        record = {"id": self.id, "path": self.path, "score": self.score}
+        record |= {name: time for name, time in times.items() if time is not None}
+        return record | {name: list(paths) for name, paths in files.items() if paths}
 
 
 class Hits:
@@ -73,11 +72,17 @@ class Hits:
         """Without a query's `scores`, a video's time is its middle."""
         index = self._index
         item = index.item(row)
-        time = self._time(row, item, scores) if item.video else None
-        copies = tuple(str(index.path(copy) or copy.id) for copy in map(index.item, index.copies.of(row)))
-        path = index.path(item)
+        path, companions = index.path(item), filter(None, item.companions.split("/"))
         return Hit(
-            item.id, str(path) if path else None, float(score), item.start, item.end, row, time, copies
+            item.id,
+            str(path) if path else None,
+            float(score),
+            item.start,
+            item.end,
+            row,
+            time=self._time(row, item, scores) if item.video else None,
+            copies=tuple(str(index.path(copy) or copy.id) for copy in map(index.item, index.copies.of(row))),
+            companions=tuple(str(path.with_name(name)) for name in companions) if path else (),
         )
 
     def _time(self, row: int, item: Item, scores: Scores | None) -> float:

@@ -1,6 +1,6 @@
 """Items that would only repeat a hit: identical files, and neighbouring windows of one scene."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count, islice, takewhile
 
@@ -10,7 +10,7 @@ from acp_retrieval.models.arrays import unit
 
 # Two frames show one scene when they are at most this far apart, as a share of the usual distance between
 # the target's items. A share, because each model has its own range of cosines.
-_SCENE_SHARE = 0.5
+_SCENE_SHARE = 0.6
 _SCENE_DISTANCE = 0.05  # 1 − cosine; this near is enough even in a target that shows little else
 
 
@@ -28,9 +28,10 @@ class Copies:
             return []
         return [other for other in self.rows[self.groups == self.groups[place]].tolist() if other != row]
 
-    def later(self, kept: np.ndarray) -> np.ndarray:
-        """The rows among those `kept` (N,) that follow a kept row of their set."""
-        present = kept[self.rows]
+    def spare(self, kept: np.ndarray, offline: Sequence[bool]) -> np.ndarray:
+        """The rows among those `kept` (N,) but one of each set: its first that is not `offline`, if any."""
+        present = np.flatnonzero(kept[self.rows])
+        present = present[np.argsort([offline[row] for row in self.rows[present].tolist()], kind="stable")]
         return np.delete(self.rows[present], np.unique(self.groups[present], return_index=True)[1])
 
 

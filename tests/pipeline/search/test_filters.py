@@ -27,7 +27,7 @@ def test_a_folder_is_named_from_anywhere_and_is_not_the_start_of_another(
     monkeypatch.chdir(library.folder)
     for folder in ("2021", "2021/", "target/2021", library.folder / "target/2021", tmp_path / "link"):
         assert found(folder=folder) == ["2021/copy.png"]
-    assert found(folder=["2019", "2021 b"]) == ["2019/trip/copy.png", "2021 b/own.png"]
+    assert found(folder=["2019", "2021 b"]) == ["2019/trip/copy.png", "2021 b/own.jpg"]
     assert found(folder=".") == found()
 
 
@@ -35,8 +35,8 @@ def test_a_folder_is_named_from_anywhere_and_is_not_the_start_of_another(
     ("after", "before", "names"),
     [
         (None, "2021", ["2019/trip/copy.png"]),
-        ("2021", "2022", ["2021/copy.png", "2021 b/own.png"]),
-        ("2021-06-30", date(2021, 7, 1), ["2021 b/own.png"]),
+        ("2021", "2022", ["2021/copy.png", "2021 b/own.jpg"]),
+        ("2021-06-30", date(2021, 7, 1), ["2021 b/own.jpg"]),
         ("2019-07-01T12:01", "2021-06", ["2021/copy.png"]),
         ("1990", "1991", []),
     ],

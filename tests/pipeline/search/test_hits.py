@@ -11,7 +11,7 @@ from acp_retrieval.features.decoding.pieces import Piece
 from acp_retrieval.features.decoding.thumbnails import thumbnail
 from acp_retrieval.pipeline.commands.export import export
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.search.repeats import rest_of_scene
+from acp_retrieval.pipeline.search.repeats import Copies, find_copies, rest_of_scene
 from acp_retrieval.pipeline.search.searcher import Searcher
 from tests.features.media import difference
 from tests.library import COPIES, VIDEOS
@@ -75,6 +75,17 @@ def test_identical_files_make_one_hit_that_lists_its_copies(searcher, library):
     ]
     assert len(others) == 4
     assert not any(hit.copies for hit in others)
+
+
+def test_a_copy_that_is_at_hand_stands_in_for_one_that_is_offline():
+    copies = Copies(*find_copies(np.array([*"abacab"])).T)
+    offline = [True, True, False, False, False, True]
+    assert sorted(copies.spare(np.ones(6, bool), offline)) == [0, 4, 5]
+
+
+def test_a_hit_names_the_raw_file_beside_it(searcher, library):
+    (hit,) = searcher.search("a red triangle", folder="2021 b")
+    assert hit.as_json()["companions"] == [str(library.folder / "target/2021 b/own.NEF")]
 
 
 def test_an_indexed_example_finds_neither_itself_nor_its_copies(searcher):
