@@ -26,7 +26,7 @@ class DistinctFrames:
 
     def __init__(self) -> None:
         self._kept: list[Input] = []  # held back until their weight is known
-        self._cells = np.empty(0)
+        self._cells: np.ndarray = np.empty(0)
         self._weight = 0
 
     def add(self, time: float, picture: Image.Image, views: Sequence[View]) -> list[Input]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -47,7 +47,7 @@ def write_arrays(folder: Path, blocks: Iterable[Arrays]) -> None:
     """Append each block's arrays to their files. Writing through a memory map would crash on a full disk."""
     with ExitStack() as stack:
         files: dict[str, BinaryIO] = {}
-        headers = {}
+        headers: dict[str, dict[str, Any]] = {}
         for block in blocks:
             for name, array in block.items():
                 if name not in files:
