@@ -41,12 +41,17 @@ def _reach(weight: Tensor) -> Tensor:
     Without VNNI the products of two neighbouring inputs are first added in 16 bits, which hold 255 × 128,
     so the sum of their weights has to fit too. That leaves less than half the error of limiting each to ±63.
     """
-    largest = weight.flatten(1).abs().amax(dim=1)
+    largest = _largest(weight.flatten(1))
     if has_vnni():
         return largest
     if weight.shape[1] % 2:  # then which inputs are neighbours depends on the kernel
         return 2 * largest
-    return torch.maximum(largest, (weight[:, ::2] + weight[:, 1::2]).flatten(1).abs().amax(dim=1))
+    return torch.maximum(largest, _largest((weight[:, ::2] + weight[:, 1::2]).flatten(1)))
+
+
+def _largest(x: Tensor) -> Tensor:
+    """Each row's largest size, without the copy that abs() would make."""
+    return torch.maximum(x.amax(-1), -x.amin(-1))
 
 
 def quantise(x: Tensor, signed: bool) -> tuple[Tensor, float, int]:
@@ -67,11 +72,11 @@ def quantise_rows(x: Tensor, activated: bool = False) -> tuple[Tensor, Tensor]:
     The zero is `GELU_ZERO` if a GELU has `activated` x, and otherwise `SIGNED_ZERO`.
     """
     x = x.float()
-    highest = x.amax(-1, keepdim=True)
     if activated:
-        zero, scales = GELU_ZERO, (highest / (255 - GELU_ZERO)).clamp_(min=-_LOWEST_GELU / GELU_ZERO)
+        zero, scales = GELU_ZERO, (x.amax(-1) / (255 - GELU_ZERO)).clamp_(min=-_LOWEST_GELU / GELU_ZERO)
     else:
-        zero, scales = SIGNED_ZERO, torch.maximum(highest, -x.amin(-1, keepdim=True)) / 127 + _SMALLEST_SCALE
+        zero, scales = SIGNED_ZERO, _largest(x) / 127 + _SMALLEST_SCALE
+    scales = scales[..., None]
     return _low_bytes((x * scales.reciprocal()).add_(_offset(zero))), scales
 
 

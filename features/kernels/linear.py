@@ -122,5 +122,5 @@ def scaled(layer: Layer, gain: Tensor) -> Layer:
 
 def balanced(norm: Layer, layer: Layer) -> tuple[Layer, Layer]:
     """The same composition, with half of the unevenness of the layer's columns moved into the norm."""
-    gain = layer[0].norm(dim=0).clamp(min=1e-8).sqrt()
+    gain = layer[0].square().sum(dim=0).clamp(min=1e-16) ** 0.25  # norm() takes four times as long
     return (norm[0] * gain, norm[1] * gain), (layer[0] / gain, layer[1])
