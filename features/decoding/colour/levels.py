@@ -88,7 +88,7 @@ def _between(ordered: np.ndarray, low: float, high: float) -> np.ndarray:
 def _far_outside(values: np.ndarray, low: float, high: float) -> np.ndarray:
     """(height, width): where a channel is NaN or an outlier."""
     inside = (values >= np.float64(2 * low - high)) & (values <= np.float64(2 * high - low))
-    return ~inside.all(axis=2)
+    return ~np.logical_and.reduce(inside, axis=2)
 
 
 def _fill_specks(picture: np.ndarray, stray: np.ndarray) -> None:

@@ -36,8 +36,8 @@ def check_zeros(path: str, name: str | None, picture: Image.Image) -> None:
     if name not in _COMPRESSED + _UNCOMPRESSED or (extent := extent_of(path)).zeros <= USUAL_ZEROS:
         return
     if name in _UNCOMPRESSED:
-        lit = np.asarray(picture.convert("RGB") if picture.mode == "P" else picture) != 0
-        lit = np.atleast_3d(lit).any(axis=2)
+        pixels = np.atleast_3d(np.asarray(picture.convert("RGB") if picture.mode == "P" else picture))
+        lit = np.count_nonzero(pixels, axis=2) > 0
         damaged = _stops_within_a_row(lit[::-1] if name == "bmp" else lit)
     else:
         exif = picture.info.get("exif") or b""  # it may come last, and is often padded
