@@ -56,7 +56,7 @@ class Retriever:
     def embed_texts(self, text: np.ndarray) -> np.ndarray:
         """E_l: unit embeddings (n, M) of text features (n, L).
 
-        As far as its gate is closed, a text keeps its pretrained vector and takes the keels' feedback.
+        As far as its gate is closed, a text keeps its pretrained vector and takes the feedback.
         """
         embedded = self.text.embed(text)
         if not self.scoring.covariance.size:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# Unrelated pictures lie about 0.4 apart in an image-text model's space, and 1 apart in a centred one.
-PRETRAINED_REACH, LEARNED_REACH = 0.38, 1.0
+# Unrelated pictures lie 0.4 to 0.5 apart in an image-text model's space, and 1 apart in a centred one.
+PRETRAINED_REACH, LEARNED_REACH = 0.4, 1.0
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ class TrainSettings(BaseModel):
     keel_hubness: Weight | None = None
     keel_hubness_temperature: Positive | None = None
     gate: bool | None = None
-    keel_feedback: Weight | None = None
+    feedback: Weight | None = None
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Recipe:
     keel_hubness: float = 0
     keel_hubness_temperature: float = 0.1
     gate: bool = False
-    keel_feedback: float = 0
+    feedback: float = 0
 
 
 _BASELINE = Recipe(learning_rate=3e-3, margin=0.4)
@@ -93,10 +93,11 @@ ABLATIONS: dict[str, dict[str, float | bool]] = {
     "L_s": {"lambda_s": 0},
     "L_t": {"lambda_t": 0},
     "mutual information": {"lambda_mi": 0},
-    "keels": {"lambda_s": 0, "lambda_t": 0, "lambda_mi": 0, "keel_hubness": 0, "keel_feedback": 0},
+    "keels": {"lambda_s": 0, "lambda_t": 0, "lambda_mi": 0, "keel_hubness": 0},
     "closed-form start": {"closed_form_start": False},
     "hubness correction": {"hubness": 0, "keel_hubness": 0},
     "gate": {"gate": False},
+    "feedback": {"feedback": 0},
 }
 
 
@@ -125,10 +126,10 @@ def methods(aligned: bool, logit_scale: float = USUAL_LOGIT_SCALE) -> dict[Metho
             lambda_mi=0.3,
             closed_form_start=True,
             hubness=0.25,
-            keel_hubness=0.15,
+            keel_hubness=0.1,
             keel_hubness_temperature=1.3 * logit,
             gate=True,
-            keel_feedback=4 * logit,
+            feedback=7 * logit,
         ),
     }
 

@@ -1,11 +1,10 @@
-"""Fill the hubness bank and the feedback, from source captions and visual keels."""
+"""Fill the hubness bank from source captions and visual keels."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from acp_retrieval.models.arrays import group_means, ridge_regression, spaced, unit
-from acp_retrieval.models.feedback import NO_FEEDBACK, Feedback
 from acp_retrieval.models.hubness import Bank, balance
 from acp_retrieval.models.keels import Keels, keel_cosines
 from acp_retrieval.models.retriever import Retriever
@@ -16,7 +15,6 @@ BANK_CAPTIONS = 4096
 MAX_ITEMS = 8192
 CROSSING_RIDGE = 0.5
 CARRIED_OVER = 0.18  # keeps the concepts that the source never shows
-FEEDBACK_FOCUS = 0.5  # the feedback's temperature, in units of the model's own
 
 
 def build_bank(model: Retriever, data: TrainingData, visual_keels: Keels, recipe: Recipe) -> Bank:
@@ -26,9 +24,11 @@ def build_bank(model: Retriever, data: TrainingData, visual_keels: Keels, recipe
         captions = model.embed_texts(data.captions[spaced(len(data.captions), BANK_CAPTIONS)])
         bank = replace(bank, captions=captions, caption_weight=recipe.hubness)
     if recipe.keel_hubness:
-        temperature = recipe.keel_hubness_temperature
-        items, means, mass = _keel_members(model, data, visual_keels)
-        queries = _as_queries(model, data.paired(), means)
+        rows, temperature = spaced(len(data.target), MAX_ITEMS), recipe.keel_hubness_temperature
+        items = model.embed_items(data.target[rows])
+        nearest = keel_cosines(visual_keels, data.target_keel_features[rows]).argmax(axis=1)
+        _, members, mass = np.unique(nearest, return_inverse=True, return_counts=True)
+        queries = _as_queries(model, data.paired(), group_means(items, members, len(mass)))
         offsets = balance(queries, mass, items, temperature)
         bank = replace(
             bank,
@@ -38,27 +38,6 @@ def build_bank(model: Retriever, data: TrainingData, visual_keels: Keels, recipe
             temperature=temperature,
         )
     return bank
-
-
-def build_feedback(model: Retriever, data: TrainingData, visual_keels: Keels, recipe: Recipe) -> Feedback:
-    """The visual keels as `model` embeds their members, if `recipe` switches their feedback on."""
-    if not recipe.keel_feedback:
-        return NO_FEEDBACK
-    items, means, _ = _keel_members(model, data, visual_keels)
-    return Feedback(
-        means - items.mean(axis=0), recipe.keel_feedback, FEEDBACK_FOCUS * model.scoring.temperature
-    )
-
-
-def _keel_members(
-    model: Retriever, data: TrainingData, keels: Keels
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Embedded target items (n, M), and the mean (K, M) and number (K,) of those nearest to each keel."""
-    rows = spaced(len(data.target), MAX_ITEMS)
-    items = model.embed_items(data.target[rows])
-    nearest = keel_cosines(keels, data.target_keel_features[rows]).argmax(axis=1)
-    _, members, mass = np.unique(nearest, return_inverse=True, return_counts=True)
-    return items, group_means(items, members, len(mass)), mass
 
 
 def _as_queries(model: Retriever, data: TrainingData, items: np.ndarray) -> np.ndarray:

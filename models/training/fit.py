@@ -11,11 +11,11 @@ from acp_retrieval.models.keels import Keels
 from acp_retrieval.models.retriever import Retriever, zero_shot
 from acp_retrieval.models.scoring import LEARNED_REACH, ungated
 from acp_retrieval.models.settings import METHODS, Recipe, TrainSettings, recipe
-from acp_retrieval.models.training.bank import build_bank, build_feedback
+from acp_retrieval.models.training.bank import build_bank
 from acp_retrieval.models.training.batches import Batches
 from acp_retrieval.models.training.data import TrainingData, check_data
 from acp_retrieval.models.training.descent import Descent, History
-from acp_retrieval.models.training.gate import gated_scoring
+from acp_retrieval.models.training.gate import build_feedback, gated_scoring
 from acp_retrieval.models.training.start import closed_form_start, plain_start
 
 Memo = dict[Hashable, Any]
@@ -80,9 +80,7 @@ def train(
 
     def fit(plan: Recipe, watched: bool) -> tuple[Retriever, History]:
         # These count only after the steps, so recipes that differ in nothing else share them.
-        plan = replace(
-            plan, hubness=0, keel_hubness=0, keel_hubness_temperature=0, keel_feedback=0, gate=False
-        )
+        plan = replace(plan, hubness=0, keel_hubness=0, keel_hubness_temperature=0, feedback=0, gate=False)
         return _once(shared, (plan, run), lambda: descend(plan, watched))
 
     model, history = fit(plan, watched=True)
@@ -94,7 +92,7 @@ def train(
         unadapted, _ = fit(METHODS["source-only"], watched=False)
     model = replace(model, bank=build_bank(model, data, visual_keels, plan))
     if plan.gate:
-        feedback = build_feedback(model, data, visual_keels, plan)
+        feedback = build_feedback(model, data, plan.feedback)
         model = replace(model, scoring=gated_scoring(model, data), feedback=feedback)
     return Trained(model, unadapted, history)
 

@@ -1,16 +1,18 @@
-"""Set the gate that spares short queries the corrections that were made for sentences."""
+"""Set the gate that spares short queries the corrections for sentences, and the feedback that they get."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from acp_retrieval.models.arrays import spaced
+from acp_retrieval.models.feedback import NO_FEEDBACK, Feedback
 from acp_retrieval.models.retriever import Retriever
 from acp_retrieval.models.scoring import Scoring
 from acp_retrieval.models.training.bank import BANK_CAPTIONS, MAX_ITEMS
 from acp_retrieval.models.training.data import TrainingData
 
 GATE_PERCENTILES = (1, 10)
+FEEDBACK_ITEMS = 2048
 
 
 def gated_scoring(model: Retriever, data: TrainingData) -> Scoring:
@@ -27,7 +29,17 @@ def gated_scoring(model: Retriever, data: TrainingData) -> Scoring:
     )
 
 
+def build_feedback(model: Retriever, data: TrainingData, weight: float) -> Feedback:
+    if not weight:
+        return NO_FEEDBACK
+    return Feedback(_centred(model, data.target, FEEDBACK_ITEMS), weight, model.scoring.temperature)
+
+
 def _covariance(model: Retriever, visual: np.ndarray) -> np.ndarray:
-    items = model.embed_items(visual[spaced(len(visual), MAX_ITEMS)])
-    centred = items - items.mean(axis=0)
-    return centred.T @ centred / len(items)
+    items = _centred(model, visual, MAX_ITEMS)
+    return items.T @ items / len(items)
+
+
+def _centred(model: Retriever, visual: np.ndarray, limit: int) -> np.ndarray:
+    items = model.embed_items(visual[spaced(len(visual), limit)])
+    return items - items.mean(axis=0)

@@ -27,7 +27,7 @@ VISUAL_SHARPNESS, VISUAL_RIDGE = 2.5, 0.2  # the kernel is exp(sharpness · (cos
 TEXT_SHARPNESS, TEXT_RIDGE = 1.0, 0.5
 TEXT_WHITENING = 5.0  # a ridge in mean variances; fuller whitening costs recall
 VISUAL_SHARE = 0.85  # the length of an embedding's picture half, if its text half has length 1
-NUDGE, NUDGE_RIDGE = 0.25, 2.0
+NUDGE, NUDGE_RIDGE = 0.2, 2.0
 
 
 @dataclass(frozen=True)

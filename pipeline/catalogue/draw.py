@@ -14,7 +14,7 @@ from acp_retrieval.pipeline.catalogue.files.listing import suffix
 from acp_retrieval.pipeline.catalogue.items import Drawn
 
 CAPTIONS = 4000
-PICTURES = 600
+PICTURES = 400
 _PICTURES_PER_VIDEO = 4
 
 

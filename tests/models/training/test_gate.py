@@ -23,7 +23,7 @@ def scores(model, world, texts):
 
 
 def test_corrections_for_sentences_leave_a_word_alone_unless_the_gate_is_off(world, words):
-    settings = {"steps": 0, "keel_feedback": 0}
+    settings = {"steps": 0, "feedback": 0}
     trained, ungated = world.train(settings), world.train(settings | {"gate": False}).model
     zero_shot = scores(trained.unadapted, world, words)
     np.testing.assert_allclose(scores(trained.model, world, words), zero_shot, atol=1e-5)
@@ -32,7 +32,7 @@ def test_corrections_for_sentences_leave_a_word_alone_unless_the_gate_is_off(wor
     assert np.isclose(gated, whole, atol=1e-5).all(axis=1).mean() > 0.5
 
 
-def test_the_keels_feedback_lifts_a_words_best_items_over_the_rest(world, words):
+def test_feedback_lifts_a_words_best_items_over_the_rest(world, words):
     model = world.train({"steps": 0}).model
     plain = scores(replace(model, feedback=replace(model.feedback, weight=0)), world, words)
     lift = np.take_along_axis(scores(model, world, words) - plain, np.argsort(-plain), axis=1)
