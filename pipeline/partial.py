@@ -25,7 +25,7 @@ from acp_retrieval.pipeline.extraction.vectors import Vectors
 from acp_retrieval.pipeline.facts import blank_file_facts, setting_facts
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.index import Partial
-from acp_retrieval.pipeline.search.pointer import has_whole_index, publish
+from acp_retrieval.pipeline.search.pointer import has_index, has_whole_index, publish
 from acp_retrieval.pipeline.stages.catalogue import CATALOGUE
 from acp_retrieval.pipeline.stages.features import TARGET_FEATURES, Features
 from acp_retrieval.pipeline.stages.index import INDEX
@@ -44,7 +44,7 @@ def wanted(plan: Plan) -> bool:
 def publish_head(run: Run) -> None:
     """Index a few items of a target that takes long even to list. The run itself reports any mistake."""
     with suppress(UserError):
-        if head := head_of_target(run.plan):
+        if not has_index(run.plan) and (head := head_of_target(run.plan)):
             with run.holding_workdir():
                 trial = _zero_shot(run)
                 trial.adopt(CATALOGUE, Catalogue(None, head), {})
@@ -73,7 +73,8 @@ def extract_target(run: Run) -> None:
                     due = time.monotonic() + max(_LEAST_SECONDS, _WORK_PER_PUBLICATION * cost)
 
     extracted = run.need(TARGET_FEATURES, replace(run.host, run_shards=publishing)).domain
-    if run.plan.source and run.results[-1].computed:  # the source is still to come
+    is_new = run.results[-1].computed or not has_index(run.plan)
+    if run.plan.source and is_new:  # the source is still to come
         _publish(_zero_shot(run), extracted, len(extracted.items))
 
 

@@ -83,3 +83,11 @@ def test_a_large_target_is_searchable_before_it_is_catalogued(project, monkeypat
     searcher = Searcher(project.plan(*TINY))
     assert len(searcher.search("a circle", 99)) == 5
     assert "the first 5 items" in searcher.notices[0]
+
+
+def test_a_resumed_run_does_not_shrink_the_partial_index(project, monkeypatch):
+    stopped(project, after=4)
+    before = open_index(project.plan(*TINY)).partial
+    monkeypatch.setattr(head, "LARGE_FILES", 5)
+    with open_run(project.plan(*TINY), Host(), early=True):
+        assert open_index(project.plan(*TINY)).partial == before
