@@ -57,7 +57,7 @@ def write_files(folder: Path, domain: str, numbers: Iterable[int], suffix: str =
 
 
 def run_with_drawn_features(config: Plan, work: Callable[[Run], None] = train) -> list[StageResult]:
-    with open_run(config, Host(run_shards=_draw_shards)) as run:
+    with open_run(config, Host(run_shards=_draw_shards), source=work is train) as run:
         work(run)
     return run.results
 

@@ -109,7 +109,15 @@ def _newest_first(paths: Iterator[Path]) -> list[Path]:
 
 def among(keys: np.ndarray, ordered: np.ndarray) -> np.ndarray:
     """Whether each of `keys` is in the sorted array `ordered`."""
-    return np.searchsorted(ordered, keys, side="left") < np.searchsorted(ordered, keys, side="right")
+    return _places(keys, ordered) >= 0
+
+
+def _places(keys: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """Where each of `keys` is in the sorted array `ordered`, or -1."""
+    if not len(ordered):
+        return np.full(len(keys), -1)
+    places = np.minimum(np.searchsorted(ordered, keys), len(ordered) - 1)
+    return np.where(ordered[places] == keys, places, -1)
 
 
 class Table:
@@ -219,9 +227,9 @@ class Table:
             yield self._paths[shards[wanted[0]]], wanted
 
     def _locate(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if not self.has(keys).all():
+        if ((places := _places(keys, self._keys)) < 0).any():
             raise UserError(f"Some features are missing from {self.folder}. Run `acp extract` to add them.")
-        positions = self._positions[np.searchsorted(self._keys, keys)]
+        positions = self._positions[places]
         shards = np.searchsorted(self._starts, positions, side="right") - 1
         return shards, positions - self._starts[shards]
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from acp_retrieval.features.decoding.formats import RAW_SUFFIXES
 from acp_retrieval.features.decoding.pieces import Probe
-from acp_retrieval.pipeline.catalogue.files.listing import suffix
+from acp_retrieval.pipeline.catalogue.files.listing import suffix, with_suffix
 from acp_retrieval.pipeline.catalogue.files.media import Media
 from acp_retrieval.pipeline.catalogue.files.records import Record
 
@@ -21,13 +21,12 @@ _ADDED = re.compile(r"(?<=[0-9a-f]{4}-[0-9a-f]{12})_\d$|_hevc$|\.raw-0\d\.(?:mp\
 
 def find_companions(media: Media, names: list[str]) -> dict[str, str]:
     """For each file that belongs to a photo among `names`, that photo."""
-    kinds = RAW_SUFFIXES.union(_CLIPS)
-    candidates = [name for name in names if suffix(name) in kinds]
+    candidates = with_suffix(names, RAW_SUFFIXES.union(_CLIPS))
     if not candidates:
         return {}
     stems, stills = set(map(_stem, candidates)), defaultdict(list)
-    for name in names:
-        if suffix(name) in _STILLS and (stem := _stem(name)) in stems and _has_bytes(media, name):
+    for name in with_suffix(names, _STILLS):
+        if (stem := _stem(name)) in stems and _has_bytes(media, name):
             stills[stem].append(name)
     photos = {name: stills[stem][0] for name in candidates if (stem := _stem(name)) in stills}
     clips = {name: photo for name, photo in photos.items() if suffix(name) in _CLIPS}

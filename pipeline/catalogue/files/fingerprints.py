@@ -12,7 +12,7 @@ from acp_retrieval.features.decoding.headers.signatures import is_media
 from acp_retrieval.features.decoding.pieces import Failure, Probe
 from acp_retrieval.features.files import digest
 from acp_retrieval.pipeline.catalogue.files import reading
-from acp_retrieval.pipeline.catalogue.files.listing import Listing, suffix
+from acp_retrieval.pipeline.catalogue.files.listing import Listing, suffix, with_suffix
 from acp_retrieval.pipeline.catalogue.files.memory import FINGERPRINTS, Memory
 from acp_retrieval.pipeline.catalogue.files.records import NOT_MEDIA, Record, Records, known_contents
 from acp_retrieval.pipeline.catalogue.files.stamps import CHANGED, Stamp, Watch, settled
@@ -69,7 +69,7 @@ class Fingerprints:
     def not_media(self, listing: Listing) -> list[str]:
         """The listed files, such as TypeScript's, that only share a suffix with a format of video."""
         table, began = Records(self.memory, listing), time.time_ns()
-        doubtful = [name for name in listing.files if suffix(name) in SHARED_SUFFIXES]
+        doubtful = with_suffix(listing.files, SHARED_SUFFIXES)
         known = {name: record.kind for name, record in table.current(doubtful).items() if record.kind}
         for name in doubtful:
             with suppress(OSError):  # it fails later, with its reason

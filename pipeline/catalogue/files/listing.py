@@ -1,9 +1,10 @@
 """The files under a folder. Reads no file."""
 
+import gc
 import math
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -59,15 +60,23 @@ _listed: ContextVar[dict[object, Listing] | None] = ContextVar("listed", default
 @contextmanager
 def listing_once() -> Iterator[None]:
     """Within the block, a folder that is listed again gives the same listing."""
-    token = _listed.set({})
+    token, collecting = _listed.set({}), gc.isenabled()
+    gc.disable()  # it would search the records of every file again and again, and they hold no cycles
     try:
         yield
     finally:
         _listed.reset(token)
+        if collecting:
+            gc.enable()
 
 
 def suffix(name: str) -> str:
     return name[name.rfind(".") :].lower()
+
+
+def with_suffix(names: Iterable[str], suffixes: Iterable[str]) -> list[str]:
+    endings = tuple(suffixes)
+    return [name for name in names if name.lower().endswith(endings)]
 
 
 def folder_of(name: str) -> str:

@@ -40,10 +40,12 @@ class Records:
     def current(self, names: Iterable[str]) -> dict[str, Record]:
         """The records of those listed files that have not changed since."""
         entries, files, found = self._memory.table(self._table), self._listing.files, {}
+        linked = bool(self._listing.links)
         for name in names:
             if entry := entries.get(ascii(name)):
                 record, (size, modified, changed, _) = Record(*entry), files[name]
-                if record[1:5] == (size, modified, changed, self.link(name)):
+                same = record.changed == changed and record.modified == modified and record.size == size
+                if same and record.link == (self.link(name) if linked else ""):
                     found[name] = record
         return found
 
