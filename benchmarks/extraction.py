@@ -31,10 +31,9 @@ from tests.features.media import write_video
 COMPACT = {"preset": "compact", "experts": PRESETS["compact"].experts}
 DEFAULT = {"preset": "siglip2", "experts": PRESETS["siglip2"].experts}
 FOLDERS = {"images": "coco/images", "videos": "msrvtt/videos"}
-FRAMES = {"images": 1, "videos": 8}  # per file, with the default sampling
 BASELINE_SECONDS, ACP_PLAIN_SECONDS = 3, 60
 SPEED_HEADER = (
-    "Experts | Files | Plain loop, frames/s | At its best batch | ONNX Runtime, best batch | acp | "
+    "Experts | Files | Plain loop, files/s | At its best batch | ONNX Runtime, best batch | acp | "
     "acp ÷ plain | ÷ best batch | ÷ ONNX Runtime | Start-up, plain | Start-up, acp | Peak memory, acp"
 )
 
@@ -52,7 +51,7 @@ class Job:
 def compare(job: Job, settings: dict[str, Any], kind: str, onnx: bool = False, **caps: str) -> list[str]:
     """A row of the table. The baselines run their experts one after another."""
     names = [name for name in settings["experts"] if kind == "videos" or not find_expert(name).video_only]
-    files, device = job.files(FOLDERS[kind], 32 / FRAMES[kind]), job.bench.device
+    files, device = job.files(FOLDERS[kind], 32 if kind == "images" else 4), job.bench.device
     onnx = onnx and device == "cpu"
     seconds, weights = BASELINE_SECONDS * job.scale, settings.get("weights", {})
     starts, timings = zip(
@@ -68,7 +67,7 @@ def compare(job: Job, settings: dict[str, Any], kind: str, onnx: bool = False, *
     return [
         " + ".join(names),
         kind,
-        *(f"{FRAMES[kind] / each:,.1f}" if each else "" for each in (single, best, exported, ours.per_item)),
+        *(f"{1 / each:,.2f}" if each else "" for each in (single, best, exported, ours.per_item)),
         *(f"{each / ours.per_item:.1f}×" if each else "" for each in (single, best, exported)),
         *(f"{startup:.1f} s" for startup in (sum(starts), ours.startup)),
         f"{ours.megabytes:,.0f} MB",
@@ -97,7 +96,7 @@ def paper(job: Job) -> None:
     weights = {name: str(path) for name, path in write_paper_checkpoints(job.bench.scratch).items()}
     # The text encoder is timed under `captions`.
     settings = {"preset": "compact", "experts": PRESETS["paper"].experts, "weights": weights}
-    rows = [compare(job, settings, kind) for kind in FRAMES]
+    rows = [compare(job, settings, kind) for kind in FOLDERS]
     print_table("The paper's experts, seeded weights, default precision", SPEED_HEADER, rows)
 
 

@@ -7,26 +7,20 @@ takes, and lets each layer be fused and quantised. The tests hold it to that lib
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
-from acp_retrieval.features.kernels.int8 import ROTATION_WIDTH
+from acp_retrieval.features.backbones.attention import attend, attention_layers
 from acp_retrieval.features.kernels.linear import (
     Inputs,
-    Int8Linear,
     Layer,
     Linear,
     balanced,
     fastest_linear,
-    rotating,
     stacked,
-    suits_int8,
 )
 from acp_retrieval.features.kernels.runtime import Runtime
 from acp_retrieval.features.weights.checkpoints import Weights
-
-_TEXT_TOKENS = 128  # fewer are a text's, whose batches come in every shape
 
 
 @dataclass(frozen=True)
@@ -91,41 +85,6 @@ class Patches:
         return self._embed(patches).add_(self._positions).to(self._dtype)
 
 
-def attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:
-    """Multi-head attention of (n, q, width) over (n, tokens, width), giving (n, q, width)."""
-    queries, keys, values = (
-        part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in (queries, keys, values)
-    )
-    # The fused kernel takes twice as long in bfloat16 on a CPU, and cuDNN plans it anew for each shape.
-    if (queries.is_cpu and queries.dtype == torch.bfloat16) or (
-        queries.is_cuda and keys.shape[2] < _TEXT_TOKENS
-    ):
-        mixed = ((queries * queries.shape[-1] ** -0.5) @ keys.mT).softmax(dim=-1) @ values
-    else:
-        mixed = functional.scaled_dot_product_attention(queries, keys, values)
-    return mixed.transpose(1, 2).flatten(2)
-
-
-class ProbeAttention:
-    """One fixed query attends over (n, tokens, width), giving (n, 1, width).
-
-    The tokens are mixed first and projected afterwards, so that no token's key or value is computed.
-    """
-
-    def __init__(self, probe: Tensor, qkv: Layer, heads: int, runtime: Runtime) -> None:
-        queries, keys, values = qkv[0].unflatten(0, (3, heads, -1))
-        query_bias, _, value_bias = qkv[1].unflatten(0, (3, heads, -1))  # softmax cancels the keys' bias
-        query = (queries @ probe.flatten() + query_bias) * keys.shape[1] ** -0.5
-        self._scores = torch.einsum("hd,hdw->hw", query, keys).to(runtime.device)
-        self._values, self._bias = values.to(runtime.device), value_bias.to(runtime.device)
-
-    def __call__(self, tokens: Tensor) -> Tensor:
-        exact = tokens.float()
-        mixed = (self._scores @ exact.mT).softmax(dim=-1) @ exact
-        pooled = torch.einsum("nhw,hdw->nhd", mixed, self._values) + self._bias
-        return pooled.flatten(1)[:, None].to(tokens.dtype)
-
-
 class Block:
     """Self-attention and an MLP over (n, tokens, width)."""
 
@@ -138,7 +97,7 @@ class Block:
         normalised, activated = (Inputs.ANY, Inputs.ANY) if first else (Inputs.ALIKE, Inputs.ACTIVATED)
         self._heads = shape.heads
         self._attention_norm = Norm(weights.attention_norm, shape, runtime)
-        self._qkv, self._out = _attention_layers(weights.qkv, weights.out, shape, runtime, normalised)
+        self._qkv, self._out = attention_layers(weights.qkv, weights.out, shape.heads, runtime, normalised)
         self._mlp_norm = Norm(weights.mlp_norm, shape, runtime)
         self._up = fastest_linear(weights.up, runtime, shape.gelu, normalised)
         self._down = fastest_linear(weights.down, runtime, inputs=activated)
@@ -154,17 +113,6 @@ class Block:
         queries, keys, values = self._qkv(x).chunk(3, dim=-1)
         x = self._attention_norm(self._out(attend(queries, keys, values, self._heads), x))
         return self._mlp_norm(self._down(self._up(x), x))
-
-
-def _attention_layers(
-    qkv: Layer, out: Layer, shape: Shape, runtime: Runtime, inputs: Inputs
-) -> tuple[Linear | Int8Linear, Linear | Int8Linear]:
-    """Attention mixes a head's channels all alike, so int8's rotation of them can be done to the values."""
-    if not suits_int8(out, runtime) or shape.width // shape.heads % ROTATION_WIDTH:
-        return fastest_linear(qkv, runtime, inputs=inputs), fastest_linear(out, runtime)
-    queries, keys, values = zip(*(tensor.chunk(3) for tensor in qkv), strict=True)
-    qkv = stacked(queries, keys, rotating(values))
-    return fastest_linear(qkv, runtime, inputs=inputs), Int8Linear(out, runtime, inputs=Inputs.ROTATED)
 
 
 def run_blocks(blocks: list[Block], x: Tensor, keep: slice = slice(None)) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 from PIL.Image import Resampling
 from torch import Tensor
 
+from acp_retrieval.features.backbones.attention import ProbeAttention
 from acp_retrieval.features.backbones.image_text.siglip_tokens import load_tokeniser
 from acp_retrieval.features.backbones.network import Forward, TokenNetwork, VisualNetwork
 from acp_retrieval.features.backbones.text import TextEncoder
@@ -14,7 +15,6 @@ from acp_retrieval.features.backbones.transformer import (
     Block,
     Norm,
     Patches,
-    ProbeAttention,
     Shape,
     read_block,
     run_blocks,

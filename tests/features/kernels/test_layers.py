@@ -10,7 +10,8 @@ from timm.models import ResNet
 from timm.models.resnet import Bottleneck
 from torch.nn import functional
 
-from acp_retrieval.features.backbones.transformer import Block, BlockWeights, ProbeAttention, Shape
+from acp_retrieval.features.backbones.attention import ProbeAttention
+from acp_retrieval.features.backbones.transformer import Block, BlockWeights, Shape
 from acp_retrieval.features.decoding.pieces import View
 from acp_retrieval.features.kernels import int8, linear, onednn, products
 from acp_retrieval.features.kernels.convolutions import optimise
