@@ -82,8 +82,8 @@ class TokenNetwork:
             alone = self.runtime.precision == "int8"  # or else it would share its neighbours' scales
             size = 1 if alone else max(1, _TOKENS_PER_BATCH[self.runtime.device.type] // length)
             batches += [rows[start : start + size] for start in range(0, len(rows), size)]
-        ids = [[tokens[row] for row in rows] for rows in batches]
-        vectors = np.concatenate(lanes(self.runtime.device).map(self._infer_what_fits, ids))
+        batched = [[tokens[row] for row in rows] for rows in batches]
+        vectors = np.concatenate(lanes(self.runtime.device).map(self._infer_what_fits, batched))
         return vectors[np.argsort(np.concatenate(batches))]
 
     def _infer_what_fits(self, tokens: list[list[int]]) -> np.ndarray:

@@ -34,7 +34,7 @@ class _AsConvolution:
 
     def __call__(self, integers: Tensor, scale: float, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
         operands = (integers[:, None].permute(0, 3, 1, 2), scale, *self._operands, bias)
-        output = (1.0, 0, dtype, "none", [], "")
+        output: tuple[object, ...] = (1.0, 0, dtype, "none", [], "")
         planes = onednn.call("onednn.qconv_pointwise.default", *operands, *_POINTWISE, *output)
         y = planes.permute(0, 2, 3, 1)[:, 0]
         return functional.gelu(y) if self._gelu else y
