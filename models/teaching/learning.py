@@ -33,7 +33,7 @@ class Examples:
         """Only the items where `chosen` (I,) is true."""
         kept = np.flatnonzero(chosen[self.owners])
         owners = (np.cumsum(chosen) - 1)[self.owners[kept]]
-        texts = [self.texts[at] for at in kept]
+        texts = [self.texts[at] for at in kept.tolist()]
         return Examples(texts, self.language, self.captions[kept], owners, self.items[chosen])
 
 

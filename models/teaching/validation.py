@@ -14,7 +14,7 @@ FOLDS = 10
 RESAMPLES = 2000
 # Among the first few results, items of one kind come in an order that says little. Added to every rank before
 # its logarithm, this keeps that order from drowning the difference between the first page and the fifth.
-RANK_SHIFT = 10
+RANK_SHIFT = 30
 SAME_MEANING = 0.7
 _TIED = 1e-6
 _QUERIES_AT_ONCE = 64

@@ -35,7 +35,9 @@ def suggest(plan: Plan, host: Host, count: int, output: Path | None) -> list[dic
         _require_blank(output)  # extraction can take long enough for someone to fill it in
         write_atomically(output.resolve(), csv_bytes([Sheet().names, *([item.id, ""] for item in items)]))
     paths = (item.path(index.collections) for item in items)
-    return [{"id": item.id, "path": path and str(path)} for item, path in zip(items, paths, strict=True)]
+    return [
+        {"id": item.id, "path": str(path) if path else None} for item, path in zip(items, paths, strict=True)
+    ]
 
 
 def default_output(plan: Plan) -> Path:

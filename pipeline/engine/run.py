@@ -102,8 +102,9 @@ class Run:
         self.settled &= outcome.settled
         self.lasting_notes.update(outcome.lasting_notes)
         counts = outcome.computed, outcome.reused
-        found = outcome.failures, outcome.metrics, outcome.verdict
-        return StageResult(name, not outcome.computed, *counts, seconds, *found)
+        return StageResult(
+            name, not outcome.computed, *counts, seconds, outcome.failures, outcome.metrics, outcome.verdict
+        )
 
     def _note(self, message: str) -> None:
         if message not in self.notes:
