@@ -1,4 +1,4 @@
-"""Words to describe groups with where there is no source: common subjects of pictures and videos."""
+"""Words for the groups that no source describes: common subjects of pictures and videos."""
 
 _WORDS = """
     portrait selfie baby children family couple crowd man woman faces hands

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 LABEL_WORDS = 3
-_LEAST_SHARE = 0.25  # of the best word's score, which another needs to stand beside it
+_LEAST_SHARE = 0.4  # of the best word's score, which another needs to stand beside it
+_LONE_WORD = 0.1  # the weight of a word that no second text bears out
 _STEM_LETTERS = 4
 _WORD = re.compile(r"[^\W\d_][^\s!-,./:-@\[-`{-~’“”、。，]+")
 _FILLERS = """
@@ -17,7 +18,7 @@ _FILLERS = """
     looking looks lots made many more near next no not of off on one onto or other others our out outside
     over photo picture piece several she show showing shown shows side small so some someone something that
     the their them then there these they this those three through to together top toward towards two under
-    up very video was way we wearing wears were what when where which while who with you your
+    up very video was way we wearing wears were what when where which while who whose with you your
 """
 _FILLER_WORDS = frozenset(_FILLERS.split())
 
@@ -32,10 +33,14 @@ class Wording:
 
     def telling(self, weights: Mapping[int, float]) -> list[str]:
         """The words that describe the texts whose numbers are in `weights`, best first."""
-        scores: dict[str, float] = defaultdict(float)
+        uses = defaultdict(list)
         for number, weight in weights.items():
             for word in self._words[number]:
-                scores[word] += weight * self._rarity[word]
+                uses[word].append(weight)
+        scores = {
+            word: np.mean(own) * (len(own) - 1 + _LONE_WORD) * self._rarity[word]
+            for word, own in uses.items()
+        }
         least = _LEAST_SHARE * max(scores.values(), default=0)
         return distinct(sorted((word for word in scores if scores[word] >= least), key=lambda w: -scores[w]))
 

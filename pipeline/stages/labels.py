@@ -10,7 +10,7 @@ from acp_retrieval.pipeline.engine.cache import Output, write_json
 from acp_retrieval.pipeline.engine.job import Job
 from acp_retrieval.pipeline.engine.stage import Outcome, Stage
 from acp_retrieval.pipeline.extraction.texts import extract_texts
-from acp_retrieval.pipeline.groups.labels import STAGE, Words, publish_words
+from acp_retrieval.pipeline.groups.labels import STAGE, publish_words
 from acp_retrieval.pipeline.groups.members import keel_members
 from acp_retrieval.pipeline.groups.vocabulary import VOCABULARY
 from acp_retrieval.pipeline.groups.words import Wording
@@ -19,40 +19,46 @@ from acp_retrieval.pipeline.stages.features import CAPTION_FEATURES, Captions
 from acp_retrieval.pipeline.stages.index import INDEX
 
 _WORDS = "words.json"
-_TEXTS = 20_000
+_CAPTIONS = 20_000
 _ITEMS_PER_KEEL = 50
 _NEAREST_TEXTS = 50
-_SHARPNESS = 1.5  # of a text's weight, per standard deviation of a keel's scores
 _HUBNESS = 0.5  # how much a text loses for being near to every keel
 
 
 def _labels(job: Job, index: Index, captions: Captions | None) -> Outcome[Output]:
+    """An image-text model also knows subjects that the source lacks, and has `VOCABULARY` to name them."""
+    backbones, pools = job.plan.backbones, []
     if captions:
-        texts, vectors = captions.texts[:_TEXTS], captions.as_queries
-    else:
-        texts = VOCABULARY
-        (vectors,) = extract_texts(job, texts, [job.plan.backbones.query_encoder]).product
+        pools.append((captions.texts[:_CAPTIONS], captions.as_queries))
+    if backbones.aligned:
+        pools.append((VOCABULARY, extract_texts(job, VOCABULARY, [backbones.query_encoder]).product[0]))
 
     def build(folder: Path) -> None:
-        write_json(folder / _WORDS, list(_nearest_words(index, texts, vectors.read(texts)).items()))
+        members, ranking = keel_members(index.keels, index.keel_cosines), index.adapted
+        centres = [ranking.take(rows[:_ITEMS_PER_KEEL]).rows.mean(axis=0) for rows in members.values()]
+        embedded = [(texts, ranking.model.embed_texts(vectors.read(texts))) for texts, vectors in pools]
+        words = nearest_words(unit(np.stack(centres)), embedded)
+        write_json(folder / _WORDS, list(zip(members, words, strict=True)))
 
-    outcome = job.cached(1, build, vectors.fingerprint(texts))
+    outcome = job.cached(1, build, [vectors.fingerprint(texts) for texts, vectors in pools])
     published = publish_words(job.plan.workdir, index, dict(outcome.product.json(_WORDS)))
     return replace(outcome, files=outcome.files | published)
 
 
-def _nearest_words(index: Index, texts: list[str], features: np.ndarray) -> Words:
-    """`features` (C, L) are those of `texts`."""
-    members, ranking, wording = keel_members(index.keels, index.keel_cosines), index.adapted, Wording(texts)
-    centres = [ranking.take(rows[:_ITEMS_PER_KEEL]).rows.mean(axis=0) for rows in members.values()]
-    scores = unit(np.stack(centres)) @ ranking.model.embed_texts(features).T
-    scores -= _HUBNESS * scores.mean(axis=0)
-    words = {}
-    for keel, own in zip(members, scores, strict=True):
-        nearest = np.argsort(-own, kind="stable")[:_NEAREST_TEXTS]
-        weights = np.exp(_SHARPNESS * (own[nearest] - own.max()) / (own.std() or 1))
-        words[keel] = wording.telling(dict(zip(nearest.tolist(), weights.tolist(), strict=True)))
-    return words
+def nearest_words(centres: np.ndarray, pools: list[tuple[list[str], np.ndarray]]) -> list[list[str]]:
+    """Words for each of `centres` (K, M), from whichever pool of texts and embeddings (C, M) is nearest."""
+    wordings = [Wording(texts) for texts, _ in pools]
+    cosines = [centres @ embeddings.T for _, embeddings in pools]
+    scores = [each - _HUBNESS * each.mean(axis=0) for each in cosines]
+    chosen = np.argmax([each.max(axis=1) for each in cosines], axis=0)
+    return [wordings[pool].telling(_weights(scores[pool][keel])) for keel, pool in enumerate(chosen)]
 
 
-GROUP_LABELS = Stage(STAGE, version=1, reads=(), after=(INDEX, CAPTION_FEATURES), work=_labels)
+def _weights(scores: np.ndarray) -> dict[int, float]:
+    """The best texts by their `scores` (C,). Weights fall by standard deviations, so they suit any model."""
+    nearest = np.argsort(-scores, kind="stable")[:_NEAREST_TEXTS]
+    weights = np.exp((scores[nearest] - scores.max()) / (scores.std() or 1))
+    return dict(zip(nearest.tolist(), weights.tolist(), strict=True))
+
+
+GROUP_LABELS = Stage(STAGE, version=2, reads=(), after=(INDEX, CAPTION_FEATURES), work=_labels)

@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 
 from acp_retrieval.pipeline.groups.labels import visual_groups, words_file
 from acp_retrieval.pipeline.groups.vocabulary import VOCABULARY
 from acp_retrieval.pipeline.groups.words import Wording
 from acp_retrieval.pipeline.search.pointer import open_index
+from acp_retrieval.pipeline.stages.labels import nearest_words
 from acp_retrieval.pipeline.teaching.captions import TargetCaptions
 from tests.image_text import write_image_text_model
 
@@ -11,12 +13,12 @@ from tests.image_text import write_image_text_model
 @pytest.mark.parametrize(
     ("texts", "expected"),
     [
-        (["A dog on the grass.", "Two dogs on grass", "A dog's ball"], ["dog", "grass", "ball"]),
-        (["एक कुत्ता", "कुत्ता, घास", "कुत्ता"], ["कुत्ता", "एक", "घास"]),
+        (["A dog on the grass.", "Two dogs on grass", "A dog's ball"], ["dog", "grass"]),
+        (["एक कुत्ता", "कुत्ता, घास", "कुत्ता"], ["कुत्ता"]),
         (["a", "the 12", ""], []),
     ],
 )
-def test_words_are_whole_and_come_once_without_fillers(texts, expected):
+def test_words_are_whole_and_come_once_without_fillers_or_strays(texts, expected):
     assert Wording([*texts, "a red car", "a blue car"]).telling({0: 1, 1: 1, 2: 1}) == expected
 
 
@@ -47,3 +49,10 @@ def test_without_captions_common_words_serve_and_without_those_a_typical_file(pr
     words_file(project.workdir).write_text('{"keels": "of another model", "words": [[0, ["cat"]]]}')
     for group in visual_groups(project.workdir, index).values():
         assert group.label == f"like {index.item(group.rows[0]).id}"
+
+
+def test_a_subject_that_the_source_lacks_is_named_by_a_common_word():
+    dog, zebra, boat = np.eye(3)
+    source = ["a dog running", "a dog asleep", "a boat"], np.stack([dog, dog, boat])
+    common = ["zebra", "animal", "ship"], np.stack([0.8 * zebra, 0.3 * (dog + zebra), 0.8 * boat])
+    assert nearest_words(np.stack([dog, zebra]), [source, common]) == [["dog"], ["zebra"]]

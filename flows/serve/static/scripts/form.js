@@ -3,6 +3,7 @@ import { leaveFor, parameter, urlWith } from "./navigation.js";
 
 const form = document.getElementById("search");
 const query = document.getElementById("query");
+const filters = document.getElementById("filters");
 const on = (id, type, listener) => document.getElementById(id)?.addEventListener(type, listener);
 const NO_FILTERS = { type: null, folder: null, after: null, before: null };
 
@@ -14,11 +15,15 @@ export function enableForm() {
   on("type", "change", () => search());
   on("compare", "change", () => query.value.trim() && search());
   on("clear-filters", "click", () => search(NO_FILTERS));
-  on("show-filters", "click", ({ currentTarget }) => {
-    currentTarget.setAttribute("aria-expanded", document.getElementById("filters").classList.toggle("open"));
-  });
+  on("show-filters", "click", () => showFilters(!filters.matches(".open")));
+  if (filters) showFilters(filters.matches(".open"));
   // Back restores a page as it was left, with the next search still typed in.
   addEventListener("pageshow", (event) => event.persisted && form.reset());
+}
+
+// Only a small screen ever hides them.
+function showFilters(open) {
+  document.getElementById("show-filters").setAttribute("aria-expanded", filters.classList.toggle("open", open));
 }
 
 // New words start afresh. With the same ones, the example, group or marks stay.

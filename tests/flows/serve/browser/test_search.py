@@ -1,7 +1,5 @@
-import re
 from urllib.parse import urlencode
 
-import pytest
 from playwright.sync_api import expect
 
 from acp_retrieval.flows.serve.routes import pages
@@ -143,14 +141,12 @@ def test_every_page_fits_a_phone(page):
         assert page.evaluate("document.documentElement.scrollWidth") == 320, path
 
 
-@pytest.mark.parametrize(
-    ("path", "message"),
-    [
+def test_a_bad_address_is_explained(page):
+    for path, message in (
         ("/keels/999", "no keel 999"),
         ("/?q=red&page=9", "no page 9"),
-        ("/?page=abc", re.compile("“abc”. Pages are numbered from 1.")),
-    ],
-)
-def test_a_bad_address_is_explained(page, path, message):
-    page.goto(path)
-    expect(page.get_by_role("alert")).to_contain_text(message)
+        ("/?page=abc", "“abc”. Pages are numbered from 1."),
+        ("/?q=red&folder=absent", "Nothing in the index is in the folder absent"),
+    ):
+        page.goto(path)
+        expect(page.get_by_role("alert")).to_contain_text(message)
