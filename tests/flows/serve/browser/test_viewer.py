@@ -4,13 +4,19 @@ from playwright.sync_api import expect
 from acp_retrieval.flows.serve.routes import pages
 from tests.flows.serve.browser.reading import COLOUR, frame, in_url, open_item, ranked, shown
 
+RECORD_PLAY = """{
+    const play = HTMLMediaElement.prototype.play;
+    HTMLMediaElement.prototype.play = function () {
+        window.began ??= [this.currentTime];
+        return play.call(this);
+    };
+}"""
+
 
 @pytest.fixture
 def began(page):
-    """Waits for a video to play, and gives the time that it began at."""
-    page.add_init_script(
-        "addEventListener('playing', ({ target }) => window.began ??= [target.currentTime], true)"
-    )
+    """Waits until a video is told to play, and gives its time then."""
+    page.add_init_script(RECORD_PLAY)
     return lambda: page.wait_for_function("() => window.began").json_value()[0]
 
 
@@ -77,7 +83,8 @@ def test_a_video_plays_from_the_time_of_its_hit(page, client, began, file, clock
     (hit,) = (hit for hit in hits if hit["id"] == f"{file}#t=3,6")
     open_item(page, hit["id"])
     assert f"t={hit['time']}" in frame(page, hit["id"]).locator("img").get_attribute("src")
-    assert began() == pytest.approx(clock + hit["time"], abs=0.4)
+    assert began() == pytest.approx(clock + hit["time"], abs=0.01)
+    page.wait_for_function("start => document.querySelector('video').currentTime > start", arg=began())
 
 
 def test_space_pauses_and_arrows_seek_and_the_moment_is_in_the_url(page, began):
@@ -94,7 +101,7 @@ def test_space_pauses_and_arrows_seek_and_the_moment_is_in_the_url(page, began):
     page.keyboard.press("Space")
     expect(video).to_have_js_property("paused", False)
     page.goto("/?q=shapes&open=late.webm%23t%3D0%2C3&t=7")
-    assert began() == pytest.approx(37, abs=0.4)
+    assert began() == pytest.approx(37, abs=0.01)
 
 
 def test_a_video_that_the_browser_cannot_play_shows_a_picture(page):
