@@ -12,6 +12,7 @@ from acp_retrieval.pipeline import partial, rerun
 from acp_retrieval.pipeline.catalogue.files.listing import listing_once
 from acp_retrieval.pipeline.devices import announce_start
 from acp_retrieval.pipeline.engine.host import Host
+from acp_retrieval.pipeline.engine.presence import starting
 from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.engine.stage import leading_to
 from acp_retrieval.pipeline.engine.workdir import SETTINGS, require_own_names, write_record
@@ -50,13 +51,14 @@ def open_run(
             f"There is no stage '{name}'.{did_you_mean(name, names)} The stages are {', '.join(names)}."
         )
     require_own_names(plan)
-    plan = replace(plan, backbones=plan.backbones.pinned())
-    # The catalogue remembers failures too, and whoever forces a stage wants those tried again.
-    run = Run(plan, host, {}, [*force, CATALOGUE.name] if force else ())
-    announce_start(plan, run.host.say)
-    if early and partial.wanted(plan):
-        partial.publish_head(run)
-    _survey(run, source)
+    with starting(plan):
+        plan = replace(plan, backbones=plan.backbones.pinned())
+        # The catalogue remembers failures too, and whoever forces a stage wants those tried again.
+        run = Run(plan, host, {}, [*force, CATALOGUE.name] if force else ())
+        announce_start(plan, run.host.say)
+        if early and partial.wanted(plan):
+            partial.publish_head(run)
+        _survey(run, source)
     with run.holding_workdir() as waited:
         if waited:
             _survey(run, source)

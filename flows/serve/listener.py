@@ -11,7 +11,7 @@ import uvicorn
 from acp_retrieval.flows.cli.terminal import note
 from acp_retrieval.flows.serve.app import create_app
 from acp_retrieval.flows.serve.site import Site
-from acp_retrieval.pipeline.engine.locks import WORKDIR_LOCK, is_locked
+from acp_retrieval.pipeline.engine.presence import run_under_way
 from acp_retrieval.pipeline.errors import UserError
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.pointer import has_index
@@ -68,12 +68,12 @@ def web_server(site: Site) -> uvicorn.Server:
 
 def _wait_for_first_index(plan: Plan) -> None:
     """For as long as a run is under way, or may just have been started beside this command."""
-    began, told = time.monotonic(), False
+    last_sign, told = time.monotonic(), False
     while not has_index(plan):
-        running = is_locked(plan.workdir / WORKDIR_LOCK)
-        if not running and time.monotonic() - began > _SECONDS_FOR_A_RUN_TO_START:
+        if run_under_way(plan):
+            if not told:
+                note("Waiting for the first index of the run that is under way.")
+            last_sign, told = time.monotonic(), True
+        elif time.monotonic() - last_sign > _SECONDS_FOR_A_RUN_TO_START:
             return
-        if running and not told:
-            note("Waiting for the first index of the run that is under way.")
-            told = True
         time.sleep(_SECONDS_BETWEEN_LOOKS)

@@ -1,10 +1,10 @@
 """The few words that best tell some texts from the rest."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-
-import numpy as np
+from statistics import fmean
 
 LABEL_WORDS = 3
 _LEAST_SHARE = 0.4  # of the best word's score, which another needs to stand beside it
@@ -29,7 +29,7 @@ class Wording:
     def __init__(self, texts: Iterable[str]) -> None:
         self._words = [_words(text) for text in texts]
         uses = Counter(word for words in self._words for word in words)
-        self._rarity = {word: np.log1p(len(self._words) / count) for word, count in uses.items()}
+        self._rarity = {word: math.log1p(len(self._words) / count) for word, count in uses.items()}
 
     def telling(self, weights: Mapping[int, float]) -> list[str]:
         """The words that describe the texts whose numbers are in `weights`, best first."""
@@ -37,10 +37,7 @@ class Wording:
         for number, weight in weights.items():
             for word in self._words[number]:
                 uses[word].append(weight)
-        scores = {
-            word: np.mean(own) * (len(own) - 1 + _LONE_WORD) * self._rarity[word]
-            for word, own in uses.items()
-        }
+        scores = {word: _support(own) * self._rarity[word] for word, own in uses.items()}
         least = _LEAST_SHARE * max(scores.values(), default=0)
         return distinct(sorted((word for word in scores if scores[word] >= least), key=lambda w: -scores[w]))
 
@@ -52,6 +49,11 @@ def distinct(words: Sequence[str]) -> list[str]:
         if len(kept) < LABEL_WORDS and not any(_same_stem(word, other) for other in kept):
             kept.append(word)
     return kept
+
+
+def _support(weights: list[float]) -> float:
+    """About the sum of the weights of the texts that use a word, less that of one."""
+    return fmean(weights) * (len(weights) - 1 + _LONE_WORD)
 
 
 def _words(text: str) -> list[str]:

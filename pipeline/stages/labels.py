@@ -9,7 +9,7 @@ from acp_retrieval.models.arrays import unit
 from acp_retrieval.pipeline.engine.cache import Output, write_json
 from acp_retrieval.pipeline.engine.job import Job
 from acp_retrieval.pipeline.engine.stage import Outcome, Stage
-from acp_retrieval.pipeline.extraction.texts import extract_texts
+from acp_retrieval.pipeline.extraction.texts import TextVectors, extract_texts
 from acp_retrieval.pipeline.groups.labels import STAGE, publish_words
 from acp_retrieval.pipeline.groups.members import keel_members
 from acp_retrieval.pipeline.groups.vocabulary import VOCABULARY
@@ -27,7 +27,8 @@ _HUBNESS = 0.5  # how much a text loses for being near to every keel
 
 def _labels(job: Job, index: Index, captions: Captions | None) -> Outcome[Output]:
     """An image-text model also knows subjects that the source lacks, and has `VOCABULARY` to name them."""
-    backbones, pools = job.plan.backbones, []
+    backbones = job.plan.backbones
+    pools: list[tuple[list[str], TextVectors]] = []
     if captions:
         pools.append((captions.texts[:_CAPTIONS], captions.as_queries))
     if backbones.aligned:

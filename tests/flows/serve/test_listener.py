@@ -13,6 +13,7 @@ import pytest
 from acp_retrieval.flows.serve import listener, serve
 from acp_retrieval.flows.serve.listener import listen
 from acp_retrieval.pipeline.engine.locks import WORKDIR_LOCK, locked
+from acp_retrieval.pipeline.engine.presence import starting
 from acp_retrieval.pipeline.errors import UserError
 
 ACP = Path(sys.executable).with_name("acp")
@@ -47,7 +48,8 @@ def test_without_an_index_it_says_to_run_first(project, monkeypatch):
         serve(project.plan(), 0)
 
 
-def test_it_waits_for_the_first_index_of_a_run_that_is_under_way(own, monkeypatch):
+@pytest.mark.parametrize("running", [starting, lambda plan: locked(plan.workdir / WORKDIR_LOCK, print)])
+def test_it_waits_for_the_first_index_of_a_run_that_is_under_way(own, monkeypatch, running):
     pointer, said = own.workdir / "current.json", []
     hidden = pointer.rename(own.folder / "hidden")
 
@@ -61,7 +63,7 @@ def test_it_waits_for_the_first_index_of_a_run_that_is_under_way(own, monkeypatc
     monkeypatch.setattr(listener, "_SECONDS_FOR_A_RUN_TO_START", 0)
     monkeypatch.setattr(listener, "note", publish_later)
     monkeypatch.setattr(listener, "web_server", stop)
-    with locked(own.workdir / WORKDIR_LOCK, print), pytest.raises(SystemExit) as served:
+    with running(own.plan()), pytest.raises(SystemExit) as served:
         serve(own.plan(), 0)
     assert served.value.code > 0
     assert said == ["Waiting for the first index of the run that is under way."]
