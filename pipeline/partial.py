@@ -16,7 +16,7 @@ from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.files import remove
 from acp_retrieval.pipeline.catalogue.head import head_of_target
 from acp_retrieval.pipeline.catalogue.items import Catalogue, Domain
-from acp_retrieval.pipeline.devices import query_device
+from acp_retrieval.pipeline.devices import announce_start, query_device
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.engine.workdir import PARTIAL
@@ -45,6 +45,7 @@ def publish_head(run: Run) -> None:
     """Index a few items of a target that takes long even to list. The run itself reports any mistake."""
     with suppress(UserError):
         if not has_index(run.plan) and (head := head_of_target(run.plan)):
+            announce_start(run.plan, run.host.say)
             with run.holding_workdir():
                 trial = _zero_shot(run)
                 trial.adopt(CATALOGUE, Catalogue(None, head), {})

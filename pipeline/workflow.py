@@ -53,12 +53,11 @@ def open_run(
     require_own_names(plan)
     with starting(plan):
         plan = replace(plan, backbones=plan.backbones.pinned())
-        # The catalogue remembers failures too, and whoever forces a stage wants those tried again.
-        run = Run(plan, host, {}, [*force, CATALOGUE.name] if force else ())
-        announce_start(plan, run.host.say)
+        run = Run(plan, host, {}, force)
         if early and partial.wanted(plan):
             partial.publish_head(run)
         _survey(run, source)
+        announce_start(plan, run.host.say)
     with run.holding_workdir() as waited:
         if waited:
             _survey(run, source)
@@ -75,7 +74,8 @@ def _survey(run: Run, source: bool) -> None:
         run.facts = current_facts(run.plan, source)
         run.inputs = rerun.describe_inputs(run, STAGES, source)
         if not rerun.is_unchanged(run):
-            run.prepare(CATALOGUE)
+            # The catalogue remembers failures too, and whoever forces a stage wants those tried again.
+            run.prepare(CATALOGUE, forced=bool(run.force))
 
 
 def extract(run: Run) -> None:

@@ -37,7 +37,8 @@ def runs_table(runs: list[dict[str, Any]], spreadsheet: bool) -> Table:
 
 def _figures(row: dict[str, Any]) -> dict[str, Cell]:
     gain = row["r1_gain"]
-    return {_ALL[way, key]: "{mean:.1f} ± {std:.1f}".format(**row[way][key]) for way, key in _MAIN} | {
+    return {
+        **{_ALL[way, key]: "{mean:.1f} ± {std:.1f}".format(**row[way][key]) for way, key in _MAIN},
         "R@1 interval": "{:.1f} to {:.1f}".format(*row["r1_interval"]) if row["r1_interval"] else "",
         "gain": "{:+.1f} ({:+.1f} to {:+.1f})".format(gain["mean"], *gain["interval"])
         if gain and gain["interval"]

@@ -23,7 +23,7 @@ class Table(NamedTuple):
 
 
 def markdown_table(table: Table) -> str:
-    lines = [table.header, ["---"] * len(table.header), *table.rows]
+    lines: list[Sequence[Cell]] = [table.header, ["---"] * len(table.header), *table.rows]
     cells = ([_MARKUP.sub(r"\\\g<0>", " ".join(_text(cell).split())) for cell in line] for line in lines)
     return "\n".join(f"| {' | '.join(line)} |" for line in cells)
 

@@ -55,7 +55,7 @@ def compare(
     variants = [(settings, _varied(plan, settings)) for settings in _combinations(grid)]
     chosen = [_chosen_rows(variant, rows, every=not grid) for _, variant in variants]
     with open_run(plan, host) as run:
-        measured = []
+        measured: list[_Row] = []
         for (settings, variant), own_rows in zip(variants, chosen, strict=True):
             pinned = replace(variant, backbones=variant.backbones.pinned())
             trial = run.trial(pinned, current_facts(pinned)) if settings else run

@@ -64,9 +64,9 @@ class Run:
     def has_made(self, stage: Stage[Any]) -> bool:
         return stage in self._made
 
-    def prepare(self, stage: Stage[Product]) -> Product:
+    def prepare(self, stage: Stage[Product], forced: bool) -> Product:
         """Do a stage's work before the workdir is held. `need` then records it."""
-        self._early[stage] = _timed(self.job(stage))
+        self._early[stage] = _timed(replace(self.job(stage), forced=forced))
         return self._early[stage][0].product
 
     def adopt(self, stage: Stage[Product], product: Product, facts: Facts) -> None:

@@ -36,8 +36,8 @@ def _report(
     job: Job,
     index: Index,
     taught: Index | None,
-    labels: Output,
     evaluation: Output | None,
+    labels: Output,
     captions: Captions | None,
     text_keels: Output | None,
 ) -> Outcome[Output]:
@@ -70,6 +70,6 @@ REPORT = Stage(
     "report",
     version=3,
     reads=(facts.EVALUATION,),
-    after=(INDEX, TEACH, GROUP_LABELS, EVALUATE, CAPTION_FEATURES, TEXT_KEELS),
+    after=(INDEX, TEACH, EVALUATE, GROUP_LABELS, CAPTION_FEATURES, TEXT_KEELS),
     work=_report,
 )

@@ -25,7 +25,7 @@ def test_a_script_uses_its_own_models_package_beside_ours(finished):
     add_own_packages(finished.folder)
     (finished.folder / "script.py").write_text(SCRIPT)
     done = typed("python script.py", finished.folder)
-    assert done.stdout.split() == ["red-circle.png", "refused", "True", "True", "10"], done.stderr
+    assert done.stdout.split() == ["red-circle.png", "refused", "True", "True", "11"], done.stderr
 
 
 def test_a_users_package_put_on_the_path_after_a_call_keeps_its_name(project, tmp_path):

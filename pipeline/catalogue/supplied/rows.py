@@ -82,7 +82,7 @@ def supply(held: Holdings, items: Sequence[Item], fingerprints: Fingerprints) ->
             values.update(np.ascontiguousarray(block).data)
             first = block[0] if first is None else first
             varied = varied or bool((block != first).any())
-            blank += (~block.any(axis=1)).tolist()
+            blank += np.all(block == 0, axis=1).tolist()
         assert first is not None
         if all(blank) or (not varied and len({item.key for item in items}) > 1):
             raise UserError(

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -67,7 +68,7 @@ def test_the_native_spelling_needs_no_plugin_and_takes_parameters(station):
     assert typed(command, station.folder, {"PREFECT_PLUGINS_ENABLED": "0"}).returncode == 0
     run = ended_run(station)
     assert run["state_type"] == "COMPLETED"
-    states = task_states(station.url, run, 10)
+    states = task_states(station.url, run, 11)
     assert (states["train"], states["index"]) == ("Cached", "Completed")
     artifacts = {artifact["key"]: artifact["data"] for artifact in records(station.url, "artifacts", run)}
     assert artifacts["index-progress"] == 100
@@ -99,7 +100,7 @@ def test_prefect_run_waits_for_an_extraction_and_then_runs_in_place(station):
 @pytest.mark.parametrize(
     ("command", "advice"),
     [
-        ("prefect run train", "Choose extract-features or train-adapt"),
+        ("prefect run train", "Choose from extract-features, train-adapt"),
         ("prefect run train-adapt -p conf=a.yaml", "write config=PATH"),
         ("python -P -m prefect run train-adapt", "acp init"),
         ("prefect deployment run extract-features", "acp up"),
@@ -114,7 +115,7 @@ def test_a_mistaken_prefect_command_says_what_to_type(tmp_path, command, advice)
 
 def test_the_project_folder_has_the_files_that_init_writes():
     for name in PREFECT_FILES:
-        assert (TEMPLATES.parents[1] / name).read_text() == (TEMPLATES / name).read_text()
+        assert (Path(__file__).parents[3] / name).read_text() == (TEMPLATES / name).read_text()
 
 
 def test_only_runs_whose_process_is_gone_are_closed_for_retrying(station):

@@ -62,7 +62,7 @@ def test_run_is_both_flows_and_shows_unreadable_files(finished, station):
     results = acp_retrieval.run(finished.path, "max_failed=0.5")
     extraction, training = records(station.url, "flow_runs")[-2:]
     assert extraction["parameters"]["overrides"] == ["max_failed=0.5"]
-    names = [*task_states(station.url, extraction, 4), *task_states(station.url, training, 6)]
+    names = [*task_states(station.url, extraction, 4), *task_states(station.url, training, 7)]
     assert sorted(names) == sorted(result.name for result in results)
     tables = [
         artifact for artifact in records(station.url, "artifacts", extraction) if artifact["type"] == "table"
