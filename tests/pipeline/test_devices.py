@@ -52,7 +52,7 @@ def test_a_run_begins_with_its_device_and_precision_and_a_rerun_needs_no_torch_f
         said, overrides = [], ["evaluation=null", "precision=float32"]
         with workflow.open_run(plan.load_plan(sys.argv[1], overrides), Host(say=said.append)) as run:
             run.need(workflow.TARGET_FEATURES)
-        print(json.dumps([said[0], "torch" in sys.modules]))
+        print(json.dumps([said[-1], "torch" in sys.modules]))
         """,
         project.path,
     )
