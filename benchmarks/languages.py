@@ -17,7 +17,8 @@ from sklearn.metrics import average_precision_score
 
 from acp_retrieval.features import encode
 from acp_retrieval.features.decoding.pieces import Piece, Sampling
-from acp_retrieval.features.experts import Expert, find_expert
+from acp_retrieval.features.experts import Expert
+from acp_retrieval.features.registry import find_expert
 
 
 def read_rows(path: Path) -> list[dict[str, str]]:

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import orjson
 
-from acp_retrieval.features.errors import UserError
-from acp_retrieval.features.experts import did_you_mean
+from acp_retrieval.features.errors import UserError, did_you_mean
 from acp_retrieval.pipeline import partial, rerun
 from acp_retrieval.pipeline.catalogue.files.listing import listing_once
 from acp_retrieval.pipeline.devices import announce_start

@@ -1,1 +1,1 @@
-"""The networks. Each module has a loader that the table in `features.experts` names."""
+"""The networks. Each module has a loader that the table in `features.registry` names."""

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from acp_retrieval.features import encode
 from acp_retrieval.features.errors import UserError
-from acp_retrieval.features.experts import (
+from acp_retrieval.features.experts import Expert
+from acp_retrieval.features.registry import (
     TEXT_ENCODERS,
     VISUAL_EXPERTS,
-    Expert,
     configured_expert,
     find_expert,
     find_text_encoder,

@@ -9,8 +9,8 @@ from acp_retrieval.features import encode
 from acp_retrieval.features.backbones.network import TokenNetwork, VisualNetwork
 from acp_retrieval.features.batching import stream_features
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling
-from acp_retrieval.features.experts import find_expert, find_text_encoder
 from acp_retrieval.features.kernels.runtime import Runtime
+from acp_retrieval.features.registry import find_expert, find_text_encoder
 from tests.features.media import CLIP, SQUARE, scene, write_video
 
 CPU = Runtime(torch.device("cpu"), "float32")

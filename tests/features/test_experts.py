@@ -2,7 +2,7 @@ import pytest
 
 from acp_retrieval.features import experts
 from acp_retrieval.features.errors import UserError
-from acp_retrieval.features.experts import (
+from acp_retrieval.features.registry import (
     TEXT_ENCODERS,
     VISUAL_EXPERTS,
     configured_expert,

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from acp_retrieval.features import encode
 from acp_retrieval.features.decoding.pieces import Piece, Sampling
-from acp_retrieval.features.experts import TEXT_ENCODERS, VISUAL_EXPERTS, find_expert, find_text_encoder
+from acp_retrieval.features.registry import TEXT_ENCODERS, VISUAL_EXPERTS, find_expert, find_text_encoder
 from tests.features import references
 from tests.features.media import run_python, scene, write_video
 from tests.features.references import cosines
@@ -154,8 +154,8 @@ def test_extraction_prints_nothing_and_the_default_experts_need_no_transformers(
         """
         import sys
         from acp_retrieval.features import encode
-        from acp_retrieval.features.experts import find_expert
-        from acp_retrieval.features.experts import find_text_encoder
+        from acp_retrieval.features.registry import find_expert
+        from acp_retrieval.features.registry import find_text_encoder
         from acp_retrieval.features.decoding.pieces import Piece, Sampling
         assert "torch" not in sys.modules
         experts = [find_expert("resnet50"), find_expert("dinov2")]

@@ -40,7 +40,8 @@ def test_it_searches_and_evaluates_as_before(released):
 
 
 def test_only_its_video_is_extracted_again(released):
-    assert {stage["state"] for stage in status(released.plan())["stages"]} == {"stale"}
+    states = {stage["name"]: stage["state"] for stage in status(released.plan())["stages"]}
+    assert states == dict.fromkeys(states, "stale") | {"group-labels": "pending"}
     results = released.run()
     assert [results[f"{name}-features"].computed for name in ("source", "target", "caption")] == [0, 1, 0]
     assert {stage["state"] for stage in status(released.plan())["stages"]} == {"done"}

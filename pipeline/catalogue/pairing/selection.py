@@ -7,8 +7,7 @@ from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
 
-from acp_retrieval.features.errors import UserError
-from acp_retrieval.features.experts import did_you_mean
+from acp_retrieval.features.errors import UserError, did_you_mean
 from acp_retrieval.pipeline.catalogue.captions.entries import Entry, Request
 from acp_retrieval.pipeline.catalogue.captions.layouts import read_file
 from acp_retrieval.pipeline.catalogue.files.listing import CAPTION_SUFFIXES, list_folder

@@ -17,7 +17,7 @@ from tokenizers import Tokenizer
 from acp_retrieval.features import encode
 from acp_retrieval.features.decoding.pieces import Piece, Sampling
 from acp_retrieval.features.errors import UserError
-from acp_retrieval.features.experts import configured_expert, find_expert
+from acp_retrieval.features.registry import configured_expert, find_expert
 from tests.features.media import scene
 from tests.features.references import cosines
 from tests.image_text import LOGIT_SCALE, write_image_text_model, write_tokeniser

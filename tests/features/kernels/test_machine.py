@@ -4,9 +4,9 @@ import pytest
 
 from acp_retrieval.features import encode
 from acp_retrieval.features.errors import UserError
-from acp_retrieval.features.experts import find_expert, find_text_encoder
 from acp_retrieval.features.kernels import processor
 from acp_retrieval.features.kernels.machine import Machine, expected_machine
+from acp_retrieval.features.registry import find_expert, find_text_encoder
 
 ZEN_3, ALDER_LAKE = {"avx2"}, {"avx2", "avx_vnni"}
 ZEN_4 = {"avx2", "avx512_vnni", "avx512_bf16"}

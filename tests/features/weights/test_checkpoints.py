@@ -10,8 +10,8 @@ from safetensors.torch import load_file, save_file
 
 from acp_retrieval.features import encode
 from acp_retrieval.features.errors import UserError
-from acp_retrieval.features.experts import find_expert, find_text_encoder
 from acp_retrieval.features.kernels.runtime import Runtime
+from acp_retrieval.features.registry import find_expert, find_text_encoder
 from acp_retrieval.features.weights.download import locate
 from tests.image_text import write_image_text_model, write_tokeniser
 

@@ -15,7 +15,7 @@ from safetensors.numpy import load_file, save
 
 from acp_retrieval.features import encode
 from acp_retrieval.features.errors import DownloadError, UserError
-from acp_retrieval.features.experts import find_expert, find_text_encoder
+from acp_retrieval.features.registry import find_expert, find_text_encoder
 from acp_retrieval.features.weights.folders import files_to_download
 from acp_retrieval.features.weights.sources import Url
 from tests.features.media import run_python
@@ -137,7 +137,7 @@ def test_a_refusal_from_xet_is_retried_and_then_explained(hub, tmp_path, status)
     done = run_python(
         """
         from acp_retrieval.features import encode
-        from acp_retrieval.features.experts import find_expert
+        from acp_retrieval.features.registry import find_expert
         from acp_retrieval.features.weights import download
         download._XET_PAUSES = (0, 0)
         for name in ("timm/first.tag", "timm/second.tag"):

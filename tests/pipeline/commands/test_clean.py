@@ -4,12 +4,18 @@ from pathlib import Path
 import pytest
 
 from acp_retrieval.features.errors import UserError
-from acp_retrieval.pipeline.commands.clean import doubts, free, unused
+from acp_retrieval.pipeline.commands import clean
+from acp_retrieval.pipeline.commands.clean import doubts, free
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.workflow import extract, open_run
 from tests.projects import shape
 
 OTHER = ("workdir=other", "store=run/store", "target.media=more", "evaluation=null")
+
+
+def unused(plan):
+    """Without the hashes of files, which a copied project has for the original's folders too."""
+    return [entry for entry in clean.unused(plan) if entry.path.parent.name != "fingerprints"]
 
 
 def extract_another_target(project):

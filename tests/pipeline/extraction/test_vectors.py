@@ -25,7 +25,7 @@ def vectors(tmp_path):
     )
     plan, own = load_plan(tmp_path / "acp.yaml"), np.array([X, [0, 5], X], np.float32)
     file = FeatureFile("mine", [item.id for item in ITEMS], [], lambda rows: iter([own[rows]]))
-    supplied = Supplied(file, {item.id: row for row, item in enumerate(ITEMS)}, 2, "")
+    supplied = Supplied(file, {item.id: row for row, item in enumerate(ITEMS)}, 2, "", [])
     vectors = Vectors(Store(plan, Claims(plan)), "target", {"mine": supplied})
     for name, items, frames in (
         ("resnet50", ITEMS[:2], Frames(3 * np.array([X, Y, X]), np.array([1, 3, 9]), np.array([0, 3]))),
