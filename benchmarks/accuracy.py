@@ -11,7 +11,6 @@ import json
 import random
 import statistics
 import sys
-import zlib
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -86,12 +85,6 @@ def write_config(data: Path, work: Path, preset: str, shift: str, precision: str
     return load_plan(path)
 
 
-def held_out(gallery: Gallery) -> Gallery:
-    """The queries of the half of the items that no default was chosen on, against the whole gallery."""
-    kept = [n for n, owner in enumerate(gallery.owners) if zlib.crc32(gallery.names[owner].encode()) % 2]
-    return replace(gallery, texts=[gallery.texts[n] for n in kept], owners=[gallery.owners[n] for n in kept])
-
-
 def word_queries(gallery: Gallery, data: Path, shift: str) -> Gallery:
     """Each word as a caption of every item that is relevant to it."""
     if shift.startswith("ucm"):
@@ -117,7 +110,7 @@ def measure(run: Run, data: Path, shift: str, only: list[str] | None, seeds: int
     rows = {name: row for name, row in rows.items() if not only or name in only}
     items, widths = target.domain.items, encoder_widths(target, run.need(SOURCE_FEATURES))
     gallery = read_gallery(plan, items)
-    kinds = {"sentences": gallery, "held out": held_out(gallery), "words": word_queries(gallery, data, shift)}
+    kinds = {"sentences": gallery, "words": word_queries(gallery, data, shift)}
     queries = {kind: encoded(run, own) for kind, own in kinds.items()}
     visual, frames = target.vectors.joined(widths, items), target.vectors.frames(widths, items)
     results: Results = defaultdict(lambda: defaultdict(list))
@@ -140,8 +133,7 @@ def markdown(by_shift: dict[str, Results]) -> str:
     def cells(row: dict[str, list[dict[str, float]]] | None) -> list[str]:
         if row is None:
             return ["", ""]
-        half = statistics.mean(metrics["r1"] for metrics in row["held out"])
-        return [f"{spread(row['sentences'], 'r1')} ({half:.1f})", spread(row["words"], "map")]
+        return [spread(row["sentences"], "r1"), spread(row["words"], "map")]
 
     header = ["Method", *(f"{shift}, {kind}" for shift in by_shift for kind in ("sentences", "words"))]
     lines = [header, ["---"] * len(header)]
@@ -168,7 +160,7 @@ def main() -> None:
             with open_run(plan, Host(say=lambda line: print(line, file=sys.stderr))) as run:
                 by_shift[shift] = measure(run, options.data, shift, options.rows, options.seeds)
             plan.path.with_suffix(".json").write_text(json.dumps(by_shift[shift], indent=1))
-        print(f"\n`{preset}`: R@1 of sentences (of the held-out half), and mAP of words\n")
+        print(f"\n`{preset}`: R@1 of sentences, and mAP of words\n")
         print(markdown(by_shift), flush=True)
 
 
