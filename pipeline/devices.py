@@ -14,10 +14,14 @@ def announce_start(plan: Plan, say: Say) -> None:
     """Say what is expected. That loads no torch, which a rerun does not need."""
     if plan.scheduler:
         say(f"Device: {plan.device}, on the Dask workers. Precision: {plan.precision}.")
-    elif plan.device in ("auto", "cpu", gpu_in_sight()):
+    else:
         _describe(plan, expected_machine(plan.device), say)
-    else:  # it is probably not there, and that should stop the run at once
-        _describe(plan, encode.machine(plan.device), say)
+
+
+def require_device(plan: Plan) -> None:
+    """A GPU that is named but not in sight is tried at once, so that its absence stops the run early."""
+    if not plan.scheduler and plan.device not in ("auto", "cpu", gpu_in_sight()):
+        encode.machine(plan.device)
 
 
 def announce_found(plan: Plan, machine: Machine, say: Say) -> None:

@@ -9,7 +9,7 @@ import orjson
 from acp_retrieval.features.errors import UserError, did_you_mean
 from acp_retrieval.pipeline import partial, rerun
 from acp_retrieval.pipeline.catalogue.files.listing import listing_once
-from acp_retrieval.pipeline.devices import announce_start
+from acp_retrieval.pipeline.devices import announce_start, require_device
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.presence import starting
 from acp_retrieval.pipeline.engine.run import Run
@@ -50,6 +50,7 @@ def open_run(
             f"There is no stage '{name}'.{did_you_mean(name, names)} The stages are {', '.join(names)}."
         )
     require_own_names(plan)
+    require_device(plan)
     with starting(plan):
         plan = replace(plan, backbones=plan.backbones.pinned())
         run = Run(plan, host, {}, force)
