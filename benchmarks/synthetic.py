@@ -71,7 +71,9 @@ def _draw_shards(shards: Sequence[Shard], tick: Tick) -> Iterator[ShardResult]:
         numbers = [Path(job.piece.path).stem for job in shard.media] or [
             j.text.split()[-1] for j in shard.texts
         ]
-        vectors = centres[np.array(numbers, int) % TOPICS, : WIDTHS[expert.name]]
+        vectors = centres[
+            [int(n) % TOPICS if n.isdigit() else len(n) for n in numbers], : WIDTHS[expert.name]
+        ]
         random = np.random.default_rng(int(keys[0], 16))
         vectors += random.standard_normal(vectors.shape, np.float32)
         counts = np.array([FRAMES * job.piece.video for job in shard.media] or [0] * len(keys))

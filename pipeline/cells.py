@@ -2,19 +2,22 @@
 
 import csv
 import io
-import re
+import unicodedata
 from collections.abc import Iterable
-
-# Text that already starts with apostrophes gets one more, so that `unescape` is an exact inverse.
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 def escape(text: str) -> str:
-    return f"'{text}" if _FORMULA.match(text) else text
+    """Text that already starts with apostrophes gets one more, so that `unescape` is an exact inverse."""
+    return f"'{text}" if _is_formula(text.lstrip("'")) else text
 
 
 def unescape(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+    return cell[1:] if cell.startswith("'") and _is_formula(cell.lstrip("'")) else cell
+
+
+def _is_formula(text: str) -> bool:
+    first = unicodedata.normalize("NFKC", text).lstrip()[:1]
+    return first in ("=", "+", "-", "@") or text.startswith(("\t", "\r"))
 
 
 def csv_bytes(rows: Iterable[Iterable[str | float]], delimiter: str = ",") -> bytes:

@@ -3,11 +3,11 @@
 import csv
 import json
 import re
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TextIO
 
+from acp_retrieval.pipeline.cells import escape
 from acp_retrieval.pipeline.search.hits import Hit
 from acp_retrieval.pipeline.search.queries import MAX_QUERY_CHARACTERS
 
@@ -26,18 +26,12 @@ def write_results(queries: Sequence[str], hits: Sequence[Sequence[Hit]], stream:
     writer.writerow(_COLUMNS)
     for query, found in answers:
         for rank, hit in enumerate(found, start=1):
-            names = map(_inert, (hit.id, hit.path or ""))
-            times, copies = (hit.start, hit.end, hit.time), _inert("\n".join(hit.copies))
-            writer.writerow([_inert(query), rank, *names, round(hit.score, 6), *times, copies])
+            names = map(escape, (hit.id, hit.path or ""))
+            times, copies = (hit.start, hit.end, hit.time), escape("\n".join(hit.copies))
+            writer.writerow([escape(query), rank, *names, round(hit.score, 6), *times, copies])
 
 
 def holds_results(path: Path) -> bool:
     """Whether a file begins as those from `write_results` do."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         return _BEGINNING.match(file.read(12 * MAX_QUERY_CHARACTERS + 100)) is not None
-
-
-def _inert(text: str) -> str:
-    """An apostrophe keeps a spreadsheet from running the cell as a formula."""
-    first = unicodedata.normalize("NFKC", text).lstrip()[:1]
-    return f"'{text}" if first in ("=", "+", "-", "@") or text.startswith(("\t", "\r")) else text
