@@ -21,7 +21,7 @@ def test_a_text_keel_lists_distinct_captions_nearest_first():
     keels = Keels(np.zeros(2, np.float32), np.eye(2, dtype=np.float32))
     vectors = np.array([[1, 0.5], [1, 0], [1, 0], [0, 1]], np.float32)
     assert nearest_captions(keels, ["cat", "dog", "dog", "boat"], vectors) == [
-        {"number": "T0", "label": "dog, cat", "share": 0.75, "captions": ["dog", "cat"]},
+        {"number": "T0", "label": "dog", "share": 0.75, "captions": ["dog", "cat"]},
         {"number": "T1", "label": "boat", "share": 0.25, "captions": ["boat"]},
     ]
 
