@@ -27,6 +27,17 @@ def file_digest(path: Path | str) -> str:
     return hasher.hexdigest()
 
 
+def sealed(body: bytes) -> bytes:
+    """`body`, after its 16-byte checksum."""
+    return xxhash.xxh3_128_digest(body) + body
+
+
+def unsealed(content: bytes) -> bytes | None:
+    """The body that `sealed` was given, or None if it is damaged."""
+    checksum, body = content[:16], content[16:]
+    return body if checksum == xxhash.xxh3_128_digest(body) else None
+
+
 @contextmanager
 def partial_file(folder: Path) -> Iterator[Path]:
     """A temporary name in `folder`, removed on exit unless it was handed to `commit`."""

@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import orjson
-from xxhash import xxh3_128_hexdigest
 
 from acp_retrieval.features.decoding.formats import READERS_VERSION
-from acp_retrieval.features.files import digest
+from acp_retrieval.features.files import digest, sealed, unsealed
 from acp_retrieval.features.store import is_shard
 from acp_retrieval.pipeline.catalogue.files.inputs import exact_stamp
 from acp_retrieval.pipeline.catalogue.files.stamps import stamp
@@ -54,7 +53,7 @@ def remember(run: Run, goal: str) -> None:
         }
         with suppress(orjson.JSONEncodeError):  # a message may name a folder that is not UTF-8
             body = orjson.dumps(record, option=orjson.OPT_SERIALIZE_NUMPY)
-            write_record(run.plan.workdir / _FILE, _checksum(body) + b"\n" + body)
+            write_record(run.plan.workdir / _FILE, sealed(body))
 
 
 def is_unchanged(run: Run) -> bool:
@@ -76,18 +75,14 @@ def repeat(run: Run, goal: str, only: Container[str] | None = None) -> bool:
 
 def _record(run: Run) -> dict[str, Any] | None:
     try:
-        checksum, _, body = (run.plan.workdir / _FILE).read_bytes().partition(b"\n")
+        body = unsealed((run.plan.workdir / _FILE).read_bytes())
     except OSError:
         return None
-    if not run.inputs or checksum != _checksum(body):
+    if not run.inputs or body is None:
         return None
     record = orjson.loads(body)
     inputs, outputs = record["state"]
     return record if inputs == run.inputs and outputs == _outputs(run.plan) else None
-
-
-def _checksum(body: bytes) -> bytes:
-    return xxh3_128_hexdigest(body).encode()
 
 
 def _outputs(plan: Plan) -> str:

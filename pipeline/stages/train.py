@@ -6,11 +6,9 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-import xxhash
-
 from acp_retrieval.features import encode
 from acp_retrieval.features.errors import UserError
-from acp_retrieval.features.files import write_atomically
+from acp_retrieval.features.files import sealed, unsealed, write_atomically
 from acp_retrieval.models.retriever import save_retriever, zero_shot
 from acp_retrieval.models.settings import USUAL_LOGIT_SCALE, recipe
 from acp_retrieval.models.training.data import TrainingData
@@ -43,11 +41,10 @@ class _Checkpoint:
     path: Path
 
     def read(self) -> bytes | None:
-        content = self.path.read_bytes() if self.path.exists() else b""
-        return content[16:] if content[:16] == xxhash.xxh3_128_digest(content[16:]) else None
+        return unsealed(self.path.read_bytes()) if self.path.exists() else None
 
     def write(self, state: bytes) -> None:
-        write_atomically(self.path, xxhash.xxh3_128_digest(state) + state)
+        write_atomically(self.path, sealed(state))
 
 
 def encoder_widths(target: Features, source: Features | None) -> Widths:
