@@ -111,8 +111,8 @@ def _operate(name: str, config: Path | str, overrides: Sequence[str], *arguments
 
 
 _EXPORTS = {  # imported on first use, since Prefect takes a second to load
-    "UserError": "pipeline.errors",
-    "DataError": "pipeline.errors",
+    "UserError": "errors",
+    "DataError": "errors",
     "extract_features": "flows.prefect.flows",
     "train_adapt": "flows.prefect.flows",
     "index_new_files": "flows.prefect.flows",

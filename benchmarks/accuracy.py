@@ -18,11 +18,11 @@ from typing import Any
 
 from acp_retrieval.models.evaluation.retrieval import text_to_visual
 from acp_retrieval.models.settings import comparison
-from acp_retrieval.pipeline.catalogue.gallery import Gallery, read_gallery
+from acp_retrieval.pipeline.catalogue.evaluation_set import Gallery, read_gallery
+from acp_retrieval.pipeline.commands.compare import train_rows
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.run import Run
-from acp_retrieval.pipeline.evaluation.queries import Queries, read_queries
-from acp_retrieval.pipeline.evaluation.trials import train_rows
+from acp_retrieval.pipeline.evaluation import Queries, read_queries
 from acp_retrieval.pipeline.extraction.texts import extract_texts
 from acp_retrieval.pipeline.plan import Plan, load_plan
 from acp_retrieval.pipeline.stages.evaluate import EVALUATE

@@ -21,14 +21,14 @@ from acp_retrieval.models.scoring import Gallery, Scoring
 from acp_retrieval.models.teaching.choice import suggestions
 from acp_retrieval.models.teaching.learning import Examples, learn
 from acp_retrieval.models.teaching.marks import with_marks
+from acp_retrieval.models.teaching.pca import SURVEYED_ITEMS, take_survey
 from acp_retrieval.models.teaching.spreading import Graph, finding, link, spread
-from acp_retrieval.models.teaching.survey import SURVEYED_ITEMS, take_survey
+from acp_retrieval.pipeline.catalogue.target_captions import distinct_rows, target_captions
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.extraction.texts import extract_texts
 from acp_retrieval.pipeline.plan import load_plan
 from acp_retrieval.pipeline.stages.index import INDEX
 from acp_retrieval.pipeline.stages.teach import TEACH
-from acp_retrieval.pipeline.teaching.captions import distinct_rows, target_captions
 from acp_retrieval.pipeline.workflow import open_run
 
 MARKED = 10
@@ -124,8 +124,7 @@ def by_prototypes(graph: Graph, items: np.ndarray, lambda_t: float, lambda_mi: f
     """As the paper would: a prototype for each captioned item and each keel, over a learned encoder."""
     import torch
 
-    from acp_retrieval.models.losses.keel import keel_loss
-    from acp_retrieval.models.losses.mutual_information import mutual_information
+    from acp_retrieval.models.losses import keel_loss, mutual_information
 
     survey, temperature = graph.survey, 0.1
     points, own = (survey.directions(rows, 0) for rows in (survey.points, items - survey.mean))

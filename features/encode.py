@@ -5,8 +5,8 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling
-from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.kernels.machine import Machine
 from acp_retrieval.features.weights.download import locate

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from acp_retrieval.features.errors import UserError, did_you_mean
+from acp_retrieval.errors import UserError, did_you_mean
 from acp_retrieval.features.experts import FLOATS, Expert
 from acp_retrieval.features.weights.digests import local_digest
 from acp_retrieval.features.weights.folders import checkpoint_files, processor_settings

@@ -16,7 +16,7 @@ import numpy as np
 import orjson
 import xxhash
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.features.files import digest, file_digest, write_atomically
 from acp_retrieval.features.frames import Frames, frame_rows
 

@@ -4,7 +4,7 @@ import errno
 import os
 import re
 
-from acp_retrieval.pipeline.errors import DataError, UserError
+from acp_retrieval.errors import DataError, UserError
 
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _GPU_FAULT = re.compile(r"CUDA error|cuDNN error|CUBLAS_STATUS|CUDNN_STATUS|MPS backend")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from acp_retrieval.models.errors import DataError
+from acp_retrieval.errors import DataError
 
 BLOCK_VALUES = 1 << 23
 # A product of fewer rows with a large gallery waits on memory, so wide blocks may grow to reach them.

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from acp_retrieval.errors import DataError
 from acp_retrieval.models.arrays import map_rows, unit
-from acp_retrieval.models.errors import DataError
 
 
 @dataclass(frozen=True)

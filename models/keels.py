@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from acp_retrieval.errors import DataError
 from acp_retrieval.models.arrays import map_rows, require_finite, unit
-from acp_retrieval.models.errors import DataError
 
 LLOYD_ITERATIONS = 20
 

@@ -9,10 +9,10 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from acp_retrieval.errors import DataError
 from acp_retrieval.models.arrays import spaced, unit
 from acp_retrieval.models.context import in_context
 from acp_retrieval.models.encoder import Encoder, linear_encoder
-from acp_retrieval.models.errors import DataError
 from acp_retrieval.models.feedback import NO_FEEDBACK, Feedback
 from acp_retrieval.models.hubness import Bank, empty_bank, nearest_scores
 from acp_retrieval.models.scoring import Gallery, Scoring, offsets_of, ungated, without_frames

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from acp_retrieval.models.errors import DataError
+from acp_retrieval.errors import DataError
 
 Method = Literal["acp-plus", "acp", "source-only", "coral", "mmd", "dann", "zero-shot"]
 PairLoss = Literal["ranking", "infonce"]

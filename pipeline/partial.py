@@ -11,8 +11,8 @@ from itertools import compress
 
 import numpy as np
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.features import encode
-from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.files import remove
 from acp_retrieval.pipeline.catalogue.head import head_of_target
 from acp_retrieval.pipeline.catalogue.items import Catalogue, Domain
@@ -22,7 +22,7 @@ from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.engine.workdir import PARTIAL
 from acp_retrieval.pipeline.extraction.shards import Shard, ShardResult, Tick
 from acp_retrieval.pipeline.extraction.vectors import Vectors
-from acp_retrieval.pipeline.facts import blank_file_facts, setting_facts
+from acp_retrieval.pipeline.inputs import blank_file_facts, setting_facts
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.index import Partial
 from acp_retrieval.pipeline.search.pointer import has_index, has_whole_index, publish

@@ -1,18 +1,19 @@
 """The config resolved once, and frozen. Everything after this reads the plan, never the config."""
 
+import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.features.decoding.pieces import Sampling
-from acp_retrieval.features.errors import UserError
 from acp_retrieval.models.settings import TrainSettings
+from acp_retrieval.pipeline.collections.ignore import reaches
 from acp_retrieval.pipeline.config.backbones import Backbones, resolve_backbones
-from acp_retrieval.pipeline.config.collections import collections_of, name_folders, outermost
 from acp_retrieval.pipeline.config.presets import DEFAULT_PRESET
-from acp_retrieval.pipeline.config.schema import Config, load_config
-from acp_retrieval.pipeline.config.sections import CaptionFile, Split, TeachingFiles
+from acp_retrieval.pipeline.config.schema import CaptionFile, Config, Split, TeachingFiles, load_config
 
 Collections = dict[str, Path]  # folders of media by name; a domain's only folder has the name ""
 
@@ -145,3 +146,39 @@ def _require_pairs_to_train_on(config: Config) -> None:
         )
     if config.train.method == "zero-shot":
         raise UserError(f"{config.path}: `train.method: zero-shot` needs {needs}.")
+
+
+def outermost(folders: Sequence[Path]) -> list[Path]:
+    """Without those whose files another of them holds."""
+    real = {folder: _real(folder) for folder in folders}
+    return [
+        folder
+        for folder, inner in real.items()
+        if not any(outer != inner and reaches(outer, inner) for outer in real.values())
+    ]
+
+
+def name_folders(folders: Sequence[Path]) -> dict[Path, str]:
+    """Each by its own name, and equal names with the folders above: `2023-photos` and `2024-photos`."""
+    first: dict[Path, Path] = {}
+    for folder in folders:
+        first.setdefault(_real(folder), folder)
+    depths = dict.fromkeys(first.values(), 1)
+    while True:
+        names = {folder: "-".join(folder.parts[1:][-depth:]) or "root" for folder, depth in depths.items()}
+        counts = Counter(name.casefold() for name in names.values())
+        alike = [folder for folder, name in names.items() if counts[name.casefold()] > 1]
+        if not (deeper := [folder for folder in alike if depths[folder] < len(folder.parts)]):
+            break
+        depths |= {folder: depths[folder] + 1 for folder in deeper}
+    names |= {folder: f"{names[folder]}-{number}" for number, folder in enumerate(alike, start=1)}
+    return {folder: names[first[_real(folder)]] if len(names) > 1 else "" for folder in folders}
+
+
+def collections_of(names: dict[Path, str]) -> dict[str, Path]:
+    """In order of name, and a folder that is given twice as it was first."""
+    return dict(sorted({name: folder for folder, name in reversed(names.items())}.items()))
+
+
+def _real(folder: Path) -> Path:
+    return Path(os.path.realpath(folder))

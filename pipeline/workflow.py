@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import orjson
 
-from acp_retrieval.features.errors import UserError, did_you_mean
+from acp_retrieval.errors import UserError, did_you_mean
 from acp_retrieval.pipeline import partial, rerun
 from acp_retrieval.pipeline.catalogue.files.listing import listing_once
 from acp_retrieval.pipeline.devices import announce_start, require_device
@@ -15,10 +15,9 @@ from acp_retrieval.pipeline.engine.presence import starting
 from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.engine.stage import leading_to
 from acp_retrieval.pipeline.engine.workdir import SETTINGS, require_own_names, write_record
-from acp_retrieval.pipeline.facts import current_facts
+from acp_retrieval.pipeline.inputs import current_facts
 from acp_retrieval.pipeline.plan import Plan
-from acp_retrieval.pipeline.report.outdated import mark_outdated
-from acp_retrieval.pipeline.report.page import write_report
+from acp_retrieval.pipeline.report.page import mark_outdated, write_report
 from acp_retrieval.pipeline.results import record_result
 from acp_retrieval.pipeline.search.index import Index
 from acp_retrieval.pipeline.search.pointer import open_index, publish, require_whole_index

@@ -1,4 +1,11 @@
-"""Which files count as media, and how large they may be."""
+"""Which files count as media: their suffixes, their size limits, and what their first bytes say they are."""
+
+import os
+import re
+from collections.abc import Iterator
+from enum import StrEnum
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 
 def _suffixes(names: str) -> frozenset[str]:
@@ -42,3 +49,121 @@ def check_size(width: int, height: int, decoded_bytes: int = 0) -> None:
         raise TooLarge(f"{width}×{height} pixels is over the limit of {MAX_IMAGE_PIXELS // 10**6} megapixels")
     if decoded_bytes > MAX_IMAGE_BYTES:
         raise TooLarge(f"{decoded_bytes / 10**9:.1f} GB is over the limit of {MAX_IMAGE_BYTES // 10**9} GB")
+
+
+class Box(NamedTuple):
+    name: bytes
+    start: int  # of its content
+    end: int  # as stated, so perhaps past the end of the file
+
+
+def boxes(file: BinaryIO, parent: Box | None = None) -> Iterator[Box]:
+    """Those in `parent`, or else in the file, up to the first bytes that are not a box."""
+    position, end = (parent.start, parent.end) if parent else (0, file.seek(0, os.SEEK_END))
+    while position + 8 <= end:
+        file.seek(position)
+        header = file.read(16)
+        length, start = int.from_bytes(header[:4]), position + 8
+        if length == 1:
+            length, start = int.from_bytes(header[8:]), position + 16
+        elif length == 0:
+            length = end - position
+        if position + length < start or len(header) < 8 or not all(header[4:8]):
+            return
+        position += length
+        yield Box(header[4:8], start, position)
+
+
+_HEAD_BYTES = 2048
+_PICTURES = {
+    "jpeg": rb"\xff\xd8\xff",
+    "png": rb"\x89PNG\r\n\x1a\n",
+    "gif": rb"GIF8[79]a",
+    "webp": rb"RIFF.{4}WEBP",
+    "raw": rb"II\*\0.{4}CR|IIR[OS]|MMOR|IIU\0|FUJIFILMCCD|\0MRM|II.{4}HEAPCCDR|.{4}ftypcrx ",
+    "tiff": rb"II[*+]\0|MM\0[*+]",
+    "avif": rb".{4}ftyp(?:.{4}){0,8}avi[fs]",
+    "heif": rb".{4}ftyp(?:hei[cxms]|hev[cxms]|m[is]f1)",
+    "jxl": rb"\xff\x0a|\0\0\0\x0cJXL ",
+    "jpeg2000": rb"\xff\x4f\xff\x51|\0\0\0\x0cjP  ",
+    "bmp": rb"BM.{12}[\x0c-\x7c]\0\0\0",
+    "pnm": rb"P[1-6f]\s+[\d#]",
+}
+_VIDEOS = {
+    "mp4": rb".{4}(?:ftyp|moov|mdat|wide|free|skip|pnot)",
+    "matroska": rb"\x1a\x45\xdf\xa3",
+    "avi": rb"RIFF.{4}AVI ",
+    "mpeg": rb"\0{2,}\x01\xba",
+    "mpegvideo": rb"\0{2,}\x01\xb3",
+    "other": rb"FLV\x01|\x30\x26\xb2\x75|OggS|\x06\x0e\x2b\x34|\x1f\x07\0",  # and ASF, Ogg, MXF, DV
+    # A recording may begin in the middle of a packet. Packets have three sizes, and start with G.
+    "mpegts": rb".{0,203}?G(?:(?:.{187}G){4}|(?:.{191}G){4}|(?:.{203}G){4})",
+}
+_SIGNATURES = re.compile(
+    b"|".join(b"(?P<%b>%b)" % (name.encode(), start) for name, start in (_PICTURES | _VIDEOS).items()),
+    re.DOTALL,
+)
+_TEXT = re.compile(rb"(?:\xff\xfe|\xfe\xff).*|[^\0-\x08]*", re.DOTALL)  # UTF-16 is known by its mark
+
+
+class Kind(StrEnum):
+    PICTURE = "picture"
+    ANIMATION = "animation"  # a picture's format that may hold several frames; only a probe can count them
+    VIDEO = "video"
+
+
+def format_of(path: str | Path) -> str | None:
+    """A key of the tables above, or None."""
+    with _open(path) as file:
+        return _format(file.read(_HEAD_BYTES))
+
+
+def kind_of(path: str | Path) -> Kind:
+    with _open(path) as file:
+        head = file.read(_HEAD_BYTES)
+        name = _format(head)
+        if name is None:
+            return Kind.PICTURE if _suffix(path) in IMAGE_SUFFIXES else Kind.VIDEO
+        if name in _VIDEOS:
+            return Kind.VIDEO
+        return Kind.ANIMATION if _may_move(name, head, file) else Kind.PICTURE
+
+
+def is_media(path: str | Path) -> bool:
+    """False for source code and the like under a video's suffix. A damaged video is still media."""
+    if _suffix(path) not in SHARED_SUFFIXES:
+        return True
+    with _open(path) as file:
+        head = file.read(_HEAD_BYTES)
+    # Music and compilers have binary .mod files too.
+    return not _TEXT.fullmatch(head) and (_suffix(path) != ".mod" or _format(head) is not None)
+
+
+def _open(path: str | Path) -> BinaryIO:
+    return open(path, "rb", buffering=0)  # noqa: PTH123 - a Path per file slows large scans
+
+
+def _format(head: bytes) -> str | None:
+    match = _SIGNATURES.match(head)
+    return match.lastgroup if match else None
+
+
+def _suffix(path: str | Path) -> str:
+    return os.path.splitext(path)[1].lower()  # noqa: PTH122
+
+
+def _may_move(name: str, head: bytes, file: BinaryIO) -> bool:
+    if name == "png":
+        return _has_animation_chunk(file)
+    if name == "webp":
+        return head[12:16] == b"VP8X" and bool(int.from_bytes(head[20:21]) & 2)
+    if name == "avif":
+        return b"avis" in head[: int.from_bytes(head[:4])]
+    return name == "gif"
+
+
+def _has_animation_chunk(file: BinaryIO) -> bool:
+    file.seek(8)
+    while (chunk := file.read(8))[4:].isalpha() and chunk[4:] not in (b"acTL", b"IDAT"):
+        file.seek(int.from_bytes(chunk[:4]) + 4, os.SEEK_CUR)
+    return chunk[4:] == b"acTL"

@@ -1,4 +1,4 @@
-"""Runs decoding jobs in child processes, so that a crash or a hang fails one file and no more.
+"""Runs decoding jobs in child processes, so that a crash or a hang fails one file and nothing else.
 
 The children are plain subprocesses, because a Dask worker may not use multiprocessing. They are kept
 for later calls, and decode ahead while the caller is busy with earlier results.
@@ -9,15 +9,18 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from enum import Enum, auto
 from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
-from acp_retrieval.features.decoding.pieces import Failure
+from acp_retrieval.features.decoding.formats import MediaError
+from acp_retrieval.features.decoding.pieces import Failure, Piece, Probe
 
 STALL_SECONDS = 60.0  # without one packet read or one picture decoded
 _START_SECONDS = 300.0
@@ -168,3 +171,44 @@ def run_jobs(jobs: Sequence[Job], processes: int) -> Generator[Any, None, None]:
                 decoder.stop()
             else:
                 _idle.append(decoder)
+
+
+__all__ = ["Probe", "first_timestamp", "probe", "were_misread"]
+
+_FILES_PER_PROCESS = 100  # about what one could probe in the time it takes to start another
+
+
+def probe(paths: Sequence[str]) -> Iterator[Probe | Failure]:
+    """For each path in order, whether it is a video, and how long."""
+    return _ask("probe", paths)
+
+
+def were_misread(paths: Sequence[str]) -> Iterator[bool | Failure]:
+    """For each picture in order, whether a row in a format 1 shard was made from other pixels."""
+    return _ask("misread", paths)
+
+
+def first_timestamp(path: str) -> float:
+    """Where a video's own clock starts, in seconds. Players go by that clock. 0 if it cannot be read."""
+    (answer,) = _ask("origin", [path])
+    return 0.0 if isinstance(answer, Failure) else answer
+
+
+def _ask(question: str, paths: Sequence[str]) -> Iterator[Any]:
+    jobs = [(question, (str(Path(path).absolute()),)) for path in paths]
+    processes = min(usable_cores(), 16, 1 + len(jobs) // _FILES_PER_PROCESS)
+    return (answer for answer in run_jobs(jobs, processes) if answer is not Signal.DONE)
+
+
+_slots = threading.Semaphore(min(usable_cores(), 8))  # a page asks for dozens at once
+
+
+def thumbnail(piece: Piece, size: int, time: float | None = None) -> bytes:
+    """An upright JPEG of at most `size` pixels a side. A video is shown at `time`, or else mid-piece."""
+    if piece.video and time is not None:
+        piece = replace(piece, start=time, end=time)
+    with _slots:
+        result, *_ = run_jobs([("thumbnail", (piece.absolute(), size))], processes=1)
+    if isinstance(result, Failure):
+        raise MediaError(result.reason)
+    return result

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 
 # MPS, the CPU's allocator, cuBLAS and cuDNN raise a plain RuntimeError.
 _SIGNS = ("out of memory", "invalid buffer size", "can't allocate memory", "alloc_failed")

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.features.kernels import onednn
 from acp_retrieval.features.kernels.fused import Fused
 from acp_retrieval.features.kernels.linear import Inputs, Int8Linear, Linear

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.weights.folders import checkpoint_files
 

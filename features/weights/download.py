@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from acp_retrieval.features.errors import DownloadError, UserError
+from acp_retrieval.errors import DownloadError, UserError
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.files import atomic_path
 from acp_retrieval.features.weights.digests import sha256

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 
 # In order of preference. An index lists the shards of a checkpoint that is split over several files.
 _TRANSFORMERS_CHECKPOINTS = (

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.flows import operations
 from acp_retrieval.flows.cli.options import Command, FilePath, json_option, takes_plan
 from acp_retrieval.flows.cli.tables import Table, csv_table, markdown_table, text_table
 from acp_retrieval.flows.cli.terminal import note, plain
-from acp_retrieval.pipeline.errors import UserError
 
 if TYPE_CHECKING:
     from acp_retrieval.pipeline.plan import Plan

@@ -3,7 +3,7 @@
 from typing import Any
 
 from acp_retrieval.flows.cli.tables import Cell, Table
-from acp_retrieval.pipeline.evaluation.queries import DIRECTIONS, MEASURES
+from acp_retrieval.pipeline.evaluation import DIRECTIONS, MEASURES
 
 _SIDES = dict(zip(DIRECTIONS, ("T→V", "V→T"), strict=True))
 _ALL = {(way, key): f"{side} {name}" for way, side in _SIDES.items() for key, name in MEASURES.items()}

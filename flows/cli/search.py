@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.flows import operations
 from acp_retrieval.flows.cli.options import FilePath, json_option, read_plan, set_option, split_config
 from acp_retrieval.flows.cli.summary import describe_hits
 from acp_retrieval.flows.cli.terminal import note, plain
-from acp_retrieval.pipeline.errors import UserError
 
 if TYPE_CHECKING:
     from acp_retrieval.pipeline.search.hits import Hit
@@ -94,7 +94,7 @@ def search(
 
 
 def _require_writable(output: Path, as_json: bool, inputs: Sequence[Path]) -> None:
-    from acp_retrieval.pipeline.search.results import holds_results
+    from acp_retrieval.pipeline.search.queries import holds_results
 
     if output.is_file():
         if any(path.exists() and output.samefile(path) for path in inputs):
@@ -109,7 +109,7 @@ def _require_writable(output: Path, as_json: bool, inputs: Sequence[Path]) -> No
 
 
 def _write_table(asked: Sequence[str], found: list[list[Hit]], output: Path | None, as_json: bool) -> None:
-    from acp_retrieval.pipeline.search.results import write_results
+    from acp_retrieval.pipeline.search.queries import write_results
 
     table = io.StringIO()
     write_results(asked, found, table, "json" if as_json else "csv")

@@ -8,10 +8,10 @@ from string import Template
 
 import yaml
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.flows.cli.summary import command_line, short
 from acp_retrieval.pipeline.config.messages import suggest
 from acp_retrieval.pipeline.config.presets import PRESETS
-from acp_retrieval.pipeline.errors import UserError
 
 TEMPLATES = Path(__file__).with_name("templates")
 PREFECT_FILES = ("prefect.yaml", "prefect.toml")

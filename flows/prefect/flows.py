@@ -10,6 +10,7 @@ from prefect import flow
 from prefect.exceptions import FailedRun, TerminationSignal
 from prefect.states import Completed, Failed, State
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.flows.cli.terminal import plain
 from acp_retrieval.flows.errors import explain
 from acp_retrieval.flows.prefect.names import EXTRACT_FLOW, INDEX_FLOW, TRAIN_FLOW, as_list
@@ -18,7 +19,6 @@ from acp_retrieval.flows.session import Session
 from acp_retrieval.pipeline import workflow
 from acp_retrieval.pipeline.config.presets import DEFAULT_CONFIG
 from acp_retrieval.pipeline.engine.run import Run
-from acp_retrieval.pipeline.errors import UserError
 from acp_retrieval.pipeline.plan import load_plan
 
 

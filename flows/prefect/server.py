@@ -16,8 +16,8 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock
 
-from acp_retrieval.flows.tether import tethered
-from acp_retrieval.pipeline.errors import UserError
+from acp_retrieval.errors import UserError
+from acp_retrieval.flows.supervised_process import tethered
 
 LOOPBACK = "127.0.0.1"
 STARTUP_SECONDS = 180

@@ -12,11 +12,11 @@ from prefect.artifacts import create_progress_artifact, create_table_artifact, u
 from prefect.cache_policies import NO_CACHE
 from prefect.states import Completed, Failed, State
 
+from acp_retrieval.errors import DownloadError
 from acp_retrieval.flows.cli.terminal import outcome, plain
 from acp_retrieval.flows.errors import explain
 from acp_retrieval.pipeline.engine.host import StageResult
-from acp_retrieval.pipeline.errors import DownloadError
-from acp_retrieval.pipeline.evaluation.queries import DIRECTIONS, MEASURES
+from acp_retrieval.pipeline.evaluation import DIRECTIONS, MEASURES
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.results import flat_settings
 

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.flows.cli.terminal import note
 from acp_retrieval.flows.prefect.names import EXTRACT_FLOW, TRAIN_FLOW
 from acp_retrieval.flows.prefect.server import (
@@ -24,8 +25,7 @@ from acp_retrieval.flows.prefect.server import (
     keep_prefect_private,
     own_server,
 )
-from acp_retrieval.flows.tether import is_alive, tethered
-from acp_retrieval.pipeline.errors import UserError
+from acp_retrieval.flows.supervised_process import is_alive, tethered
 
 if TYPE_CHECKING:
     from prefect.client.orchestration import SyncPrefectClient

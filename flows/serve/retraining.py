@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from acp_retrieval.flows.cli.terminal import note
 from acp_retrieval.flows.errors import explain
-from acp_retrieval.flows.tether import tethered
+from acp_retrieval.flows.supervised_process import tethered
 from acp_retrieval.pipeline.engine.host import StageResult
 from acp_retrieval.pipeline.plan import Plan, load_plan
 

@@ -7,15 +7,13 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from acp_retrieval.flows.serve.collection import Collection
+from acp_retrieval.errors import UserError
+from acp_retrieval.flows.serve.library import Collection, stamps
 from acp_retrieval.flows.serve.retraining import Retraining
-from acp_retrieval.flows.serve.stamps import stamps
 from acp_retrieval.pipeline.engine.locks import WORKDIR_LOCK, is_locked
 from acp_retrieval.pipeline.engine.workdir import POINTER
-from acp_retrieval.pipeline.errors import UserError
 from acp_retrieval.pipeline.plan import Plan, load_plan
-from acp_retrieval.pipeline.previews.examples import Examples
-from acp_retrieval.pipeline.previews.thumbnails import Thumbnails
+from acp_retrieval.pipeline.previews import Examples, Thumbnails
 
 PREVIEWS = "previews"
 

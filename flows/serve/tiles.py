@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
-from acp_retrieval.flows.serve.collection import Collection
+from acp_retrieval.flows.serve.library import Collection
 from acp_retrieval.pipeline.catalogue.items import Item, readable
-from acp_retrieval.pipeline.previews.originals import Kind, Offline, Unavailable, kind_of, present_file
+from acp_retrieval.pipeline.previews import Kind, Offline, Unavailable, kind_of, present_file
 from acp_retrieval.pipeline.search.index import Index
 from acp_retrieval.pipeline.search.searcher import Hit
 

@@ -1,10 +1,12 @@
-"""Recall, rank and average precision, from counts of the candidates above or level with a right one.
+"""Recall, rank and average precision from rank counts, and their confidence intervals.
 
 Tied candidates count as if shuffled: each figure is its expected value over every order of the tie. So the
 result does not depend on row order, and constant scores earn exactly chance.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -63,3 +65,72 @@ def rank_summary(standings: Standings) -> dict[str, float]:
 def mean_average_precision(standings: Standings, queries: np.ndarray) -> float:
     """In percent, from all right candidates. `queries` (n,) numbers their queries from 0, without gaps."""
     return float(100 * (np.bincount(queries, standings.precisions()) / np.bincount(queries)).mean())
+
+
+Tile = tuple[slice, slice, np.ndarray]  # some queries, some candidates, and their scores
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Every distinct pair of a query and a candidate that is right for it, in the order of the queries."""
+
+    queries: np.ndarray
+    candidates: np.ndarray
+    scores: np.ndarray
+
+    def runs(self) -> list[slice]:
+        """The answers of each query."""
+        edges = np.flatnonzero(np.diff(self.queries, prepend=-1, append=-1))
+        return [slice(start, end) for start, end in pairwise(edges)]
+
+    def best(self) -> np.ndarray:
+        """Each query's answer with the highest score."""
+        return np.array([run.start + self.scores[run].argmax() for run in self.runs()])
+
+
+def count_standings(answers: Answers, tiles: Iterable[Tile], tolerance: float) -> Standings:
+    """`tiles` cover the score matrix once. Scores within `tolerance` of each other tie."""
+    floors, ceilings = answers.scores - tolerance, answers.scores + tolerance
+    above, reaching, right_above, right_reaching = np.zeros((4, len(floors)), np.int64)
+    for queries, candidates, scores in tiles:
+        own = np.arange(*np.searchsorted(answers.queries, [queries.start, queries.stop]))
+        rows, columns = answers.queries[own] - queries.start, answers.candidates[own] - candidates.start
+        # However this product rounded, an answer must tie with itself.
+        inside = (columns >= 0) & (columns < scores.shape[1])
+        scores[rows[inside], columns[inside]] = answers.scores[own[inside]]
+        for answer, row in zip(own, rows, strict=True):
+            above[answer] += np.count_nonzero(scores[row] > ceilings[answer])
+            reaching[answer] += np.count_nonzero(scores[row] >= floors[answer])
+    for run in answers.runs():
+        right = np.sort(answers.scores[run])
+        right_above[run] = len(right) - np.searchsorted(right, ceilings[run], side="right")
+        right_reaching[run] = len(right) - np.searchsorted(right, floors[run])
+    return Standings(above, reaching - above, right_above, right_reaching - right_above)
+
+
+_NORMAL_95 = 1.96
+
+
+def interval(values: np.ndarray, owners: np.ndarray) -> list[float] | None:
+    """A 95% interval for the mean of `values` (Q,), or None if they are all about one item.
+
+    Queries with the same one of `owners` (Q,) succeed or fail together, so the items are the samples.
+    """
+    items = len(np.unique(owners))
+    if items < 2:
+        return None
+    mean = float(values.mean())
+    deviations = np.bincount(owners, values - mean)
+    half = _NORMAL_95 * float(np.sqrt(items / (items - 1) * np.square(deviations).sum())) / len(values)
+    return [mean - half, mean + half]
+
+
+def percentage_interval(values: np.ndarray, owners: np.ndarray) -> list[float] | None:
+    """The same for `values` from 0 to 100, by Wilson's formula, which stays honest near either end."""
+    if (plain := interval(values / 100, owners)) is None:
+        return None
+    share, error = float(values.mean()) / 100, (plain[1] - plain[0]) / 2 / _NORMAL_95
+    samples = share * (1 - share) / error**2 if error > 1e-9 else len(np.unique(owners))
+    pull = _NORMAL_95**2 / samples
+    half = float(np.sqrt(pull * share * (1 - share) + pull**2 / 4))
+    return [100 * (share + pull / 2 + sign * half) / (1 + pull) for sign in (-1, 1)]

@@ -6,10 +6,16 @@ from itertools import pairwise
 
 import numpy as np
 
+from acp_retrieval.errors import DataError
 from acp_retrieval.models.arrays import blocks, require_finite
-from acp_retrieval.models.errors import DataError
-from acp_retrieval.models.evaluation.counting import Answers, Tile, count_standings
-from acp_retrieval.models.evaluation.metrics import Standings, mean_average_precision, rank_summary
+from acp_retrieval.models.evaluation.metrics import (
+    Answers,
+    Standings,
+    Tile,
+    count_standings,
+    mean_average_precision,
+    rank_summary,
+)
 from acp_retrieval.models.scoring import Gallery, Scoring, offsets_of
 
 # A matrix product may round equal rows differently, so scores this close, relative to their scale, tie.

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from acp_retrieval.models.arrays import blocks, map_rows, spaced
-from acp_retrieval.models.teaching.lesson import ALIKE, UNLIKE, Lesson, meanings
-from acp_retrieval.models.teaching.survey import Survey
+from acp_retrieval.models.teaching.adapter import ALIKE, UNLIKE, Lesson, meanings
+from acp_retrieval.models.teaching.pca import Survey
 from acp_retrieval.models.teaching.words import read_vocabulary
 
 HALF_MISSED = 0.01  # a caption half misses its item when this share of the target scores higher

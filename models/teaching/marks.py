@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from acp_retrieval.models.teaching.survey import Survey
+from acp_retrieval.models.teaching.pca import Survey
 
 # In standard deviations of the query's own scores.
 TOWARD, AWAY = 2.0, 0.4

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from acp_retrieval.models.arrays import blocks
-from acp_retrieval.models.teaching.survey import Survey
+from acp_retrieval.models.teaching.pca import Survey
 
 NEIGHBOURS = 10
 ONWARD_SHARE = 0.9  # of a label, at each step along the graph

@@ -7,9 +7,9 @@ import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import save
 
-from acp_retrieval.models.errors import DataError
-from acp_retrieval.models.teaching.lesson import Lesson
-from acp_retrieval.models.teaching.survey import Survey
+from acp_retrieval.errors import DataError
+from acp_retrieval.models.teaching.adapter import Lesson
+from acp_retrieval.models.teaching.pca import Survey
 from acp_retrieval.models.teaching.words import Vocabulary
 
 FORMAT_VERSION = 1

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from acp_retrieval.models.teaching.adapter import meanings
 from acp_retrieval.models.teaching.learning import Examples, learn
-from acp_retrieval.models.teaching.lesson import meanings
+from acp_retrieval.models.teaching.pca import Survey
 from acp_retrieval.models.teaching.spreading import Graph, spread
-from acp_retrieval.models.teaching.survey import Survey
 
 FOLDS = 10
 RESAMPLES = 2000

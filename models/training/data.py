@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from acp_retrieval.errors import DataError
 from acp_retrieval.models.arrays import require_finite
-from acp_retrieval.models.errors import DataError
 from acp_retrieval.models.settings import USUAL_LOGIT_SCALE
 
 

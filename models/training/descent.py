@@ -13,7 +13,7 @@ from safetensors import torch as safetensors
 from torch import Tensor
 from torch.optim.adam import adam
 
-from acp_retrieval.models.errors import DataError
+from acp_retrieval.errors import DataError
 from acp_retrieval.models.settings import Recipe
 from acp_retrieval.models.training.batches import Batches
 from acp_retrieval.models.training.network import Network

@@ -8,13 +8,15 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from acp_retrieval.models.encoder import Encoder
-from acp_retrieval.models.losses.contrastive import contrastive_loss
-from acp_retrieval.models.losses.coral import coral_loss
-from acp_retrieval.models.losses.dann import dann_loss
-from acp_retrieval.models.losses.keel import keel_loss
-from acp_retrieval.models.losses.mmd import mmd_loss
-from acp_retrieval.models.losses.mutual_information import mutual_information
-from acp_retrieval.models.losses.ranking import ranking_loss
+from acp_retrieval.models.losses import (
+    contrastive_loss,
+    coral_loss,
+    dann_loss,
+    keel_loss,
+    mmd_loss,
+    mutual_information,
+    ranking_loss,
+)
 from acp_retrieval.models.settings import Recipe
 from acp_retrieval.models.training.batches import Batch, Side
 from acp_retrieval.models.training.start import Start

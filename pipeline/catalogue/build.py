@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.catalogue.absent import Indexed, absence_notes, not_indexed, with_offline_in_index
 from acp_retrieval.pipeline.catalogue.domain import build_domain
-from acp_retrieval.pipeline.catalogue.draw import draw_source
 from acp_retrieval.pipeline.catalogue.files.fingerprints import Fingerprints, Tick
 from acp_retrieval.pipeline.catalogue.files.pruning import prune
 from acp_retrieval.pipeline.catalogue.items import Catalogue, Domain, Drawn
+from acp_retrieval.pipeline.catalogue.sample import draw_source
 from acp_retrieval.pipeline.catalogue.shortlist import Shortlist, shortlist
-from acp_retrieval.pipeline.catalogue.supplied.rows import featureless, supply
+from acp_retrieval.pipeline.catalogue.supplied import featureless, supply
 from acp_retrieval.pipeline.plan import Plan
 
 

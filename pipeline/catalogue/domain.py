@@ -4,11 +4,10 @@ from collections import defaultdict
 
 import xxhash
 
-from acp_retrieval.features.decoding.formats import VIDEO_SUFFIXES
-from acp_retrieval.features.decoding.headers.signatures import Kind
+from acp_retrieval.errors import UserError
+from acp_retrieval.features.decoding.formats import VIDEO_SUFFIXES, Kind
 from acp_retrieval.features.decoding.pieces import Failure, Probe
-from acp_retrieval.features.errors import UserError
-from acp_retrieval.pipeline.catalogue.captions.entries import Span
+from acp_retrieval.pipeline.captions.entries import Span
 from acp_retrieval.pipeline.catalogue.files.listing import suffix
 from acp_retrieval.pipeline.catalogue.files.records import Record
 from acp_retrieval.pipeline.catalogue.items import Caption, Domain, Item, part_id, readable

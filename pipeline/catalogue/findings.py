@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 
-from acp_retrieval.pipeline.catalogue.gallery import gallery_notes, read_gallery
+from acp_retrieval.pipeline.catalogue.evaluation_set import gallery_notes, read_gallery
 from acp_retrieval.pipeline.catalogue.items import Caption, Catalogue, Domain, readable
+from acp_retrieval.pipeline.catalogue.target_captions import target_captions
 from acp_retrieval.pipeline.plan import Plan
-from acp_retrieval.pipeline.teaching.captions import target_captions
 
 EXAMPLES = 3
 

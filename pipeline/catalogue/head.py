@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from acp_retrieval.pipeline.catalogue.companions import find_companions
 from acp_retrieval.pipeline.catalogue.domain import build_domain
-from acp_retrieval.pipeline.catalogue.files.companions import find_companions
 from acp_retrieval.pipeline.catalogue.files.fingerprints import Fingerprints
 from acp_retrieval.pipeline.catalogue.files.media import Media, list_collections
 from acp_retrieval.pipeline.catalogue.items import Domain

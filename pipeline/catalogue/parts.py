@@ -3,7 +3,7 @@
 import math
 from itertools import pairwise
 
-from acp_retrieval.pipeline.catalogue.captions.entries import Span
+from acp_retrieval.pipeline.captions.entries import Span
 
 LONG_VIDEO_SECONDS = 60
 DEFAULT_WINDOW_SECONDS = 10

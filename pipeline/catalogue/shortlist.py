@@ -4,16 +4,15 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from acp_retrieval.features.errors import UserError
-from acp_retrieval.pipeline.catalogue.captions.entries import Entry
-from acp_retrieval.pipeline.catalogue.files.companions import find_companions
+from acp_retrieval.errors import UserError
+from acp_retrieval.pipeline.captions.entries import Entry
+from acp_retrieval.pipeline.catalogue.companions import find_companions
 from acp_retrieval.pipeline.catalogue.files.fingerprints import Fingerprints
 from acp_retrieval.pipeline.catalogue.files.listing import CAPTION_SUFFIXES, Listing, suffix
 from acp_retrieval.pipeline.catalogue.files.media import Media, list_collections, named
-from acp_retrieval.pipeline.catalogue.pairing.matching import Names
-from acp_retrieval.pipeline.catalogue.pairing.selection import LeftOut, require, select
-from acp_retrieval.pipeline.catalogue.supplied.files import open_features
-from acp_retrieval.pipeline.catalogue.supplied.rows import Holdings, holdings, renamed
+from acp_retrieval.pipeline.catalogue.matching import Names
+from acp_retrieval.pipeline.catalogue.selection import LeftOut, require, select
+from acp_retrieval.pipeline.catalogue.supplied import Holdings, holdings, open_features, renamed
 from acp_retrieval.pipeline.config.messages import listed
 from acp_retrieval.pipeline.plan import Dataset, Plan
 

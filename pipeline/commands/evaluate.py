@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.run import Run
-from acp_retrieval.pipeline.facts import current_facts
+from acp_retrieval.pipeline.inputs import current_facts
 from acp_retrieval.pipeline.plan import Plan
-from acp_retrieval.pipeline.report.outdated import mark_outdated
+from acp_retrieval.pipeline.report.page import mark_outdated
 from acp_retrieval.pipeline.results import record_result
 from acp_retrieval.pipeline.search.pointer import open_index, require_whole_index
 from acp_retrieval.pipeline.stages.evaluate import EVALUATE, METRICS

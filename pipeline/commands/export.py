@@ -8,12 +8,12 @@ from typing import Any
 import h5py
 import numpy as np
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.features.files import atomic_path
 from acp_retrieval.pipeline.catalogue.items import Domain, Item
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.extraction.vectors import BLOCK_ITEMS, seen_by
-from acp_retrieval.pipeline.facts import setting_facts
+from acp_retrieval.pipeline.inputs import setting_facts
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.index import Index
 from acp_retrieval.pipeline.search.pointer import has_whole_index, open_index

@@ -9,7 +9,7 @@ from acp_retrieval.features.files import file_digest
 from acp_retrieval.pipeline.engine.journal import Entry, read_journal
 from acp_retrieval.pipeline.engine.locks import WORKDIR_LOCK, is_locked
 from acp_retrieval.pipeline.engine.stage import Facts, Stage, changed
-from acp_retrieval.pipeline.facts import current_facts
+from acp_retrieval.pipeline.inputs import current_facts
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.pointer import published_partial
 from acp_retrieval.pipeline.workflow import STAGES

@@ -4,18 +4,18 @@ from dataclasses import replace
 from itertools import count as counting
 from pathlib import Path
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.features.files import write_atomically
+from acp_retrieval.pipeline.captions.typed import Sheet, read_sheet
 from acp_retrieval.pipeline.cells import csv_bytes
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.stage import changed
-from acp_retrieval.pipeline.facts import TARGET, TARGET_FILES, current_facts
+from acp_retrieval.pipeline.inputs import TARGET, TARGET_FILES, current_facts
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.index import Index
 from acp_retrieval.pipeline.search.pointer import has_whole_index, open_index
+from acp_retrieval.pipeline.search.suggestions import suggested_rows
 from acp_retrieval.pipeline.stages.index import INDEX
-from acp_retrieval.pipeline.teaching.sheet import Sheet, read_sheet
-from acp_retrieval.pipeline.teaching.suggestions import suggested_rows
 from acp_retrieval.pipeline.workflow import open_run
 
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.features import encode
-from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.registry import (
     TEXT_ENCODERS,

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 
 MAX_CONFIG_BYTES = 16 << 20
 MAX_VALUES = 1_000_000

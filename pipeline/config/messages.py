@@ -9,7 +9,7 @@ from typing import Any, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from acp_retrieval.features.errors import did_you_mean
+from acp_retrieval.errors import did_you_mean
 from acp_retrieval.pipeline.config.file import Document, Key
 
 MAX_PROBLEMS = 8

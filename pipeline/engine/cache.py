@@ -12,7 +12,7 @@ from typing import Any
 
 import orjson
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.features.files import PARTIAL_SUFFIX, digest, file_digest
 
 FORMAT_VERSION = 1

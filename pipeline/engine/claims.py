@@ -13,7 +13,7 @@ import numpy as np
 import orjson
 import xxhash
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.features.store import Table
 from acp_retrieval.pipeline.engine.cache import require_known_format
 from acp_retrieval.pipeline.engine.journal import read_journal

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 
 # They differ so that one folder can be both.
 WORKDIR_LOCK = ".workdir.lock"

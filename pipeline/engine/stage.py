@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.plan import Plan
 
 Product = TypeVar("Product", covariant=True)
 Other = TypeVar("Other")
-Facts = dict[str, str]  # hashes, by the names in pipeline/facts.py
+Facts = dict[str, str]  # hashes, by the names in pipeline/inputs.py
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.features.files import remove_partials, write_atomically
 from acp_retrieval.pipeline.engine.locks import READ_ONLY, WORKDIR_LOCK, locked
 from acp_retrieval.pipeline.plan import Plan

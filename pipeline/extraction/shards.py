@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.features import encode
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling
-from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.frames import Features, Frames
 from acp_retrieval.features.kernels.machine import Machine

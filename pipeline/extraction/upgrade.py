@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from acp_retrieval.features.decoding.pieces import Failure
-from acp_retrieval.features.decoding.probe import were_misread
+from acp_retrieval.features.decoding.pool import were_misread
 from acp_retrieval.features.store import Table
 from acp_retrieval.pipeline.catalogue.files.fingerprints import MISREAD
 from acp_retrieval.pipeline.catalogue.files.memory import FINGERPRINTS, Memory

@@ -7,14 +7,14 @@ from itertools import islice
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.files import digest
 from acp_retrieval.features.frames import Frames
 from acp_retrieval.features.store import KEY, Table
 from acp_retrieval.models.arrays import unit
 from acp_retrieval.pipeline.catalogue.items import Item, Supplied
-from acp_retrieval.pipeline.catalogue.supplied.rows import read_precomputed
+from acp_retrieval.pipeline.catalogue.supplied import read_precomputed
 from acp_retrieval.pipeline.engine.store import Store
 
 Widths = dict[str, int]  # the experts that are joined into one vector, in order

@@ -1,8 +1,11 @@
-"""report.html: this run's inputs and times, around what the report stage found. Each run rewrites it."""
+"""report.html: its verdict, this run's inputs and times, and the notice on a report that is out of date."""
 
+import re
 import shlex
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +16,8 @@ from acp_retrieval.pipeline.config.presets import DEFAULT_CONFIG
 from acp_retrieval.pipeline.engine.cache import Output
 from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.engine.workdir import REPORT, write_record
-from acp_retrieval.pipeline.evaluation.queries import DIRECTIONS, MEASURES
+from acp_retrieval.pipeline.evaluation import DIRECTIONS, MEASURES
 from acp_retrieval.pipeline.plan import Plan
-from acp_retrieval.pipeline.report.verdict import did_it_help
 from acp_retrieval.pipeline.search.index import Index
 
 FINDINGS = "findings.json"
@@ -86,3 +88,53 @@ def _contents(domain: Domain) -> dict[str, Any]:
         "failures": domain.failures,
         "left_out": domain.left_out,
     }
+
+
+_BASELINES = {
+    "zero-shot": "the pretrained model as it comes",
+    "source-only": "a model trained on the source alone",
+}
+
+
+def did_it_help(index: Index, metrics: dict[str, Any] | None) -> list[str]:
+    """From the evaluation captions where there are any, and from the target's own."""
+    taught = [index.teaching.verdict["summary"]] if index.teaching else []
+    if index.card.method == index.card.baseline and not taught:
+        found = f" It puts the right item first for {_share(metrics)}." if metrics else ""
+        return [f"This is {index.card.method} search: nothing was adapted to your collection.{found}"]
+    if metrics:
+        return [_from_evaluation(metrics), *taught]
+    return taught or [
+        "Whether adapting helped is not known, because none of your items has a caption to test it with. "
+        "Caption the items suggested below, and the next report will begin to tell."
+    ]
+
+
+def _from_evaluation(metrics: dict[str, Any]) -> str:
+    low, high = metrics["r1_gain"]["interval"] or (0, 0)
+    verdict = "helped" if low > 0 else "hurt" if high < 0 else "made no clear difference"
+    unadapted = metrics["unadapted"]
+    bounds = f" The 95% interval of the difference is {low:+.1f} to {high:+.1f} points." if low < high else ""
+    return (
+        f"Adapting {verdict}: search puts the right item first for {_share(metrics)}, against "
+        f"{unadapted['text_to_visual']['r1']:.1f}% unadapted, with {_BASELINES[unadapted['method']]}.{bounds}"
+    )
+
+
+def _share(metrics: dict[str, Any]) -> str:
+    return f"{metrics['text_to_visual']['r1']:.1f}% of {metrics['queries']:,} test queries"
+
+
+# The style is inline because the report may be an earlier release's.
+_NOTICE = '<p id="outdated" style="padding: 12px 16px; border: 2px solid; font-weight: bold">{}</p>'
+_TOP = re.compile(r'<body>(<p id="outdated".*?</p>)?')
+
+
+def mark_outdated(plan: Plan, why: str, unless_of: str | None = None) -> None:
+    """A report that was made from the output whose fingerprint is `unless_of` stays as it is."""
+    path = plan.workdir / REPORT
+    with suppress(OSError, UnicodeDecodeError):
+        page = path.read_text(encoding="utf-8")
+        if unless_of is None or unless_of not in page:
+            notice = _NOTICE.format(escape(f"This report is out of date: {why} `acp run` writes a new one."))
+            write_record(path, _TOP.sub(lambda _: f"<body>{notice}", page, count=1).encode())

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypedDict
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.registry import find_expert, find_text_encoder
 from acp_retrieval.features.store import first_format_origin

@@ -12,7 +12,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.search.index import Index
 
 TYPES = ("image", "video")

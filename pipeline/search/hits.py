@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from acp_retrieval.features.decoding.pieces import Probe
-from acp_retrieval.features.decoding.probe import probe
+from acp_retrieval.features.decoding.pool import probe
 from acp_retrieval.models.arrays import spaced
 from acp_retrieval.pipeline.catalogue.items import Item
 from acp_retrieval.pipeline.search.gallery.ranking import Ranking

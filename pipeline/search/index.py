@@ -1,4 +1,4 @@
-"""An index on disk. docs/storage.md has the format."""
+"""An index on disk, with what the teach stage leaves beside it. docs/storage.md has the format."""
 
 import os
 from collections.abc import Sequence
@@ -11,16 +11,43 @@ from urllib.parse import quote, unquote_to_bytes
 import numpy as np
 
 from acp_retrieval.features.experts import Expert
+from acp_retrieval.models.teaching.adapter import Lesson
+from acp_retrieval.models.teaching.storage import load_lesson
 from acp_retrieval.pipeline.catalogue.items import Item
 from acp_retrieval.pipeline.engine.cache import Output
 from acp_retrieval.pipeline.engine.stage import Facts, changed
-from acp_retrieval.pipeline.facts import EXPERTS, TEXT_ENCODER, setting_facts
+from acp_retrieval.pipeline.inputs import EXPERTS, TEXT_ENCODER, setting_facts
 from acp_retrieval.pipeline.plan import Collections, Plan
 from acp_retrieval.pipeline.search.card import Card, parse_card
 from acp_retrieval.pipeline.search.gallery import arrays
 from acp_retrieval.pipeline.search.gallery.ranking import Ranking
 from acp_retrieval.pipeline.search.repeats import Copies
-from acp_retrieval.pipeline.teaching.output import Teaching
+
+LESSON, VERDICT, CAPTIONED = "lesson.safetensors", "verdict.json", "captioned.json"
+
+
+@dataclass(frozen=True)
+class Teaching:
+    output: Output
+
+    @cached_property
+    def lesson(self) -> Lesson:
+        return load_lesson(self.output.verified(LESSON))
+
+    @cached_property
+    def verdict(self) -> dict[str, Any]:
+        return self.output.json(VERDICT)
+
+    @property
+    def captions(self) -> str:
+        """The fingerprint of the captions that it was taught."""
+        return self.output.json(CAPTIONED)["fingerprint"]
+
+    @property
+    def rows(self) -> list[int]:
+        """The captioned items."""
+        return self.output.json(CAPTIONED)["rows"]
+
 
 CARD = "model.json"
 HISTORY = "history.json"

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.models.arrays import spaced
 from acp_retrieval.models.teaching.marks import with_marks
-from acp_retrieval.models.teaching.survey import Survey, take_survey
+from acp_retrieval.models.teaching.pca import Survey, take_survey
 from acp_retrieval.pipeline.search.gallery.ranking import Ranking
 from acp_retrieval.pipeline.search.index import Index
 

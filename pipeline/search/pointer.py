@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.features.files import file_digest, write_atomically
 from acp_retrieval.models.arrays import spaced
 from acp_retrieval.pipeline.catalogue.items import Item
@@ -16,8 +16,7 @@ from acp_retrieval.pipeline.engine.cache import Output, open_output, require_kno
 from acp_retrieval.pipeline.engine.journal import migrated_facts
 from acp_retrieval.pipeline.engine.workdir import POINTER, write_record
 from acp_retrieval.pipeline.plan import Collections, Plan
-from acp_retrieval.pipeline.search.index import Index, Partial
-from acp_retrieval.pipeline.teaching.output import Teaching
+from acp_retrieval.pipeline.search.index import Index, Partial, Teaching
 
 FORMAT_VERSION = 2
 _WITNESSES = 5  # files that are hashed to recognise a collection in a new place

@@ -12,10 +12,10 @@ from typing import Any, TypeVar, Unpack
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.features import encode
 from acp_retrieval.features.decoding.pieces import Failure, Piece
-from acp_retrieval.features.decoding.probe import probe
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.features.decoding.pool import probe
 from acp_retrieval.models.arrays import unit
 from acp_retrieval.pipeline.devices import query_device
 from acp_retrieval.pipeline.plan import Plan

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from acp_retrieval.pipeline import facts
+from acp_retrieval.pipeline import inputs
 from acp_retrieval.pipeline.catalogue.build import build_catalogue
 from acp_retrieval.pipeline.catalogue.findings import brief, examine
 from acp_retrieval.pipeline.catalogue.items import Catalogue
@@ -11,13 +11,13 @@ from acp_retrieval.pipeline.engine.job import Job
 from acp_retrieval.pipeline.engine.stage import Outcome, Stage
 from acp_retrieval.pipeline.search.pointer import indexed_items
 
-SOURCE_INPUTS = (facts.SOURCE, facts.SOURCE_FILES, facts.SOURCE_CAPTIONS)
-TARGET_INPUTS = (facts.TARGET, facts.TARGET_FILES)
+SOURCE_INPUTS = (inputs.SOURCE, inputs.SOURCE_FILES, inputs.SOURCE_CAPTIONS)
+TARGET_INPUTS = (inputs.TARGET, inputs.TARGET_FILES)
 
 
 def _survey(job: Job) -> Outcome[Catalogue]:
     """A command that has not looked at the source, as `acp index` has not, gets the target alone."""
-    plan, whole = job.plan, bool(job.facts[facts.SOURCE_FILES])
+    plan, whole = job.plan, bool(job.facts[inputs.SOURCE_FILES])
     found = build_catalogue(plan, True, job.progress, job.forced, partial(indexed_items, plan), whole)
     findings = examine(plan if whole else replace(plan, evaluation=None), found)
     for line in brief(findings):
@@ -37,8 +37,8 @@ def _survey(job: Job) -> Outcome[Catalogue]:
 CATALOGUE = Stage(
     "catalogue",
     version=1,
-    reads=(facts.SOURCE, facts.TARGET),
-    watches=(facts.SOURCE_FILES, facts.SOURCE_CAPTIONS, facts.TARGET_FILES),
+    reads=(inputs.SOURCE, inputs.TARGET),
+    watches=(inputs.SOURCE_FILES, inputs.SOURCE_CAPTIONS, inputs.TARGET_FILES),
     after=(),
     work=_survey,
 )

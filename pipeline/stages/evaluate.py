@@ -3,16 +3,14 @@
 from dataclasses import replace
 from pathlib import Path
 
-from acp_retrieval.models.evaluation.intervals import interval
-from acp_retrieval.models.evaluation.metrics import Standings
-from acp_retrieval.pipeline import facts
-from acp_retrieval.pipeline.catalogue.captions.entries import Span
-from acp_retrieval.pipeline.catalogue.gallery import gallery_notes, read_gallery
+from acp_retrieval.models.evaluation.metrics import Standings, interval
+from acp_retrieval.pipeline import inputs
+from acp_retrieval.pipeline.captions.entries import Span
+from acp_retrieval.pipeline.catalogue.evaluation_set import gallery_notes, read_gallery
 from acp_retrieval.pipeline.engine.cache import Output, write_json
 from acp_retrieval.pipeline.engine.job import Job
 from acp_retrieval.pipeline.engine.stage import Outcome, Stage
-from acp_retrieval.pipeline.evaluation.moments import moment_metrics
-from acp_retrieval.pipeline.evaluation.queries import Queries, Scores, read_queries, score
+from acp_retrieval.pipeline.evaluation import Queries, Scores, moment_metrics, read_queries, score
 from acp_retrieval.pipeline.extraction.texts import extract_texts
 from acp_retrieval.pipeline.search.index import TRAINED_ON, Index
 from acp_retrieval.pipeline.stages.index import INDEX
@@ -71,8 +69,8 @@ def _measure(
 EVALUATE = Stage(
     "evaluate",
     version=2,
-    reads=(facts.EVALUATION,),
-    watches=(facts.EVALUATION_CAPTIONS,),
+    reads=(inputs.EVALUATION,),
+    watches=(inputs.EVALUATION_CAPTIONS,),
     after=(INDEX, TEACH),
     work=_evaluate,
     applies=lambda plan: plan.evaluation,

@@ -7,7 +7,7 @@ import numpy as np
 
 from acp_retrieval.features import encode
 from acp_retrieval.features.files import digest
-from acp_retrieval.pipeline import facts
+from acp_retrieval.pipeline import inputs
 from acp_retrieval.pipeline.catalogue.items import Catalogue, Domain, Item
 from acp_retrieval.pipeline.catalogue.sample import draw_items, draw_pairs
 from acp_retrieval.pipeline.engine.job import Job
@@ -17,7 +17,7 @@ from acp_retrieval.pipeline.extraction.texts import TextVectors, extract_texts
 from acp_retrieval.pipeline.extraction.vectors import Vectors
 from acp_retrieval.pipeline.stages.catalogue import CATALOGUE, SOURCE_INPUTS, TARGET_INPUTS
 
-_VISUAL = (facts.EXPERTS, facts.SAMPLING, facts.CROPS, facts.PRECISION)
+_VISUAL = (inputs.EXPERTS, inputs.SAMPLING, inputs.CROPS, inputs.PRECISION)
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def _source(job: Job, catalogue: Catalogue) -> Outcome[Features]:
     assert catalogue.source
     plan = replace(job.plan, sampling=replace(job.plan.sampling, crops=False))  # training reads no crop
     job = replace(job, plan=plan, store=replace(job.store, plan=plan))
-    return _features(job, "source", catalogue.source, unused=(*TARGET_INPUTS, facts.CROPS))
+    return _features(job, "source", catalogue.source, unused=(*TARGET_INPUTS, inputs.CROPS))
 
 
 def _features(job: Job, side: str, domain: Domain, unused: tuple[str, ...]) -> Outcome[Features]:
@@ -69,7 +69,7 @@ def _features(job: Job, side: str, domain: Domain, unused: tuple[str, ...]) -> O
     vectors = Vectors(job.store, side, domain.features)
     outcome = extract_domain(job, vectors, domain)
     if not (vectors.experts and any(item.video for item in domain.items)):
-        unused += (facts.SAMPLING,)
+        unused += (inputs.SAMPLING,)
     features = Features(outcome.product, vectors, job.plan.train.max_items)
     return replace(outcome.giving(features), unused_facts=unused)
 
@@ -85,7 +85,11 @@ def _captions(job: Job, source: Features) -> Outcome[Captions]:
 
 
 TARGET_FEATURES = Stage(
-    "target-features", version=1, reads=(*_VISUAL, facts.TRAIN["max_items"]), after=(CATALOGUE,), work=_target
+    "target-features",
+    version=1,
+    reads=(*_VISUAL, inputs.TRAIN["max_items"]),
+    after=(CATALOGUE,),
+    work=_target,
 )
 SOURCE_FEATURES = replace(
     TARGET_FEATURES, name="source-features", work=_source, applies=lambda plan: plan.source
@@ -93,7 +97,7 @@ SOURCE_FEATURES = replace(
 CAPTION_FEATURES = Stage(
     "caption-features",
     version=1,
-    reads=(facts.TEXT_ENCODER, facts.PRECISION),
+    reads=(inputs.TEXT_ENCODER, inputs.PRECISION),
     after=(SOURCE_FEATURES,),
     work=_captions,
     applies=lambda plan: plan.source,

@@ -7,7 +7,7 @@ import numpy as np
 from safetensors.numpy import load_file, save
 
 from acp_retrieval.models.keels import Keels, fit_keels
-from acp_retrieval.pipeline import facts
+from acp_retrieval.pipeline import inputs
 from acp_retrieval.pipeline.engine.cache import Output
 from acp_retrieval.pipeline.engine.job import Job
 from acp_retrieval.pipeline.engine.stage import Outcome, Stage
@@ -40,7 +40,7 @@ def _cluster(job: Job, key: str, rows: int, read: Callable[[], np.ndarray]) -> O
 TEXT_KEELS = Stage(
     "text-keels",
     version=1,
-    reads=(facts.TRAIN["text_keels"], facts.TRAIN["seed"]),
+    reads=(inputs.TRAIN["text_keels"], inputs.TRAIN["seed"]),
     after=(CAPTION_FEATURES,),
     work=_text_keels,
     applies=lambda plan: plan.source,
@@ -48,7 +48,7 @@ TEXT_KEELS = Stage(
 VISUAL_KEELS = Stage(
     "visual-keels",
     version=1,
-    reads=(facts.TRAIN["visual_keels"], facts.TRAIN["seed"]),
+    reads=(inputs.TRAIN["visual_keels"], inputs.TRAIN["seed"]),
     after=(TARGET_FEATURES,),
     work=_visual_keels,
 )

@@ -10,10 +10,7 @@ from acp_retrieval.pipeline.engine.cache import Output, write_json
 from acp_retrieval.pipeline.engine.job import Job
 from acp_retrieval.pipeline.engine.stage import Outcome, Stage
 from acp_retrieval.pipeline.extraction.texts import TextVectors, extract_texts
-from acp_retrieval.pipeline.groups.labels import STAGE, publish_words
-from acp_retrieval.pipeline.groups.members import keel_members
-from acp_retrieval.pipeline.groups.vocabulary import VOCABULARY
-from acp_retrieval.pipeline.groups.words import Wording
+from acp_retrieval.pipeline.groups import STAGE, VOCABULARY, Wording, keel_members, publish_words
 from acp_retrieval.pipeline.search.index import Index
 from acp_retrieval.pipeline.stages.features import CAPTION_FEATURES, Captions
 from acp_retrieval.pipeline.stages.index import INDEX

@@ -7,26 +7,30 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from acp_retrieval.pipeline import facts
+from acp_retrieval.pipeline import inputs
+from acp_retrieval.pipeline.catalogue.target_captions import target_captions
 from acp_retrieval.pipeline.engine.cache import Output, write_json
 from acp_retrieval.pipeline.engine.job import Job
 from acp_retrieval.pipeline.engine.stage import Outcome, Stage
 from acp_retrieval.pipeline.extraction.texts import TextVectors
-from acp_retrieval.pipeline.groups.labels import visual_groups
-from acp_retrieval.pipeline.report.curves import curves
-from acp_retrieval.pipeline.report.keels import MAX_KEELS, nearest_captions, visual_strips
+from acp_retrieval.pipeline.groups import visual_groups
+from acp_retrieval.pipeline.report.exhibits import (
+    MAX_KEELS,
+    ThumbnailStrips,
+    curves,
+    extreme_queries,
+    nearest_captions,
+    visual_strips,
+)
 from acp_retrieval.pipeline.report.page import FINDINGS
-from acp_retrieval.pipeline.report.queries import extreme_queries
-from acp_retrieval.pipeline.report.thumbnails import Thumbnails
 from acp_retrieval.pipeline.search.index import HISTORY, Index
+from acp_retrieval.pipeline.search.suggestions import suggested_rows
 from acp_retrieval.pipeline.stages.evaluate import EVALUATE, QUERIES
 from acp_retrieval.pipeline.stages.features import CAPTION_FEATURES, Captions
 from acp_retrieval.pipeline.stages.index import INDEX
 from acp_retrieval.pipeline.stages.keels import TEXT_KEELS, read_keels
 from acp_retrieval.pipeline.stages.labels import GROUP_LABELS
 from acp_retrieval.pipeline.stages.teach import TEACH
-from acp_retrieval.pipeline.teaching.captions import target_captions
-from acp_retrieval.pipeline.teaching.suggestions import suggested_rows
 
 _CAPTIONS = 30_000
 _SUGGESTED = 20
@@ -44,7 +48,7 @@ def _report(
     index, plan = taught or index, job.plan
 
     def build(folder: Path) -> None:
-        thumbnails = Thumbnails(index)
+        thumbnails = ThumbnailStrips(index)
         groups = visual_groups(plan.workdir, index, target_captions(plan, index.items))
         suggested = suggested_rows(plan, index, _SUGGESTED)
         findings: dict[str, Any] = {
@@ -69,7 +73,7 @@ def _report(
 REPORT = Stage(
     "report",
     version=3,
-    reads=(facts.EVALUATION,),
+    reads=(inputs.EVALUATION,),
     after=(INDEX, TEACH, EVALUATE, GROUP_LABELS, CAPTION_FEATURES, TEXT_KEELS),
     work=_report,
 )

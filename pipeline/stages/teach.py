@@ -1,29 +1,29 @@
-"""The teach stage: a lesson from the target's own captions, and whether it helped."""
+"""The teach stage: a query adapter from the target's own captions, and a verdict on whether it helped."""
 
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from acp_retrieval.models.teaching import validation
 from acp_retrieval.models.teaching.learning import Examples, learn
+from acp_retrieval.models.teaching.pca import SURVEYED_ITEMS, take_survey
 from acp_retrieval.models.teaching.spreading import Graph, link, spread
 from acp_retrieval.models.teaching.storage import save_lesson
-from acp_retrieval.models.teaching.survey import SURVEYED_ITEMS, take_survey
+from acp_retrieval.models.teaching.validation import Comparison
 from acp_retrieval.models.teaching.words import language_of
-from acp_retrieval.pipeline import facts
-from acp_retrieval.pipeline.catalogue.captions.entries import Span
+from acp_retrieval.pipeline import inputs
+from acp_retrieval.pipeline.captions.entries import Span
+from acp_retrieval.pipeline.catalogue.target_captions import distinct_rows, target_captions
 from acp_retrieval.pipeline.engine.cache import write_json
 from acp_retrieval.pipeline.engine.job import Job
 from acp_retrieval.pipeline.engine.stage import Outcome, Stage
 from acp_retrieval.pipeline.extraction.texts import extract_texts
 from acp_retrieval.pipeline.plan import Plan
-from acp_retrieval.pipeline.search.index import Index, Ranking
+from acp_retrieval.pipeline.search.index import CAPTIONED, LESSON, VERDICT, Index, Ranking, Teaching
 from acp_retrieval.pipeline.stages.index import INDEX
-from acp_retrieval.pipeline.teaching.captions import distinct_rows, target_captions
-from acp_retrieval.pipeline.teaching.output import CAPTIONED, LESSON, VERDICT, Teaching
-from acp_retrieval.pipeline.teaching.verdict import FEWEST_TO_MEASURE, verdict
 
 # Each held-out caption is a search of the whole target, so a large target tries fewer.
 _HELD_OUT, _HELD_OUT_SCORES = (200, 1000), 200_000_000
@@ -93,9 +93,51 @@ def _cross_validate(
 TEACH = Stage(
     "teach",
     version=1,
-    reads=(facts.TEACHING,),
-    watches=(facts.TARGET_CAPTIONS,),
+    reads=(inputs.TEACHING,),
+    watches=(inputs.TARGET_CAPTIONS,),
     after=(INDEX,),
     work=_teach,
     applies=Plan.teaches,
 )
+
+
+FEWEST_TO_MEASURE = 10
+# Below this most kinds of item have one caption, and a lesson without it knows nothing of its kind.
+FEWEST_TO_TELL = 30
+
+
+def verdict(captions: int, items: int, gallery: int, found: Comparison | None) -> dict[str, Any]:
+    """`found` is None where there are too few `items` to measure anything."""
+    counts = {"captions": captions, "items": items, "gallery": gallery}
+    too_few = (
+        f"With {items:,} captioned item{'s' * (items != 1)} there are too few to tell whether search "
+        f"improved. That takes at least {FEWEST_TO_TELL}, and often 100."
+    )
+    if found is None:
+        return counts | {"outcome": "too few", "summary": too_few}
+    low, high = found.interval
+    if items < FEWEST_TO_TELL:
+        outcome, words = "too few", too_few
+    elif low > 0:
+        outcome, words = "better", "Adapted search is better than unadapted."
+    elif high < 0:
+        outcome, words = "worse", "Adapted search is worse than unadapted."
+    elif low == high:
+        outcome, words = "unclear", "Adapted and unadapted search found the captioned items equally well."
+    else:
+        outcome, words = "unclear", "Any difference is within the noise: there are too few captions to tell."
+    gain = found.unadapted - found.adapted
+    figures = (
+        f"Cross-validated, a caption's own item typically ranks {found.adapted:,.1f} of {gallery:,}, against "
+        f"{found.unadapted:,.1f} unadapted: a gain of {gain:,.1f} places "
+        f"(95% interval {low:,.1f} to {high:,.1f})."
+    )
+    return counts | {
+        "outcome": outcome,
+        "summary": f"{words} {figures}",
+        "measure": "typical rank",
+        "unadapted": found.unadapted,
+        "adapted": found.adapted,
+        "gain": gain,
+        "interval": [low, high],
+    }

@@ -6,13 +6,13 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.features import encode
-from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.files import sealed, unsealed, write_atomically
 from acp_retrieval.models.retriever import save_retriever, zero_shot
 from acp_retrieval.models.settings import USUAL_LOGIT_SCALE, recipe
 from acp_retrieval.models.training.data import TrainingData
-from acp_retrieval.pipeline import facts
+from acp_retrieval.pipeline import inputs
 from acp_retrieval.pipeline.devices import query_device
 from acp_retrieval.pipeline.engine.cache import Output, write_json
 from acp_retrieval.pipeline.engine.job import Job
@@ -147,7 +147,7 @@ def _card(plan: Plan, widths: Widths, keel_widths: Widths) -> Card:
 TRAIN = Stage(
     "train",
     version=2,
-    reads=(facts.SOURCE, facts.TEXT_ENCODER, *facts.TRAIN.values()),
+    reads=(inputs.SOURCE, inputs.TEXT_ENCODER, *inputs.TRAIN.values()),
     after=(TARGET_FEATURES, SOURCE_FEATURES, CAPTION_FEATURES, TEXT_KEELS, VISUAL_KEELS),
     work=_train,
 )

@@ -13,8 +13,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling, View
-from acp_retrieval.features.decoding.pool import Signal, run_jobs
-from acp_retrieval.features.decoding.thumbnails import thumbnail
+from acp_retrieval.features.decoding.pool import Signal, run_jobs, thumbnail
 
 ROOT = Path(__file__).parents[2]
 SQUARE = View((32, 32), (32, 32), "bilinear")

@@ -1,7 +1,7 @@
 import pytest
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.features import experts
-from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.registry import (
     TEXT_ENCODERS,
     VISUAL_EXPERTS,

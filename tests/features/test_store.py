@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.features import store
-from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.files import digest
 from acp_retrieval.features.frames import Frames
 from acp_retrieval.features.store import KEY, Table, write_shard

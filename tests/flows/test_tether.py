@@ -2,7 +2,7 @@ import os
 import subprocess
 import sys
 
-from acp_retrieval.flows.tether import tethered
+from acp_retrieval.flows.supervised_process import tethered
 from benchmarks.faults import MARK, leftovers, marked_processes
 from tests.flows.programs import PATIENCE
 
@@ -15,7 +15,7 @@ time.sleep(600)
 """
 OWNER = """
 import sys, time
-from acp_retrieval.flows.tether import tethered
+from acp_retrieval.flows.supervised_process import tethered
 with tethered("stubborn", [], {"PYTHONPATH": sys.argv[1]}, sys.stdout, 0.1):
     time.sleep(600)
 """

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from acp_retrieval.models.errors import DataError
+from acp_retrieval.errors import DataError
 from acp_retrieval.models.keels import Keels, fit_keels, keel_cosines
 
 KEY = "train.visual_keels"

@@ -6,13 +6,15 @@ import pytest
 import torch
 from sklearn.metrics import mutual_info_score
 
-from acp_retrieval.models.losses.contrastive import contrastive_loss
-from acp_retrieval.models.losses.coral import coral_loss
-from acp_retrieval.models.losses.dann import dann_loss
-from acp_retrieval.models.losses.keel import keel_loss
-from acp_retrieval.models.losses.mmd import mmd_loss
-from acp_retrieval.models.losses.mutual_information import mutual_information
-from acp_retrieval.models.losses.ranking import ranking_loss
+from acp_retrieval.models.losses import (
+    contrastive_loss,
+    coral_loss,
+    dann_loss,
+    keel_loss,
+    mmd_loss,
+    mutual_information,
+    ranking_loss,
+)
 
 AXES = torch.eye(2)
 TEXTS = torch.tensor([[0.8, 0.6], [1.0, 0.0]])  # against AXES, s = [[0.8, 1], [0.6, 0]]

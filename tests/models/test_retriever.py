@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from safetensors import safe_open
 
+from acp_retrieval.errors import DataError
 from acp_retrieval.models import retriever
-from acp_retrieval.models.errors import DataError
 from acp_retrieval.models.retriever import load_retriever, save_retriever, zero_shot
 
 

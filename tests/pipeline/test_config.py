@@ -1,8 +1,7 @@
 import pytest
 
-from acp_retrieval.features.errors import UserError
-from acp_retrieval.pipeline.config.schema import load_config
-from acp_retrieval.pipeline.config.sections import Split
+from acp_retrieval.errors import UserError
+from acp_retrieval.pipeline.config.schema import Split, load_config
 from acp_retrieval.pipeline.plan import make_plan
 
 PLAIN = """\

@@ -7,12 +7,12 @@ from contextlib import ExitStack
 import pytest
 import torch
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.features.kernels.processor import native_precisions
 from acp_retrieval.flows.dask.cluster import ShardRunner
 from acp_retrieval.flows.errors import explain
 from acp_retrieval.pipeline import devices, workflow
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.errors import UserError
 from acp_retrieval.pipeline.extraction import shards
 from acp_retrieval.pipeline.search.searcher import Searcher
 from acp_retrieval.pipeline.stages.features import TARGET_FEATURES

@@ -3,7 +3,7 @@
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.search.searcher import Searcher
 from tests.image_text import write_image_text_model
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.flows.cli.describe import describe_status
 from acp_retrieval.pipeline.catalogue import head
 from acp_retrieval.pipeline.commands.evaluate import evaluate

@@ -3,8 +3,8 @@ import time
 
 import pytest
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.features.decoding.pieces import Failure
-from acp_retrieval.features.errors import UserError
 from acp_retrieval.pipeline import rerun
 from acp_retrieval.pipeline.catalogue.files import listing, stamps
 from acp_retrieval.pipeline.commands.status import status

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.search.index import MODEL
 from acp_retrieval.pipeline.search.pointer import open_index

@@ -10,7 +10,7 @@ from pathlib import Path
 import h5py
 import pytest
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.commands.clean import unused
 from acp_retrieval.pipeline.commands.evaluate import evaluate
 from acp_retrieval.pipeline.commands.status import status

@@ -7,10 +7,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.features.backbones.library import LibraryPictures, in_batches
 from acp_retrieval.features.backbones.network import VisualNetwork
 from acp_retrieval.features.backbones.text import TextEncoder
-from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.kernels.runtime import Runtime
 from acp_retrieval.features.weights.checkpoints import reading

@@ -8,8 +8,7 @@ import os
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from acp_retrieval.features.decoding.formats import MediaError
-from acp_retrieval.features.decoding.headers.boxes import boxes
+from acp_retrieval.features.decoding.formats import MediaError, boxes
 
 USUAL_ZEROS = 128  # at the end of a whole file
 

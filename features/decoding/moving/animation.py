@@ -7,7 +7,7 @@ from itertools import accumulate
 from PIL import Image
 
 from acp_retrieval.features.decoding.colour.convert import to_rgb
-from acp_retrieval.features.decoding.headers.signatures import format_of
+from acp_retrieval.features.decoding.formats import format_of
 from acp_retrieval.features.decoding.stills.opening import Source, open_image, orientation_of, upright
 from acp_retrieval.features.decoding.stills.png import bare_png
 from acp_retrieval.features.decoding.stills.zeros import blaming_zeros, check_zeros

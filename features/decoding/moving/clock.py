@@ -15,8 +15,7 @@ from typing import NamedTuple
 import av
 from av.container import InputContainer
 
-from acp_retrieval.features.decoding.formats import MediaError
-from acp_retrieval.features.decoding.headers.signatures import format_of
+from acp_retrieval.features.decoding.formats import MediaError, format_of
 from acp_retrieval.features.decoding.moving.containers import best_stream, open_container
 
 _STEP_BACK_SECONDS = 0.5  # less is jitter

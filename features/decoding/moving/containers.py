@@ -6,8 +6,7 @@ import av
 from av.container import InputContainer
 from av.stream import Disposition
 
-from acp_retrieval.features.decoding.formats import MAX_FRAME_PIXELS, MediaError
-from acp_retrieval.features.decoding.headers.signatures import format_of
+from acp_retrieval.features.decoding.formats import MAX_FRAME_PIXELS, MediaError, format_of
 
 # A playlist under a video's name must not make FFmpeg open other files or addresses.
 _OPEN_OPTIONS = {

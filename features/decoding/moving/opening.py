@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from PIL import Image
 
-from acp_retrieval.features.decoding.headers.signatures import Kind, kind_of
+from acp_retrieval.features.decoding.formats import Kind, kind_of
 from acp_retrieval.features.decoding.moving.animation import Animation, is_animated
 
 if TYPE_CHECKING:

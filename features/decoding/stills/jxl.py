@@ -7,8 +7,7 @@ from pathlib import Path
 from PIL import Image
 
 from acp_retrieval.features.decoding.colour.levels import from_samples
-from acp_retrieval.features.decoding.formats import check_size
-from acp_retrieval.features.decoding.headers.boxes import boxes
+from acp_retrieval.features.decoding.formats import boxes, check_size
 from acp_retrieval.features.decoding.stills.opening import load_image
 
 _SIDE_BITS = (9, 13, 18, 30)

@@ -7,8 +7,7 @@ import numpy as np
 from PIL import Image
 
 from acp_retrieval.features.decoding.colour.levels import from_samples
-from acp_retrieval.features.decoding.formats import RAW_SUFFIXES
-from acp_retrieval.features.decoding.headers.signatures import format_of
+from acp_retrieval.features.decoding.formats import RAW_SUFFIXES, format_of
 from acp_retrieval.features.decoding.stills.jpeg import read_jpeg
 from acp_retrieval.features.decoding.stills.jxl import read_jxl
 from acp_retrieval.features.decoding.stills.opening import head_of, load_image, open_image

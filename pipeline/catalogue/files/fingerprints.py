@@ -7,8 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from acp_retrieval.features.decoding.formats import READERS_VERSION, SHARED_SUFFIXES
-from acp_retrieval.features.decoding.headers.signatures import is_media
+from acp_retrieval.features.decoding.formats import READERS_VERSION, SHARED_SUFFIXES, is_media
 from acp_retrieval.features.decoding.pieces import Failure, Probe
 from acp_retrieval.features.files import digest
 from acp_retrieval.pipeline.catalogue.files import reading
@@ -131,7 +130,7 @@ class Fingerprints:
         """An answer counts only if it is about the bytes that were hashed."""
         if not names:
             return
-        from acp_retrieval.features.decoding.probe import probe
+        from acp_retrieval.features.decoding.pool import probe
 
         watches = [Watch(listing.path(name)) for name in names.values()]
         answers = probe([watch.path for watch in watches])

@@ -12,8 +12,8 @@ from pathlib import Path
 from stat import S_ISREG
 
 from acp_retrieval.features.decoding.formats import IMAGE_SUFFIXES, VIDEO_SUFFIXES
-from acp_retrieval.pipeline.catalogue.files.litter import wanted
 from acp_retrieval.pipeline.catalogue.files.stamps import Stamp, stamp
+from acp_retrieval.pipeline.collections.ignore import wanted
 from acp_retrieval.pipeline.plan import Plan
 
 MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import xxhash
 
-from acp_retrieval.features.decoding.headers.dates import date_taken
-from acp_retrieval.features.decoding.headers.signatures import kind_of
+from acp_retrieval.features.decoding.dates import date_taken
+from acp_retrieval.features.decoding.formats import kind_of
 from acp_retrieval.features.decoding.pieces import Failure
 from acp_retrieval.features.files import file_digest
 from acp_retrieval.pipeline.catalogue.files.listing import Listing

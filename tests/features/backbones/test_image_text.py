@@ -14,9 +14,9 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.features import encode
 from acp_retrieval.features.decoding.pieces import Piece, Sampling
-from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.registry import configured_expert, find_expert
 from tests.features.media import scene
 from tests.features.references import cosines

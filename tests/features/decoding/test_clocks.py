@@ -3,7 +3,7 @@ import pytest
 from acp_retrieval.features.decoding.moving import clock
 from acp_retrieval.features.decoding.moving.opening import open_footage
 from acp_retrieval.features.decoding.pieces import Probe
-from acp_retrieval.features.decoding.probe import first_timestamp, probe
+from acp_retrieval.features.decoding.pool import first_timestamp, probe
 from tests.features.media import frames_seen, numbered, write_video
 
 CODECS = {"ts": "libx264", "m2ts": "libx264", "vob": "mpeg2video"}

@@ -12,12 +12,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
-from acp_retrieval.features.decoding.formats import IMAGE_SUFFIXES, VIDEO_SUFFIXES, MediaError
-from acp_retrieval.features.decoding.headers.dates import date_taken
-from acp_retrieval.features.decoding.headers.signatures import Kind, is_media, kind_of
+from acp_retrieval.features.decoding.dates import date_taken
+from acp_retrieval.features.decoding.formats import (
+    IMAGE_SUFFIXES,
+    VIDEO_SUFFIXES,
+    Kind,
+    MediaError,
+    is_media,
+    kind_of,
+)
 from acp_retrieval.features.decoding.pictures import read_picture
 from acp_retrieval.features.decoding.pieces import Probe
-from acp_retrieval.features.decoding.probe import probe
+from acp_retrieval.features.decoding.pool import probe
 from tests.features.media import ROOT, difference, frames_seen, numbered, scene, shown, write_video
 
 pillow_heif.register_heif_opener()

@@ -12,7 +12,7 @@ from PIL import Image
 
 from acp_retrieval.features.decoding.pictures import read_picture, render
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Probe, View
-from acp_retrieval.features.decoding.probe import probe
+from acp_retrieval.features.decoding.pool import probe
 from tests.features.media import SQUARE, decode, difference, run_python, scene, shown
 
 pillow_heif.register_heif_opener()

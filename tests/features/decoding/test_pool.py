@@ -13,8 +13,7 @@ import pytest
 from acp_retrieval.features.decoding import pool
 from acp_retrieval.features.decoding.formats import MediaError
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Probe
-from acp_retrieval.features.decoding.probe import probe
-from acp_retrieval.features.decoding.thumbnails import thumbnail
+from acp_retrieval.features.decoding.pool import probe, thumbnail
 from tests.features.media import ROOT, python, scene
 
 PICTURE = Probe(video=False, duration=None)
@@ -77,7 +76,7 @@ def test_a_stuck_decoder_dies_quietly_with_its_parent(paths, death):
     command = python(
         """
         import signal, sys
-        from acp_retrieval.features.decoding.probe import probe
+        from acp_retrieval.features.decoding.pool import probe
         signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
             list(probe(sys.argv[1:]))

@@ -13,7 +13,7 @@ from acp_retrieval.features.decoding.formats import MediaError
 from acp_retrieval.features.decoding.moving import video as video_module
 from acp_retrieval.features.decoding.moving.opening import open_footage
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Probe, Sampling
-from acp_retrieval.features.decoding.probe import probe
+from acp_retrieval.features.decoding.pool import probe
 from acp_retrieval.features.decoding.timing import clip_times, frame_times
 from tests.features.media import (
     CLIP,

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.features.kernels import lanes
 from acp_retrieval.features.kernels.memory import Batches
 

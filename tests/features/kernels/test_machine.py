@@ -2,8 +2,8 @@
 
 import pytest
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.features import encode
-from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.kernels import processor
 from acp_retrieval.features.kernels.machine import Machine, expected_machine
 from acp_retrieval.features.registry import find_expert, find_text_encoder

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.features import encode
-from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.kernels import trials
 from acp_retrieval.features.kernels.machine import expected_machine
 from acp_retrieval.features.kernels.processor import has_vnni, native_precisions

@@ -8,8 +8,8 @@ import timm
 import torch
 from safetensors.torch import load_file, save_file
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.features import encode
-from acp_retrieval.features.errors import UserError
 from acp_retrieval.features.kernels.runtime import Runtime
 from acp_retrieval.features.registry import find_expert, find_text_encoder
 from acp_retrieval.features.weights.download import locate

@@ -13,8 +13,8 @@ from huggingface_hub import constants, hf_hub_download
 from huggingface_hub.utils import are_progress_bars_disabled
 from safetensors.numpy import load_file, save
 
+from acp_retrieval.errors import DownloadError, UserError
 from acp_retrieval.features import encode
-from acp_retrieval.features.errors import DownloadError, UserError
 from acp_retrieval.features.registry import find_expert, find_text_encoder
 from acp_retrieval.features.weights.folders import files_to_download
 from acp_retrieval.features.weights.sources import Url

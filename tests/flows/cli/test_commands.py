@@ -9,8 +9,8 @@ import h5py
 import pytest
 from click.testing import CliRunner
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.flows.cli.commands import acp
-from acp_retrieval.pipeline.errors import UserError
 from tests.projects import shape
 
 

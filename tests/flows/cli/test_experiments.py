@@ -5,9 +5,9 @@ import json
 import pytest
 from click.testing import CliRunner
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.flows.cli.commands import acp
 from acp_retrieval.flows.cli.tables import Table, csv_table, markdown_table
-from acp_retrieval.pipeline.errors import UserError
 
 
 def printed(project, command, *options):

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.flows.cli.commands import acp
 from acp_retrieval.flows.cli.starter import write_project
 from acp_retrieval.pipeline.config.schema import load_config
-from acp_retrieval.pipeline.errors import UserError
 
 
 @pytest.fixture(autouse=True)

@@ -13,11 +13,11 @@ import psutil
 import pytest
 
 import acp_retrieval
-from acp_retrieval.flows.dask import cluster, workers
+from acp_retrieval.errors import UserError
+from acp_retrieval.flows.dask import cluster
 from acp_retrieval.flows.prefect.server import LOOPBACK, free_port
 from acp_retrieval.flows.session import open_session
 from acp_retrieval.pipeline import devices
-from acp_retrieval.pipeline.errors import UserError
 from acp_retrieval.pipeline.workflow import extract, open_run
 from benchmarks.faults import MARK, leftovers
 from tests.flows.programs import add_own_packages, eventually
@@ -61,7 +61,7 @@ def features(project):
 
 
 def test_an_unreachable_scheduler_is_named(project, monkeypatch):
-    monkeypatch.setattr(workers, "CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.2)
     for address in (f"tcp://{LOOPBACK}:{free_port()}", f"http://{LOOPBACK}:{free_port()}/status"):
         with pytest.raises(UserError, match=f"no Dask scheduler answers at {address}"):
             extract_on(project, address)
@@ -114,6 +114,6 @@ def test_each_gpu_that_works_gets_a_worker_that_sees_it_alone(tmp_path, project,
     pretend_cards(monkeypatch, None, NO_KERNELS, None)
     assert devices.working_gpus(project.plan("device=cpu")) == []
     with ExitStack() as resources:
-        client = workers.start_gpu_workers(devices.working_gpus(project.plan()), resources)
+        client = cluster.start_gpu_workers(devices.working_gpus(project.plan()), resources)
         assert sorted(client.run(os.getenv, "CUDA_VISIBLE_DEVICES").values()) == ["3", "5"]
     assert leftovers(str(tmp_path)) == []

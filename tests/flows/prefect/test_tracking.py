@@ -5,8 +5,8 @@ import socket
 import pytest
 
 import acp_retrieval
+from acp_retrieval.errors import DownloadError, UserError
 from acp_retrieval.flows.prefect.server import LOOPBACK, api_url
-from acp_retrieval.pipeline.errors import DownloadError, UserError
 from acp_retrieval.pipeline.stages import features
 from acp_retrieval.pipeline.workflow import STAGES
 from tests.flows.programs import records, task_states

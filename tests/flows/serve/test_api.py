@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from acp_retrieval.flows.serve.routes import search
-from acp_retrieval.pipeline.previews import originals
+from acp_retrieval.flows.serve import api
+from acp_retrieval.pipeline import previews
 from acp_retrieval.pipeline.search.searcher import Searcher
 from tests.projects import shape
 
@@ -65,7 +65,7 @@ def test_an_upload_that_is_no_picture_is_explained(client, content):
 
 @pytest.mark.parametrize("declares_its_length", [True, False])
 def test_an_upload_past_the_limit_is_refused(client, monkeypatch, declares_its_length):
-    monkeypatch.setattr(search, "MAX_UPLOAD_BYTES", 1000)
+    monkeypatch.setattr(api, "MAX_UPLOAD_BYTES", 1000)
     chunks = [bytes(600), bytes(600)]
     response = client.post("/api/pictures", content=b"".join(chunks) if declares_its_length else iter(chunks))
     assert response.status_code == 413
@@ -161,7 +161,7 @@ def test_only_indexed_files_are_served(own, serve, route):
 
 @pytest.mark.parametrize("slow_to_hash", [0, 1 << 30])
 def test_a_file_that_has_gone_or_changed_is_not_served(finished, serve, monkeypatch, slow_to_hash):
-    monkeypatch.setattr(originals, "_SLOW_TO_HASH_BYTES", slow_to_hash)
+    monkeypatch.setattr(previews, "_SLOW_TO_HASH_BYTES", slow_to_hash)
     client, target = serve(finished), finished.folder / "target"
     assert client.get("/api/thumbnail", params={"id": "red-square.png"}).status_code == 200
     (target / "red-circle.png").unlink()

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from acp_retrieval.models.evaluation.intervals import interval, percentage_interval
+from acp_retrieval.models.evaluation.metrics import interval, percentage_interval
 
 
 def test_it_holds_the_truth_about_95_times_in_100_though_an_items_queries_agree():

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
+from acp_retrieval.errors import DataError
 from acp_retrieval.models import arrays
-from acp_retrieval.models.errors import DataError
 from acp_retrieval.models.evaluation import retrieval
 from acp_retrieval.models.evaluation.retrieval import Captions, Entries, text_to_visual, visual_to_text
 from acp_retrieval.models.scoring import Gallery, offsets_of, ungated, without_frames

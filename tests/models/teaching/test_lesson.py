@@ -4,9 +4,9 @@ import pytest
 from acp_retrieval.models.arrays import unit
 from acp_retrieval.models.teaching.learning import Examples, learn
 from acp_retrieval.models.teaching.marks import with_marks
+from acp_retrieval.models.teaching.pca import take_survey
 from acp_retrieval.models.teaching.spreading import link, spread
 from acp_retrieval.models.teaching.storage import load_lesson, save_lesson
-from acp_retrieval.models.teaching.survey import take_survey
 from tests.models.teaching.worlds import make_world
 
 WORLD = make_world()

@@ -6,8 +6,8 @@ import numpy as np
 
 from acp_retrieval.models.arrays import unit
 from acp_retrieval.models.teaching.learning import Examples, learn
+from acp_retrieval.models.teaching.pca import take_survey
 from acp_retrieval.models.teaching.spreading import link, spread
-from acp_retrieval.models.teaching.survey import take_survey
 
 NOUNS = (
     "farm",

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from acp_retrieval.models.errors import DataError
+from acp_retrieval.errors import DataError
 from acp_retrieval.models.settings import METHODS, TrainSettings, comparison, recipe
 
 SHORT = {"steps": 12, "batch_size": 32}

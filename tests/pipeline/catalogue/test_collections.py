@@ -1,8 +1,8 @@
 import pytest
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.catalogue.build import build_catalogue
-from acp_retrieval.pipeline.catalogue.gallery import read_gallery
+from acp_retrieval.pipeline.catalogue.evaluation_set import read_gallery
 from acp_retrieval.pipeline.commands.check import check
 from acp_retrieval.pipeline.plan import load_plan
 from tests.pipeline.catalogue.folders import configure, ids, pairs, put

@@ -1,9 +1,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acp_retrieval.pipeline.catalogue import draw
+from acp_retrieval.pipeline.captions.entries import Entry
+from acp_retrieval.pipeline.catalogue import sample
 from acp_retrieval.pipeline.catalogue.build import build_catalogue
-from acp_retrieval.pipeline.catalogue.captions.entries import Entry
 from acp_retrieval.pipeline.catalogue.files import reading
 from acp_retrieval.pipeline.commands.check import check
 from tests.pipeline.catalogue.folders import configure, put
@@ -20,29 +20,29 @@ def texts(drawn):
 
 
 def test_a_small_source_is_used_whole():
-    assert draw.draw_source(captioned(draw.PICTURES, draw.CAPTIONS // draw.PICTURES)) is None
+    assert sample.draw_source(captioned(sample.PICTURES, sample.CAPTIONS // sample.PICTURES)) is None
 
 
 @given(st.integers(2, 10), st.integers(1, 4))
 def test_the_draw_does_not_grow_with_the_source_and_ignores_names(times, each):
-    files = times * draw.PICTURES
-    drawn = draw.draw_source(captioned(files, each))
-    assert len(drawn.paired) == draw.PICTURES
-    assert sum(map(len, texts(drawn))) == drawn.counts.captions == min(draw.CAPTIONS, files * each)
+    files = times * sample.PICTURES
+    drawn = sample.draw_source(captioned(files, each))
+    assert len(drawn.paired) == sample.PICTURES
+    assert sum(map(len, texts(drawn))) == drawn.counts.captions == min(sample.CAPTIONS, files * each)
     assert all(entry.text.endswith(f" {name[:-4]}") for name in drawn.paired for entry in drawn.paired[name])
-    assert texts(draw.draw_source(captioned(files, each, name="other/{}.png"))) == texts(drawn)
+    assert texts(sample.draw_source(captioned(files, each, name="other/{}.png"))) == texts(drawn)
 
 
 def test_captions_that_are_class_labels_give_every_class():
-    drawn = draw.draw_source(
-        captioned(20 * draw.PICTURES, 1, lambda file, n: f"class {file // draw.PICTURES}")
+    drawn = sample.draw_source(
+        captioned(20 * sample.PICTURES, 1, lambda file, n: f"class {file // sample.PICTURES}")
     )
     assert len(set(texts(drawn)[0])) == 20
 
 
 def test_only_drawn_files_are_opened_unless_the_method_gains_from_all(tmp_path, monkeypatch):
-    monkeypatch.setattr(draw, "PICTURES", 3)
-    monkeypatch.setattr(draw, "CAPTIONS", 7)
+    monkeypatch.setattr(sample, "PICTURES", 3)
+    monkeypatch.setattr(sample, "CAPTIONS", 7)
     opened, real = [], reading.file_digest
     monkeypatch.setattr(reading, "file_digest", lambda path: opened.append(path) or real(path))
     put(tmp_path / "source", [f"{n}.jpg" for n in range(20)])

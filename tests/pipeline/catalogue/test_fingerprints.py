@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from acp_retrieval.features.decoding import probe as prober
+from acp_retrieval.features.decoding import pool as prober
 from acp_retrieval.pipeline.catalogue.build import build_catalogue
 from acp_retrieval.pipeline.catalogue.files import listing, memory, reading, stamps
 from acp_retrieval.pipeline.catalogue.files.memory import Memory

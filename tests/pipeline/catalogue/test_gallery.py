@@ -1,7 +1,7 @@
 import pytest
 
-from acp_retrieval.features.errors import UserError
-from acp_retrieval.pipeline.catalogue.gallery import Gallery, read_gallery
+from acp_retrieval.errors import UserError
+from acp_retrieval.pipeline.catalogue.evaluation_set import Gallery, read_gallery
 from acp_retrieval.pipeline.catalogue.items import Item
 from tests.pipeline.catalogue.folders import configure, put
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.catalogue.build import build_catalogue
 from acp_retrieval.pipeline.catalogue.files.inputs import input_stamps
 from tests.pipeline.catalogue.folders import configure, ids, put, snapshot

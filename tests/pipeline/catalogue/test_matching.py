@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from acp_retrieval.features.errors import UserError
-from acp_retrieval.pipeline.catalogue.pairing.matching import Names
+from acp_retrieval.errors import UserError
+from acp_retrieval.pipeline.catalogue.matching import Names
 from tests.pipeline.catalogue.folders import put
 
 FILES = [

@@ -4,9 +4,9 @@ import pyarrow
 import pytest
 from pyarrow.parquet import write_table
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.catalogue.build import build_catalogue
-from acp_retrieval.pipeline.catalogue.gallery import read_gallery
+from acp_retrieval.pipeline.catalogue.evaluation_set import read_gallery
 from tests.pipeline.catalogue.folders import configure, ids, pairs, put, source_of
 
 NAMESAKES = [f"{folder}/{number}.jpg" for folder in ("train", "val") for number in (1, 2, 3)]

@@ -2,12 +2,12 @@ import h5py
 import numpy as np
 import pytest
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.models.arrays import unit
+from acp_retrieval.pipeline.catalogue import supplied as feature_files
 from acp_retrieval.pipeline.catalogue.build import build_catalogue
 from acp_retrieval.pipeline.catalogue.files import stamps
-from acp_retrieval.pipeline.catalogue.supplied import files as feature_files
-from acp_retrieval.pipeline.catalogue.supplied.rows import read_precomputed
+from acp_retrieval.pipeline.catalogue.supplied import read_precomputed
 from tests.pipeline.catalogue.folders import configure, ids, pairs, put, snapshot, video
 
 ROWS = {"b": [4.0, 5.0, 6.0], "a": [1.0, 2.0, 3.0], "sub/c": [7.0, 8.0, 9.0]}

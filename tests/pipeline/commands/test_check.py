@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 import pytest
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.flows.cli.describe import describe_findings
 from acp_retrieval.pipeline.catalogue.findings import brief
 from acp_retrieval.pipeline.commands.check import check

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.commands import clean
 from acp_retrieval.pipeline.commands.clean import doubts, free
 from acp_retrieval.pipeline.engine.host import Host

@@ -1,10 +1,9 @@
 import pytest
 
-from acp_retrieval.features.errors import UserError
-from acp_retrieval.pipeline.commands.compare import compare
+from acp_retrieval.errors import UserError
+from acp_retrieval.pipeline.commands.compare import compare, summarise
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.evaluation.queries import DIRECTIONS, MEASURES
-from acp_retrieval.pipeline.evaluation.trials import summarise
+from acp_retrieval.pipeline.evaluation import DIRECTIONS, MEASURES
 from acp_retrieval.pipeline.search.pointer import open_index
 
 

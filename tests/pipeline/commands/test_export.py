@@ -2,7 +2,7 @@ import h5py
 import numpy as np
 import pytest
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.commands.export import export
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.search.pointer import open_index

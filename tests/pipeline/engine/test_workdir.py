@@ -9,7 +9,7 @@ import sys
 import h5py
 import pytest
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.commands.check import check
 
 

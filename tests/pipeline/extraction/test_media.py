@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.commands.status import status
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.extraction import shards

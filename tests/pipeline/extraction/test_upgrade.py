@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from acp_retrieval.features import store
-from acp_retrieval.features.decoding.probe import were_misread
+from acp_retrieval.features.decoding.pool import were_misread
 from acp_retrieval.features.files import file_digest
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.extraction import upgrade

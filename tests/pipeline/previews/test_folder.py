@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acp_retrieval.features.files import digest
-from acp_retrieval.pipeline.previews.folder import BoundedFolder
+from acp_retrieval.pipeline.previews import BoundedFolder
 
 
 @given(sizes=st.lists(st.integers(1, 100), min_size=1, max_size=12))

@@ -6,10 +6,9 @@ import numpy as np
 
 from acp_retrieval.models.keels import Keels
 from acp_retrieval.pipeline.catalogue.items import Item
-from acp_retrieval.pipeline.groups.members import keel_members
-from acp_retrieval.pipeline.report import thumbnails
-from acp_retrieval.pipeline.report.curves import curves
-from acp_retrieval.pipeline.report.keels import nearest_captions
+from acp_retrieval.pipeline.groups import keel_members
+from acp_retrieval.pipeline.report import exhibits
+from acp_retrieval.pipeline.report.exhibits import curves, nearest_captions
 
 
 def test_members_come_nearest_first_and_largest_keel_first():
@@ -42,13 +41,13 @@ def test_when_time_runs_out_every_strip_has_its_first_picture(monkeypatch):
             released.wait(60)
         return b"jpeg"
 
-    monkeypatch.setattr(thumbnails, "thumbnail", thumbnail)
-    monkeypatch.setattr(thumbnails, "SECONDS", 1)
+    monkeypatch.setattr(exhibits, "thumbnail", thumbnail)
+    monkeypatch.setattr(exhibits, "SECONDS", 1)
     names = [f"{strip}-{place}" for strip in range(100) for place in ("first", "last")]
     index = SimpleNamespace(
         item=lambda row: Item(names[row], names[row], "", False), collections={"": Path()}
     )
-    pictures = thumbnails.Thumbnails(index)
+    pictures = exhibits.Thumbnails(index)
     for row in range(0, len(names), 2):
         pictures.strip([row, row + 1])
     rendered = pictures.render()

@@ -10,8 +10,8 @@ from acp_retrieval.features.decoding.formats import MediaError
 from acp_retrieval.pipeline.commands.evaluate import evaluate
 from acp_retrieval.pipeline.commands.suggest import suggest
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.report import thumbnails
-from acp_retrieval.pipeline.report.verdict import did_it_help
+from acp_retrieval.pipeline.report import exhibits
+from acp_retrieval.pipeline.report.page import did_it_help
 from acp_retrieval.pipeline.search.pointer import open_index
 from acp_retrieval.pipeline.search.searcher import Searcher
 from acp_retrieval.pipeline.workflow import open_run, reindex
@@ -169,7 +169,7 @@ def test_a_thumbnail_that_fails_leaves_its_name(finished, monkeypatch):
     def thumbnail(piece, size):
         raise MediaError("the decoder crashed")
 
-    monkeypatch.setattr(thumbnails, "thumbnail", thumbnail)
+    monkeypatch.setattr(exhibits, "thumbnail", thumbnail)
     finished.run(force=["report"])
     report = Report(finished)
     assert not report.pictures()

@@ -2,7 +2,7 @@ from datetime import date
 
 import pytest
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.search.searcher import Searcher
 
 

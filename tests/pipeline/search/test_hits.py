@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from acp_retrieval.features.decoding.pieces import Piece
-from acp_retrieval.features.decoding.thumbnails import thumbnail
+from acp_retrieval.features.decoding.pool import thumbnail
 from acp_retrieval.pipeline.commands.export import export
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.search.repeats import Copies, find_copies, rest_of_scene

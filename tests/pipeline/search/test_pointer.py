@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.features import experts
-from acp_retrieval.features.errors import UserError
 from acp_retrieval.pipeline.commands.evaluate import evaluate
 from acp_retrieval.pipeline.commands.status import status
 from acp_retrieval.pipeline.engine.host import Host

@@ -1,6 +1,6 @@
 import pytest
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.search.queries import read_queries
 
 QUERIES = ["a dog, wet", "NA", "café"]

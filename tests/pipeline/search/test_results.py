@@ -6,7 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from acp_retrieval.pipeline.search.hits import Hit
-from acp_retrieval.pipeline.search.results import write_results
+from acp_retrieval.pipeline.search.queries import write_results
 
 
 def written(text, form):

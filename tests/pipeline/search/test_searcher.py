@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.commands.evaluate import evaluate
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.search.searcher import Searcher

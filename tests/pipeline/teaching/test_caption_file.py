@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
+from acp_retrieval.pipeline.captions import typed
+from acp_retrieval.pipeline.captions.typed import read_captions, save_caption
 from acp_retrieval.pipeline.plan import load_plan
-from acp_retrieval.pipeline.teaching import caption_file
-from acp_retrieval.pipeline.teaching.caption_file import read_captions, save_caption
 
 
 def plan_in(folder):
@@ -89,7 +89,7 @@ def test_a_crash_during_a_save_loses_nothing(plan, monkeypatch):
     with plan.typed_log.open("ab") as log:
         log.write(b'\n[2,"cut sh')
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(caption_file, "_replace", lambda *_: 1 / 0)
+        patch.setattr(typed, "_replace", lambda *_: 1 / 0)
         save_caption(plan, "b.jpg", "a cat")
     assert read_captions(plan) == {"a.jpg": ["a dog"], "b.jpg": ["a cat"]}
 

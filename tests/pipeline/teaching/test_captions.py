@@ -1,10 +1,10 @@
 import pytest
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
+from acp_retrieval.pipeline.captions.typed import save_caption
 from acp_retrieval.pipeline.catalogue.items import Item
+from acp_retrieval.pipeline.catalogue.target_captions import target_captions
 from acp_retrieval.pipeline.plan import load_plan
-from acp_retrieval.pipeline.teaching.caption_file import save_caption
-from acp_retrieval.pipeline.teaching.captions import target_captions
 
 ITEMS = [
     Item("=a.jpg", "=a.jpg", "1", False),

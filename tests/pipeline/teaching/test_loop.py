@@ -6,9 +6,10 @@ import shutil
 import pytest
 from click.testing import CliRunner
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.flows.cli.commands import acp
 from acp_retrieval.flows.cli.summary import describe_run, summarise_run
+from acp_retrieval.pipeline.captions.typed import read_captions, save_caption
 from acp_retrieval.pipeline.commands.clean import free, unused
 from acp_retrieval.pipeline.commands.evaluate import evaluate
 from acp_retrieval.pipeline.commands.status import status
@@ -16,7 +17,6 @@ from acp_retrieval.pipeline.commands.suggest import suggest
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.search.pointer import open_index
 from acp_retrieval.pipeline.search.searcher import Searcher
-from acp_retrieval.pipeline.teaching.caption_file import read_captions, save_caption
 from acp_retrieval.pipeline.workflow import open_run, reindex
 from tests.projects import shape, write_video
 

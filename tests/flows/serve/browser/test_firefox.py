@@ -9,7 +9,7 @@ from marionette_driver.keys import Keys
 from marionette_driver.marionette import Marionette
 
 from acp_retrieval.flows.serve.listener import listen
-from acp_retrieval.pipeline.teaching.caption_file import read_captions
+from acp_retrieval.pipeline.captions.typed import read_captions
 from tests.flows.serve.browser.reading import COLOUR, ranked
 
 FIREFOX = shutil.which("firefox-esr") or shutil.which("firefox")

@@ -2,7 +2,7 @@ from urllib.parse import urlencode
 
 from playwright.sync_api import expect
 
-from acp_retrieval.flows.serve.routes import pages
+from acp_retrieval.flows.serve import pages
 from tests.flows.serve.browser.reading import frame, in_url, ranked, shown
 
 

@@ -1,9 +1,9 @@
 from playwright.sync_api import expect
 
-from acp_retrieval.flows.serve.routes import pages
+from acp_retrieval.flows.serve import pages
+from acp_retrieval.pipeline.captions.typed import read_captions, save_caption
 from acp_retrieval.pipeline.search.pointer import open_index
-from acp_retrieval.pipeline.teaching.caption_file import read_captions, save_caption
-from acp_retrieval.pipeline.teaching.suggestions import suggested_rows
+from acp_retrieval.pipeline.search.suggestions import suggested_rows
 from tests.flows.serve.browser.reading import open_item, ranked, shown
 from tests.flows.serve.server import served
 

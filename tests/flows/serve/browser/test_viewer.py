@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from acp_retrieval.flows.serve.routes import pages
+from acp_retrieval.flows.serve import pages
 from tests.flows.serve.browser.reading import COLOUR, frame, in_url, open_item, ranked, shown
 
 RECORD_PLAY = """{

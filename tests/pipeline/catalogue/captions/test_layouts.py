@@ -6,14 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acp_retrieval.features.errors import UserError
-from acp_retrieval.pipeline.catalogue.captions.entries import Entry, Request
-from acp_retrieval.pipeline.catalogue.captions.layouts import read_file
-from acp_retrieval.pipeline.catalogue.captions.text import (
+from acp_retrieval.errors import UserError
+from acp_retrieval.pipeline.captions.entries import (
     MAX_CAPTION_CHARACTERS,
     MAX_FILE_BYTES,
     MAX_LINE_CHARACTERS,
+    Entry,
+    Request,
 )
+from acp_retrieval.pipeline.captions.layouts import read_file
 
 A, B = "a dog runs, fast", "two cats sleep"
 PAIRS = [("a.jpg", A), ("b.jpg", B)]
@@ -273,7 +274,7 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
 
 
 def test_too_many_rows_are_refused(read, monkeypatch):
-    monkeypatch.setattr("acp_retrieval.pipeline.catalogue.captions.layouts.MAX_CAPTIONS", 2)
+    monkeypatch.setattr("acp_retrieval.pipeline.captions.layouts.MAX_CAPTIONS", 2)
     assert len(read(CLEAN)) == 2
     with pytest.raises(UserError, match="limit of 2"):
         read(f"{CLEAN}c.jpg,one more")

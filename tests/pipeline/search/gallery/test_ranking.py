@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acp_retrieval.features.errors import UserError
+from acp_retrieval.errors import UserError
 from acp_retrieval.models.arrays import unit
 from acp_retrieval.models.retriever import save_retriever, zero_shot
 from acp_retrieval.models.scoring import Gallery, offsets_of

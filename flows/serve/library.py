@@ -1,0 +1,144 @@
+"""One index as the page uses it, with the user's captions and the groups."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+
+from acp_retrieval.errors import UserError
+from acp_retrieval.flows.errors import explain
+from acp_retrieval.pipeline.captions.typed import read_captions
+from acp_retrieval.pipeline.catalogue.items import Item
+from acp_retrieval.pipeline.catalogue.target_captions import TargetCaptions, target_captions
+from acp_retrieval.pipeline.groups import Group, visual_groups, words_file
+from acp_retrieval.pipeline.plan import Plan
+from acp_retrieval.pipeline.previews import Unavailable
+from acp_retrieval.pipeline.search.filters import Filters
+from acp_retrieval.pipeline.search.index import Index
+from acp_retrieval.pipeline.search.searcher import Hit, Searcher
+
+Stamps = tuple[tuple[int, ...], ...]
+
+
+def stamps(*paths: Path) -> Stamps:
+    return tuple(map(_stamp, paths))
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
+    return ()
+
+
+@dataclass(frozen=True)
+class Captions:
+    typed: dict[str, list[str]] = field(default_factory=dict)  # by id; only these can be edited on the page
+    matched: TargetCaptions | None = None  # those, and `target.captions`
+    by_row: dict[int, list[str]] = field(default_factory=dict)
+    unlearnt: bool = False  # whether they differ from those that the index was taught
+    problem: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.matched.texts) if self.matched else 0
+
+
+def read_all_captions(plan: Plan, index: Index) -> Captions:
+    """A file that cannot be read is a `problem`, and must not stop searches."""
+    try:
+        typed, matched = read_captions(plan), target_captions(plan, index.items if plan.teaches() else [])
+    except (UserError, OSError) as error:
+        return Captions(problem=explain(error) or str(error))
+    by_row = defaultdict(list)
+    for text, rows in zip(matched.texts, matched.rows, strict=True):
+        for row in rows:
+            by_row[row].append(text)
+    unlearnt = index.teaching.captions != matched.fingerprint if index.teaching else bool(matched.texts)
+    return Captions(typed, matched, dict(by_row), unlearnt)
+
+
+_EMBEDDED_PICTURES = 64
+_OFFERED_FOLDERS = 300
+_encoding = threading.Lock()  # tokenizers and networks take one caller at a time, and indexes share them
+
+
+class Collection:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.searcher = plan, Searcher(plan)
+        self.index, self.notices = self.searcher.index, list(self.searcher.notices)
+        self._rows = {name: row for row, name in enumerate(self.index.column("id"))}
+        self._embedded = lru_cache(_EMBEDDED_PICTURES)(self._embed)
+        # These are read again only when the stamps of their files change.
+        self._captions = lru_cache(1)(lambda _: read_all_captions(plan, self.index))
+        self._groups = lru_cache(1)(
+            lambda _: visual_groups(plan.workdir, self.index, self.captions().matched)
+        )
+
+    @property
+    def is_adapted(self) -> bool:
+        return self.index.card.method != "zero-shot" or self.index.teaching is not None
+
+    @cached_property
+    def folders(self) -> list[str]:
+        """Choices for the filter, the shallowest first. Those of a single target are relative to it."""
+        roots = list(self.index.collections.values())
+        held = map(Path, self.searcher.folders())
+        above = {folder for path in held for folder in (path, *path.parents)}
+        inside = [folder for folder in above if any(map(folder.is_relative_to, roots))]
+        if len(roots) == 1:
+            inside = [folder.relative_to(roots[0]) for folder in inside if folder != roots[0]]
+        return [str(folder) for folder in sorted(inside, key=lambda f: (len(f.parts), f))[:_OFFERED_FOLDERS]]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._rows
+
+    def row(self, name: str) -> int:
+        if name not in self._rows:
+            raise Unavailable("That item is not in the index. It may have been renamed or removed.")
+        return self._rows[name]
+
+    def item(self, name: str) -> Item:
+        return self.index.item(self.row(name))
+
+    def version(self) -> str:
+        """Differs once a run has published anything that changes what the page lists."""
+        return f"{self.index.fingerprint}/{hash(stamps(words_file(self.plan.workdir)))}"
+
+    def captions(self) -> Captions:
+        return self._captions(self._caption_stamps())
+
+    def groups(self) -> dict[int, Group]:
+        return self._groups(self._caption_stamps() + stamps(words_file(self.plan.workdir)))
+
+    def search(
+        self,
+        text: str,
+        top: int,
+        adapted: bool = True,
+        right: Sequence[str] = (),
+        wrong: Sequence[str] = (),
+        **filters: Unpack[Filters],
+    ) -> list[Hit]:
+        with _encoding:
+            return self.searcher.search(text, top, adapted=adapted, right=right, wrong=wrong, **filters)
+
+    def query_notices(self, text: str) -> list[str]:
+        with _encoding:
+            return self.searcher.query_notices([text] if text else [])
+
+    def like_picture(self, path: Path, top: int, **filters: Unpack[Filters]) -> list[Hit]:
+        """The picture's name must settle its content."""
+        return self.searcher.similar(self._embedded(path), top, **filters)
+
+    def _embed(self, path: Path) -> np.ndarray:
+        with _encoding:
+            return self.searcher.embed_files([path])[0]
+
+    def _caption_stamps(self) -> Stamps:
+        return stamps(self.plan.typed_captions, *self.plan.teaching.captions)

@@ -1,0 +1,179 @@
+"""The routes that give HTML. All of a page's state is in its URL."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from fastapi import APIRouter, Query, Request
+from fastapi.responses import HTMLResponse
+
+from acp_retrieval.flows.serve.api import MAX_UPLOAD_BYTES
+from acp_retrieval.flows.serve.dependencies import Asked, Current, TheSite, site_of
+from acp_retrieval.flows.serve.library import Collection
+from acp_retrieval.flows.serve.search_params import MAX_TOP, Wanted
+from acp_retrieval.flows.serve.site import Site
+from acp_retrieval.flows.serve.tiles import Tile, hit_tiles, row_tiles
+from acp_retrieval.pipeline.captions.entries import MAX_CAPTION_CHARACTERS
+from acp_retrieval.pipeline.previews import Unavailable
+from acp_retrieval.pipeline.report.page import template_environment
+from acp_retrieval.pipeline.search.suggestions import suggested_rows
+
+_templates = template_environment(Path(__file__).parent.parent / "templates")
+_templates.globals |= {"max_upload": MAX_UPLOAD_BYTES, "max_caption": MAX_CAPTION_CHARACTERS}
+
+
+@dataclass(frozen=True)
+class Paging:
+    """One page of a list, of which `known` things are known. Only if it is `whole` are those all."""
+
+    number: int
+    size: int
+    known: int
+    whole: bool = True
+
+    def __post_init__(self) -> None:
+        if self.number > 1 and self.span.start >= self.known:
+            raise Unavailable(f"There is no page {self.number:,}: the list ends before it.")
+
+    @property
+    def span(self) -> slice:
+        return slice((self.number - 1) * self.size, min(self.number * self.size, self.known))
+
+
+def render(
+    request: Request, collection: Collection, name: str, status: int = 200, **values: Any
+) -> HTMLResponse:
+    def page_link(page: int) -> str:
+        return "?" + request.url.remove_query_params(["open", "t"]).include_query_params(page=page).query
+
+    content = _templates.get_template(name).render(
+        site=site_of(request),
+        collection=collection,
+        index=collection.index,
+        asked=request.query_params,
+        page_link=page_link,
+        **values,
+    )
+    return HTMLResponse(content.encode(errors="backslashreplace"), status)
+
+
+PAGE_SIZE = 48
+SUGGESTED = 12
+_COMPARED_RANKS = 1000
+_COVER_ITEMS = 4
+
+router = APIRouter()
+
+Page = Annotated[int, Query(ge=1)]
+
+
+@router.get("/")
+def home(
+    request: Request, site: TheSite, collection: Current, wanted: Asked, compare: bool = False, page: Page = 1
+) -> HTMLResponse:
+    """Results, or something to browse while nothing is searched for."""
+    if wanted.is_search:
+        show = _comparison if compare and wanted.q and collection.is_adapted else _results
+        return show(request, site, collection, wanted.with_known_marks(collection), page)
+    if wanted.is_filtered or collection.index.partial:  # a partial index is grouped afresh as it grows
+        return _items(request, collection, wanted, np.arange(len(collection.index)), page, group=None)
+    return _groups(request, collection, page)
+
+
+@router.get("/keels/{keel}")
+def group_by_number(
+    request: Request, collection: Current, wanted: Asked, keel: int, page: Page = 1
+) -> HTMLResponse:
+    if not (group := collection.groups().get(keel)):
+        raise Unavailable(f"The index has no keel {keel}. A new model numbers its keels afresh.")
+    return _items(request, collection, wanted, group.rows, page, group=group)
+
+
+@router.get("/group")
+def group_of_item(
+    request: Request, collection: Current, wanted: Asked, of: str, page: Page = 1
+) -> HTMLResponse:
+    """Unlike a keel's number, an item means the same after the next run."""
+    return group_by_number(request, collection, wanted, int(collection.index.keels[collection.row(of)]), page)
+
+
+@router.get("/captions")
+def captioning(
+    request: Request, collection: Current, skip: Annotated[int, Query(ge=0, le=MAX_TOP)] = 0
+) -> HTMLResponse:
+    """The next items to caption, after the first `skip`."""
+    rows = suggested_rows(collection.plan, collection.index, skip + SUGGESTED)[skip:]
+    tiles = row_tiles(collection, rows)
+    return render(request, collection, "captioning.html", tiles=tiles, skip=skip, verdict=True)
+
+
+@router.get("/notices")
+def notices(request: Request, collection: Current, verdict: bool = False) -> HTMLResponse:
+    """The part of every page that follows a run."""
+    return render(request, collection, "notices.html", verdict=verdict)
+
+
+def _results(request: Request, site: Site, collection: Collection, wanted: Wanted, page: int) -> HTMLResponse:
+    top = min(page * PAGE_SIZE + 1, MAX_TOP)  # one more than is shown tells whether a page follows
+    hits = wanted.hits(collection, site.examples, top)
+    paging = Paging(page, PAGE_SIZE, len(hits), whole=len(hits) < top)
+    return _listing(
+        request,
+        collection,
+        "results.html",
+        hit_tiles(collection, hits[paging.span]),
+        paging=paging,
+        wanted=wanted,
+        examples=row_tiles(collection, [collection.row(wanted.like)] if wanted.like else []),
+        rejected=row_tiles(collection, map(collection.row, wanted.wrong)),
+    )
+
+
+def _comparison(
+    request: Request, site: Site, collection: Collection, wanted: Wanted, page: int
+) -> HTMLResponse:
+    depth = min(max(page * PAGE_SIZE + 1, _COMPARED_RANKS), MAX_TOP)
+    rankings = [wanted.hits(collection, site.examples, depth, adapted) for adapted in (True, False)]
+    known = max(map(len, rankings))
+    paging = Paging(page, PAGE_SIZE, known, whole=known < depth)
+    adapted, unadapted = (hit_tiles(collection, hits[paging.span]) for hits in rankings)
+    ranks = [{hit.id: rank for rank, hit in enumerate(hits, 1)} for hits in rankings]
+    sides = {"adapted": (adapted, ranks[1]), "unadapted": (unadapted, ranks[0])}
+    return _listing(
+        request, collection, "compare.html", adapted + unadapted, sides=sides, depth=depth, paging=paging
+    )
+
+
+def _items(
+    request: Request, collection: Collection, wanted: Wanted, rows: np.ndarray, page: int, **values: Any
+) -> HTMLResponse:
+    rows = _passing(rows, collection.searcher.allowed(**wanted.filters))
+    paging = Paging(page, PAGE_SIZE, len(rows))
+    tiles = row_tiles(collection, rows[paging.span])
+    return _listing(request, collection, "items.html", tiles, paging=paging, wanted=wanted, **values)
+
+
+def _groups(request: Request, collection: Collection, page: int) -> HTMLResponse:
+    allowed = collection.searcher.allowed()
+    members = [(group, _passing(group.rows, allowed)) for group in collection.groups().values()]
+    members = [(group, rows) for group, rows in members if len(rows)]
+    paging = Paging(page, PAGE_SIZE // 2, len(members))
+    covers = [
+        (group, len(rows), row_tiles(collection, rows[:_COVER_ITEMS])) for group, rows in members[paging.span]
+    ]
+    return render(request, collection, "groups.html", covers=covers, paging=paging)
+
+
+def _passing(rows: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
+    return rows if allowed is None else rows[allowed[rows]]
+
+
+def _listing(
+    request: Request, collection: Collection, template: str, tiles: list[Tile], **values: Any
+) -> HTMLResponse:
+    """The item that the URL opens is `unlisted` if a newer index has moved it to another page."""
+    opened = request.query_params.get("open", "")
+    elsewhere = opened in collection and all(tile.id != opened for tile in tiles)
+    unlisted = row_tiles(collection, [collection.row(opened)] if elsewhere else [])
+    return render(request, collection, template, tiles=tiles, unlisted=unlisted, **values)

@@ -1,1 +1,0 @@
-"""What the server answers: pages as HTML, and under /api, JSON, pictures and files."""

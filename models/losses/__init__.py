@@ -1,1 +1,0 @@
-"""One loss to a file. Embeddings arrive with length 1."""

@@ -1,1 +1,0 @@
-"""Caption files and lists of ids, recognised from their content. `layouts` has the table."""

@@ -1,0 +1,83 @@
+"""What evaluation searches, and with which queries. Nothing else reads the evaluation captions."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from acp_retrieval.errors import UserError
+from acp_retrieval.pipeline.captions.entries import Span
+from acp_retrieval.pipeline.catalogue.items import Item
+from acp_retrieval.pipeline.catalogue.matching import Names
+from acp_retrieval.pipeline.catalogue.selection import ORPHANS, select
+from acp_retrieval.pipeline.config.messages import listed
+from acp_retrieval.pipeline.plan import Plan
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """An entry is an image or a whole video, which is scored by the best of its windows."""
+
+    entries: list[list[int]]  # each entry's rows of the target's items
+    names: list[str]
+    texts: list[str]
+    owners: list[int]  # each text's entry
+    orphans: int  # captions that fit no target item
+    spans: dict[int, Span] = field(default_factory=dict)  # of those texts that describe a moment of a video
+    left_out: int = 0  # entries that the target's own captions describe
+
+
+def read_gallery(plan: Plan, items: Sequence[Item], captioned: Sequence[int] = ()) -> Gallery:
+    """The items in `evaluation.split`, or without one those that have an evaluation caption.
+
+    `captioned` are the rows that were taught. They are left out, with the rest of their videos.
+    """
+    evaluation = plan.require_evaluation()
+    windows = defaultdict(list)
+    for row, item in enumerate(items):
+        windows[item.whole].append(row)
+    names = list(windows)
+    selection = select(plan, evaluation, Names.of(plan, evaluation, names))
+    chosen = selection.rows if evaluation.split else sorted(selection.captions)
+    taught = {items[row].whole for row in captioned}
+    rows = [row for row in chosen if names[row] not in taught]
+    if selection.captions.keys().isdisjoint(rows):
+        raise UserError(
+            "Every item with an evaluation caption also has a caption that trains, so nothing is left to "
+            "evaluate on. Keep `target.captions` and `evaluation.captions` to different items, or remove "
+            "`evaluation`."
+        )
+    queries = [(entry, each) for entry, row in enumerate(rows) for each in selection.captions.get(row, ())]
+    entries = [windows[names[row]] for row in rows]
+    return Gallery(
+        entries=entries,
+        names=[names[row] for row in rows],
+        texts=[caption.text for _, caption in queries],
+        owners=[entry for entry, _ in queries],
+        orphans=len(selection.left_out[ORPHANS]),
+        spans={
+            text: caption.span
+            for text, (entry, caption) in enumerate(queries)
+            if caption.span and items[entries[entry][0]].video
+        },
+        left_out=len(chosen) - len(rows),
+    )
+
+
+def gallery_notes(gallery: Gallery, items: Sequence[Item], trained_on: set[str]) -> list[str]:
+    """What anyone reading the metrics should know. `items` are the target's, as given to `read_gallery`."""
+    notes = []
+    shared = [items[rows[0]].whole for rows in gallery.entries if items[rows[0]].content in trained_on]
+    if shared:
+        same, verdict = ("content", "so") if items[0].file else ("id", "and if they are the same items")
+        notes.append(
+            f"Warning: {len(shared):,} of the {len(gallery.entries):,} gallery items are also in the "
+            f"source, with the same {same} ({listed(shared)}), {verdict} recall is inflated. "
+            "Keep them apart with `source.split` or `evaluation.split`."
+        )
+    if gallery.left_out:
+        notes.append(
+            f"Captioned items left out of the evaluation's queries and gallery: {gallery.left_out:,}."
+        )
+    if gallery.orphans:
+        notes.append(f"Evaluation captions without a target item are left out: {gallery.orphans:,}.")
+    return notes

@@ -1,1 +1,0 @@
-"""Which files a split selects, and which file each caption belongs to."""

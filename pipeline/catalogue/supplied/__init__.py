@@ -1,1 +1,0 @@
-"""Features that the user already has."""

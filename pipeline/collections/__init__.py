@@ -1,0 +1,1 @@
+"""Collections: how to list, stat and open the user's files."""

@@ -1,0 +1,110 @@
+"""The evaluation captions as queries of one model: recall in both directions, and of moments in videos."""
+
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
+
+from acp_retrieval.models import scoring
+from acp_retrieval.models.evaluation.metrics import Standings, recalls
+from acp_retrieval.models.evaluation.retrieval import (
+    Captions,
+    Entries,
+    rank_answers,
+    text_to_visual,
+    visual_to_text,
+)
+from acp_retrieval.models.retriever import Retriever
+from acp_retrieval.pipeline.captions.entries import Span
+from acp_retrieval.pipeline.catalogue.evaluation_set import Gallery
+from acp_retrieval.pipeline.extraction.texts import TextVectors
+from acp_retrieval.pipeline.search.gallery.ranking import Ranking
+from acp_retrieval.pipeline.search.hits import Hits
+from acp_retrieval.pipeline.search.index import Index
+
+DIRECTIONS = {"text_to_visual": "text to visual", "visual_to_text": "visual to text"}
+MEASURES = {
+    "r1": "R@1",
+    "r5": "R@5",
+    "r10": "R@10",
+    "median_rank": "median rank",
+    "mean_rank": "mean rank",
+    "map": "mAP",
+}
+
+Scores = dict[str, dict[str, float]]  # by direction and measure
+
+
+@dataclass(frozen=True)
+class Queries:
+    """A `Gallery` as arrays, with the features of its texts. Any model can be scored on it."""
+
+    texts: list[str]  # distinct
+    captions: Captions  # whose queries are still text features
+    items: np.ndarray
+    offsets: np.ndarray  # with `items`, as in `Entries`
+
+    def embedded(self, model: Retriever) -> Captions:
+        return replace(self.captions, queries=model.embed_texts(self.captions.queries))
+
+    def entries(self, target: scoring.Gallery) -> Entries:
+        return Entries(target, self.items, self.offsets)
+
+
+def read_queries(gallery: Gallery, vectors: TextVectors) -> Queries:
+    rows = {text: row for row, text in enumerate(dict.fromkeys(gallery.texts))}
+    texts = np.array([rows[text] for text in gallery.texts])
+    return Queries(
+        texts=list(rows),
+        captions=Captions(vectors.read(rows), texts, np.array(gallery.owners)),
+        items=np.fromiter(chain.from_iterable(gallery.entries), np.int64),
+        offsets=scoring.offsets_of(np.fromiter(map(len, gallery.entries), np.int64)),
+    )
+
+
+def score(
+    model: Retriever, captions: Captions, entries: Entries, searched: Captions
+) -> tuple[Scores, Standings]:
+    """The metrics, and each caption's standing. `searched` are the `captions` as a search moves them."""
+    forward, standings = text_to_visual(model.scoring, searched, entries)
+    text_bias = model.text_bias(captions.queries, entries.gallery.rows, entries.items)
+    backward = visual_to_text(model.scoring, captions, entries, text_bias)
+    return {"text_to_visual": forward, "visual_to_text": backward}, standings
+
+
+def moment_metrics(
+    index: Index, ranking: Ranking, captions: Captions, entries: Entries, spans: dict[int, Span]
+) -> dict[str, float]:
+    """`spans` are by caption. Windows are ranked singly, and one is right if its best frame is in the span.
+
+    `located` is how often the best frame of the caption's own video is, however that video ranks.
+    """
+    hits, queries = Hits(index, ranking), captions.queries[captions.texts[list(spans)]]
+    pairs: list[tuple[int, int]] = []  # a query and a right window, or where none is right, any window
+    found, located = np.zeros((2, len(spans)), bool)
+    for query, (caption, (start, end)) in enumerate(spans.items()):
+        owner = captions.owners[caption]
+        scores, times = _windows(index, ranking, hits, queries[query], entries.items_of(owner))
+        right = (start <= times) & (times <= end)
+        found[query], located[query] = right.any(), right[scores.argmax()]
+        pairs += [
+            (query, entries.offsets[owner] + window) for window in np.flatnonzero(right).tolist() or [0]
+        ]
+    windows = replace(entries, offsets=np.arange(len(entries.items) + 1))
+    answers, standings = rank_answers(ranking.model.scoring, Captions(queries, *np.array(pairs).T), windows)
+    recall = recalls(standings.take(answers.best()), found)
+    return {"queries": len(spans), **recall, "located": float(100 * located.mean())}
+
+
+def _windows(
+    index: Index, ranking: Ranking, hits: Hits, query: np.ndarray, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The score and the time that a search for `query` (M,) gives each of `rows` (n,)."""
+    scoring, gallery = ranking.model.scoring, ranking.gallery
+    windows = gallery.take(rows)
+    best_frames = gallery.offsets[rows] + scoring.best_frames(query, windows)
+    times = [
+        index.times[frame] if count else hits.hit(int(row), 0).time
+        for row, frame, count in zip(rows, best_frames, np.diff(windows.offsets), strict=True)
+    ]
+    return scoring.scores(query[None], windows)[0], np.array(times, float)

@@ -1,1 +1,0 @@
-"""Scoring a model on the evaluation captions, for the evaluate stage and `acp compare`."""

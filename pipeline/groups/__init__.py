@@ -1,1 +1,0 @@
-"""The target as people browse it: each visual keel's items, under words that describe them."""

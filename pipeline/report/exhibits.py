@@ -1,0 +1,165 @@
+"""What the report shows: loss curves, each keel's nearest items, and the best and worst queries."""
+
+import base64
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from itertools import islice, takewhile
+from typing import Any
+
+import numpy as np
+
+from acp_retrieval.features.decoding.formats import MediaError
+from acp_retrieval.features.decoding.pieces import Piece
+from acp_retrieval.features.decoding.pool import stop_idle_decoders, thumbnail, usable_cores
+from acp_retrieval.models.keels import Keels, keel_cosines
+from acp_retrieval.pipeline.groups import Group, Wording, keel_members
+from acp_retrieval.pipeline.search.index import Index
+
+SIDE = 112
+SECONDS = 8.0
+
+
+class ThumbnailStrips:
+    """Hands out a number for each row to be shown. `render` then gives the picture for each number."""
+
+    def __init__(self, index: Index) -> None:
+        self._index = index
+        self._numbers: dict[int, int] = {}
+        self._places: dict[int, int] = {}  # how early in any strip each number comes
+
+    def strip(self, rows: Iterable[int]) -> list[int]:
+        numbers = [self._numbers.setdefault(int(row), len(self._numbers)) for row in rows]
+        for place, number in enumerate(numbers):
+            self._places[number] = min(place, self._places.get(number, place))
+        return numbers
+
+    def render(self) -> list[dict[str, Any]]:
+        """Each number's `id` and `src`, which is None where no picture could be made in time."""
+        items = [self._index.item(row) for row in self._numbers]
+        pool, jobs = ThreadPoolExecutor(usable_cores()), {}
+        try:
+            for number in sorted(self._places, key=self._places.__getitem__):
+                if items[number].file:
+                    jobs[number] = pool.submit(_data_url, items[number].piece(self._index.collections))
+            wait(jobs.values(), SECONDS)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            stop_idle_decoders()
+        made = {number: job.result() for number, job in jobs.items() if job.done() and not job.cancelled()}
+        return [{"id": item.id, "src": made.get(number)} for number, item in enumerate(items)]
+
+
+def _data_url(piece: Piece) -> str | None:
+    with suppress(MediaError, OSError, RuntimeError):  # the last two: no decoder process could start
+        return "data:image/jpeg;base64," + base64.b64encode(thumbnail(piece, SIDE)).decode()
+    return None
+
+
+_MAX_POINTS = 200
+
+
+def curves(history: dict[str, list[list[float | None]]]) -> list[dict[str, Any]]:
+    """Each series with its ranges, and its points scaled into the unit square. Long ones are averaged."""
+    drawn = []
+    for name, series in history.items():
+        points = np.array(series, float).reshape(-1, 2)
+        points = points[np.isfinite(points).all(axis=1)]
+        if not len(points):
+            continue
+        (first, _), (last, final) = points[[0, -1]].tolist()
+        parts = np.array_split(points, min(len(points), _MAX_POINTS))
+        points = np.array([part.mean(axis=0) for part in parts])
+        low, span = points.min(axis=0), np.ptp(points, axis=0)
+        scaled = np.divide(points - low, span, out=np.full_like(points, 0.5), where=span > 0)
+        drawn.append(
+            {
+                "name": name,
+                "steps": [int(first), int(last)],
+                "values": [low[1], low[1] + span[1]],
+                "final": final,
+                "points": scaled.round(3).tolist(),
+            }
+        )
+    return drawn
+
+
+MAX_KEELS = 512  # the most that the default counts give
+_PICTURES = 800
+_STRIP_LENGTHS = (2, 8)
+_CAPTIONS_PER_KEEL = 3
+
+
+def visual_strips(groups: list[Group], thumbnails: ThumbnailStrips) -> list[dict[str, Any]]:
+    """The more keels there are, the shorter their strips."""
+    length = np.clip(_PICTURES // len(groups), *_STRIP_LENGTHS)
+    return [
+        {
+            "number": group.number,
+            "label": group.label,
+            "size": len(group.rows),
+            "strip": thumbnails.strip(group.rows[:length]),
+        }
+        for group in groups
+    ]
+
+
+def nearest_captions(keels: Keels, captions: Sequence[str], vectors: np.ndarray) -> list[dict[str, Any]]:
+    """Each text keel's share of `captions`, whose features are `vectors` (C, L), and its nearest few."""
+    cosines = keel_cosines(keels, vectors)
+    members = keel_members(cosines.argmax(axis=1), cosines.max(axis=1))
+    wording = Wording(captions)
+    return [
+        {
+            "number": f"T{keel}",
+            "label": ", ".join(wording.telling(dict.fromkeys(rows.tolist(), 1))),
+            "share": len(rows) / len(captions),
+            "captions": list(dict.fromkeys(captions[row] for row in rows))[:_CAPTIONS_PER_KEEL],
+        }
+        for keel, rows in list(members.items())[:MAX_KEELS]
+    ]
+
+
+_SHOWN = 6
+_RESULTS = 5
+
+
+def extreme_queries(
+    index: Index,
+    queries: dict[str, list],
+    features: Callable[[list[str]], np.ndarray],
+    thumbnails: ThumbnailStrips,
+) -> dict[str, list[dict[str, Any]]]:
+    """`queries` are the evaluate stage's columns `text`, `row` and `rank`. `features` encodes their texts."""
+    ranks = np.array(queries["rank"])
+    shuffled = np.random.default_rng(0).permutation(len(ranks))  # many tie for first place
+    order = shuffled[np.argsort(ranks[shuffled], kind="stable")].tolist()
+    half = (len(order) + 1) // 2
+    best, worst = (_one_per_item(part, queries["row"]) for part in (order[:half], order[half:][::-1]))
+
+    model, texts = index.adapted.model, [queries["text"][query] for query in best + worst]
+    embedded = index.taught(texts, model.embed_texts(features(texts)))
+    shown = []
+    for query, scores in zip(
+        best + worst, model.scoring.scores(embedded, index.adapted.gallery), strict=True
+    ):
+        top = np.argpartition(-scores, range(min(_RESULTS, len(scores))))[:_RESULTS]
+        own = _best_window(index, queries["row"][query], scores)
+        right, *found = thumbnails.strip([own, *top])
+        rank = 1 + int((scores > scores[own]).sum())  # in the whole target, as the pictures are
+        shown.append({"text": queries["text"][query], "rank": rank, "right": right, "found": found})
+    return {"best": shown[: len(best)], "worst": shown[len(best) :]}
+
+
+def _best_window(index: Index, first: int, scores: np.ndarray) -> int:
+    """Evaluation scores a long video by its best window. Its windows follow row `first`."""
+    whole = index.item(first).whole
+    rows = takewhile(lambda row: index.item(row).whole == whole, range(first, len(index)))
+    return max(rows, key=scores.__getitem__)
+
+
+def _one_per_item(order: Iterable[int], rows: list[int]) -> list[int]:
+    first: dict[int, int] = {}
+    for query in order:
+        first.setdefault(rows[query], query)
+    return list(islice(first.values(), _SHOWN))
