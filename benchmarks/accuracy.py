@@ -18,7 +18,7 @@ from typing import Any
 
 from acp_retrieval.models.evaluation.retrieval import text_to_visual
 from acp_retrieval.models.settings import comparison
-from acp_retrieval.pipeline.catalogue.evaluation_set import Gallery, read_gallery
+from acp_retrieval.pipeline.catalogue.evaluation_set import Gallery, read_evaluation_set
 from acp_retrieval.pipeline.commands.compare import train_rows
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.run import Run
@@ -105,11 +105,11 @@ def encoded(run: Run, gallery: Gallery) -> Queries:
 
 
 def measure(run: Run, data: Path, shift: str, only: list[str] | None, seeds: int) -> Results:
-    plan, target = run.plan, run.need(TARGET_FEATURES)
+    plan, target = run.plan, run.ensure(TARGET_FEATURES)
     rows = comparison(plan.train, plan.backbones.aligned)
     rows = {name: row for name, row in rows.items() if not only or name in only}
-    items, widths = target.domain.items, encoder_widths(target, run.need(SOURCE_FEATURES))
-    gallery = read_gallery(plan, items)
+    items, widths = target.domain.items, encoder_widths(target, run.ensure(SOURCE_FEATURES))
+    gallery = read_evaluation_set(plan, items)
     kinds = {"sentences": gallery, "words": word_queries(gallery, data, shift)}
     queries = {kind: encoded(run, own) for kind, own in kinds.items()}
     visual, frames = target.vectors.joined(widths, items), target.vectors.frames(widths, items)

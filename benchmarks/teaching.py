@@ -21,7 +21,7 @@ from acp_retrieval.models.scoring import Gallery, Scoring
 from acp_retrieval.models.teaching.choice import suggestions
 from acp_retrieval.models.teaching.learning import Examples, learn
 from acp_retrieval.models.teaching.marks import with_marks
-from acp_retrieval.models.teaching.pca import SURVEYED_ITEMS, take_survey
+from acp_retrieval.models.teaching.pca import PCA_ITEMS, fit_pca
 from acp_retrieval.models.teaching.spreading import Graph, finding, link, spread
 from acp_retrieval.pipeline.catalogue.target_captions import distinct_rows, target_captions
 from acp_retrieval.pipeline.engine.host import Host
@@ -49,7 +49,7 @@ class Target:
 
 def load(config: str, classes: str | None) -> Target:
     with open_run(plan := load_plan(config), Host()) as run:
-        index = run.need(INDEX)
+        index = run.ensure(INDEX)
         found, ranking = target_captions(plan, index.items), index.adapted
         (vectors,) = extract_texts(run.job(TEACH), found.texts, [plan.backbones.query_encoder]).product
         captions = ranking.model.embed_texts(vectors.read(found.texts))
@@ -57,7 +57,7 @@ def load(config: str, classes: str | None) -> Target:
     return Target(
         ranking.model.scoring,
         ranking.gallery,
-        link(take_survey(ranking.embeddings[distinct_rows(index.items)[:SURVEYED_ITEMS]])),
+        link(fit_pca(ranking.embeddings[distinct_rows(index.items)[:PCA_ITEMS]])),
         np.unique(names, return_inverse=True)[1],
         np.array(found.texts),
         captions,

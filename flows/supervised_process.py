@@ -18,7 +18,7 @@ import psutil
 
 
 @contextmanager
-def tethered(
+def supervised(
     module: str, arguments: Sequence[str], environment: Mapping[str, str], log: IO[Any], grace_seconds: float
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Run `python -m module` until the block ends. The process that is yielded ends as the program does."""

@@ -6,7 +6,7 @@ from itertools import chain
 import numpy as np
 
 from acp_retrieval.models import scoring
-from acp_retrieval.models.evaluation.metrics import Standings, recalls
+from acp_retrieval.models.evaluation.metrics import RankCounts, recalls
 from acp_retrieval.models.evaluation.retrieval import (
     Captions,
     Entries,
@@ -16,7 +16,7 @@ from acp_retrieval.models.evaluation.retrieval import (
 )
 from acp_retrieval.models.retriever import Retriever
 from acp_retrieval.pipeline.captions.entries import Span
-from acp_retrieval.pipeline.catalogue.evaluation_set import Gallery
+from acp_retrieval.pipeline.catalogue.evaluation_set import EvaluationSet
 from acp_retrieval.pipeline.extraction.texts import TextVectors
 from acp_retrieval.pipeline.search.gallery.ranking import Ranking
 from acp_retrieval.pipeline.search.hits import Hits
@@ -37,7 +37,7 @@ Scores = dict[str, dict[str, float]]  # by direction and measure
 
 @dataclass(frozen=True)
 class Queries:
-    """A `Gallery` as arrays, with the features of its texts. Any model can be scored on it."""
+    """A `EvaluationSet` as arrays, with the features of its texts. Any model can be scored on it."""
 
     texts: list[str]  # distinct
     captions: Captions  # whose queries are still text features
@@ -51,7 +51,7 @@ class Queries:
         return Entries(target, self.items, self.offsets)
 
 
-def read_queries(gallery: Gallery, vectors: TextVectors) -> Queries:
+def read_queries(gallery: EvaluationSet, vectors: TextVectors) -> Queries:
     rows = {text: row for row, text in enumerate(dict.fromkeys(gallery.texts))}
     texts = np.array([rows[text] for text in gallery.texts])
     return Queries(
@@ -64,12 +64,12 @@ def read_queries(gallery: Gallery, vectors: TextVectors) -> Queries:
 
 def score(
     model: Retriever, captions: Captions, entries: Entries, searched: Captions
-) -> tuple[Scores, Standings]:
+) -> tuple[Scores, RankCounts]:
     """The metrics, and each caption's standing. `searched` are the `captions` as a search moves them."""
-    forward, standings = text_to_visual(model.scoring, searched, entries)
+    forward, rank_counts = text_to_visual(model.scoring, searched, entries)
     text_bias = model.text_bias(captions.queries, entries.gallery.rows, entries.items)
     backward = visual_to_text(model.scoring, captions, entries, text_bias)
-    return {"text_to_visual": forward, "visual_to_text": backward}, standings
+    return {"text_to_visual": forward, "visual_to_text": backward}, rank_counts
 
 
 def moment_metrics(
@@ -91,8 +91,8 @@ def moment_metrics(
             (query, entries.offsets[owner] + window) for window in np.flatnonzero(right).tolist() or [0]
         ]
     windows = replace(entries, offsets=np.arange(len(entries.items) + 1))
-    answers, standings = rank_answers(ranking.model.scoring, Captions(queries, *np.array(pairs).T), windows)
-    recall = recalls(standings.take(answers.best()), found)
+    answers, rank_counts = rank_answers(ranking.model.scoring, Captions(queries, *np.array(pairs).T), windows)
+    recall = recalls(rank_counts.take(answers.best()), found)
     return {"queries": len(spans), **recall, "located": float(100 * located.mean())}
 
 

@@ -9,7 +9,7 @@ import os
 from acp_retrieval.features.files import digest
 from acp_retrieval.models.settings import TrainSettings
 from acp_retrieval.pipeline.catalogue.files.inputs import input_stamps
-from acp_retrieval.pipeline.engine.stage import Facts
+from acp_retrieval.pipeline.engine.stage import InputHashes
 from acp_retrieval.pipeline.plan import Dataset, Plan
 
 SOURCE, TARGET, EVALUATION = "`source`", "`target`", "`evaluation`"
@@ -22,7 +22,7 @@ SOURCE_FILES, SOURCE_CAPTIONS = "the source files", "the source captions"
 TARGET_FILES, EVALUATION_CAPTIONS = "the target files", "the evaluation captions"
 
 
-def setting_facts(plan: Plan) -> Facts:
+def setting_hashes(plan: Plan) -> InputHashes:
     """Folders of media are left out, so that moving a project changes nothing."""
 
     def described(dataset: Dataset | None) -> object:
@@ -48,20 +48,20 @@ def setting_facts(plan: Plan) -> Facts:
     return {fact: digest(value) for fact, value in values.items()}
 
 
-def blank_file_facts() -> Facts:
+def blank_file_facts() -> InputHashes:
     """For a run that has not looked at the files."""
     return dict.fromkeys(
         (SOURCE_FILES, SOURCE_CAPTIONS, TARGET_FILES, TARGET_CAPTIONS, EVALUATION_CAPTIONS), ""
     )
 
 
-def current_facts(plan: Plan, source: bool = True) -> Facts:
+def input_hashes(plan: Plan, source: bool = True) -> InputHashes:
     """The settings, and the names, sizes and times of each group of input files. Reads no file.
 
     Without `source`, the source's are left blank.
     """
     stamps = input_stamps(plan, source)
-    return setting_facts(plan) | {
+    return setting_hashes(plan) | {
         SOURCE_FILES: stamps["source_media"] if source else "",
         SOURCE_CAPTIONS: stamps["source_captions"] if source else "",
         TARGET_FILES: stamps["target_media"],

@@ -22,12 +22,12 @@ from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.engine.workdir import PARTIAL
 from acp_retrieval.pipeline.extraction.shards import Shard, ShardResult, Tick
 from acp_retrieval.pipeline.extraction.vectors import Vectors
-from acp_retrieval.pipeline.inputs import blank_file_facts, setting_facts
+from acp_retrieval.pipeline.inputs import blank_file_facts, setting_hashes
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.index import Partial
 from acp_retrieval.pipeline.search.pointer import has_index, has_whole_index, publish
 from acp_retrieval.pipeline.stages.catalogue import CATALOGUE
-from acp_retrieval.pipeline.stages.features import TARGET_FEATURES, Features
+from acp_retrieval.pipeline.stages.features import TARGET_FEATURES, DomainFeatures
 from acp_retrieval.pipeline.stages.index import INDEX
 
 _CLUSTERED = 2000  # items; the page's groups need no more
@@ -49,14 +49,14 @@ def publish_head(run: Run) -> None:
             with run.holding_workdir():
                 trial = _zero_shot(run)
                 trial.adopt(CATALOGUE, Catalogue(None, head), {})
-                _publish(trial, trial.need(TARGET_FEATURES).domain, total=None)
+                _publish(trial, trial.ensure(TARGET_FEATURES).domain, total=None)
 
 
 def extract_target(run: Run) -> None:
     """Run the stage target-features, and publish its items as they come."""
     if run.has_made(TARGET_FEATURES):
         return
-    target, due = run.need(CATALOGUE).target, 0.0
+    target, due = run.ensure(CATALOGUE).target, 0.0
     vectors = Vectors(run.store, "target", {})
     expert = run.plan.backbones.visual[0]
 
@@ -73,7 +73,7 @@ def extract_target(run: Run) -> None:
                     cost = time.monotonic() - began if due else 0  # the first also loads libraries
                     due = time.monotonic() + max(_LEAST_SECONDS, _WORK_PER_PUBLICATION * cost)
 
-    extracted = run.need(TARGET_FEATURES, replace(run.host, run_shards=publishing)).domain
+    extracted = run.ensure(TARGET_FEATURES, replace(run.host, run_shards=publishing)).domain
     is_new = run.results[-1].computed or not has_index(run.plan)
     if run.plan.source and is_new:  # the source is still to come
         _publish(_zero_shot(run), extracted, len(extracted.items))
@@ -95,7 +95,7 @@ def _zero_shot(run: Run) -> Run:
     )
     if run.plan.source:  # nothing is published for a run that must fail
         encode.load(backbones.keel_encoder, plan.precision, query_device(plan))
-    trial = run.trial(plan, setting_facts(plan) | blank_file_facts(), outputs=plan.workdir / PARTIAL)
+    trial = run.variant(plan, setting_hashes(plan) | blank_file_facts(), outputs=plan.workdir / PARTIAL)
     trial.host = replace(trial.host, progress=Host().progress)
     return trial
 
@@ -104,8 +104,8 @@ def _publish(trial: Run, domain: Domain, total: int | None) -> None:
     plan = trial.plan
     if has_whole_index(plan):  # another run made one while this one waited for the workdir
         return
-    trial.adopt(TARGET_FEATURES, Features(domain, Vectors(trial.store, "target", {}), _CLUSTERED), {})
-    publish(plan, replace(trial.need(INDEX), facts={}, partial=Partial(len(domain.items), total)))
+    trial.adopt(TARGET_FEATURES, DomainFeatures(domain, Vectors(trial.store, "target", {}), _CLUSTERED), {})
+    publish(plan, replace(trial.ensure(INDEX), hashes={}, partial=Partial(len(domain.items), total)))
     trial.host.say("`acp search` and `acp serve` can already answer, from a partial index.")
     for folder in (plan.workdir / PARTIAL).iterdir():
         for output in sorted(folder.iterdir(), key=lambda path: path.stat().st_mtime_ns)[:-_KEPT]:

@@ -34,7 +34,7 @@ def describe_inputs(run: Run, stages: list[Stage[Any]], source: bool) -> str:
     if run.force or not (files := exact_stamp(run.plan, source)):
         return ""
     plan, code = run.plan, [FORMAT_VERSION, READERS_VERSION, *(stage.code() for stage in stages)]
-    return digest(ascii([plan.path, plan.overrides, plan.settings]), run.facts, files, code, time.tzname)
+    return digest(ascii([plan.path, plan.overrides, plan.settings]), run.hashes, files, code, time.tzname)
 
 
 def remember(run: Run, goal: str) -> None:
@@ -93,7 +93,7 @@ def _outputs(plan: Plan) -> str:
     for path in files.union(_records(plan), *_rival_shards(files)):
         with suppress(OSError):
             stamps[ascii(path)] = stamp(path.stat())
-    return digest({name: (entry.state, entry.facts) for name, entry in journal.items()}, stamps)
+    return digest({name: (entry.state, entry.hashes) for name, entry in journal.items()}, stamps)
 
 
 def _records(plan: Plan) -> Iterator[Path]:

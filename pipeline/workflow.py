@@ -15,7 +15,7 @@ from acp_retrieval.pipeline.engine.presence import starting
 from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.engine.stage import leading_to
 from acp_retrieval.pipeline.engine.workdir import SETTINGS, require_own_names, write_record
-from acp_retrieval.pipeline.inputs import current_facts
+from acp_retrieval.pipeline.inputs import input_hashes
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.report.page import mark_outdated, write_report
 from acp_retrieval.pipeline.results import record_result
@@ -70,7 +70,7 @@ def open_run(
 
 def _survey(run: Run, source: bool) -> None:
     with listing_once():
-        run.facts = current_facts(run.plan, source)
+        run.hashes = input_hashes(run.plan, source)
         run.inputs = rerun.describe_inputs(run, STAGES, source)
         if not rerun.is_unchanged(run):
             # The catalogue remembers failures too, and whoever forces a stage wants those tried again.
@@ -85,7 +85,7 @@ def extract(run: Run) -> None:
         partial.extract_target(run)
     for stage in _EXTRACTING:
         if stage.applies(run.plan):
-            run.need(stage)
+            run.ensure(stage)
 
 
 def train(run: Run) -> None:
@@ -96,14 +96,14 @@ def train(run: Run) -> None:
     index = _taught_index(run)
     _publish(run.plan, index)
     partial.discard(run.plan)
-    evaluation = run.need(EVALUATE) if run.plan.evaluation else None
+    evaluation = run.ensure(EVALUATE) if run.plan.evaluation else None
     record_result(run.plan, index, evaluation.json(METRICS) if evaluation else None)
     settings = orjson.dumps(run.plan.settings, default=str, option=orjson.OPT_INDENT_2)
     write_record(run.plan.workdir / SETTINGS, settings)
-    findings = run.need(REPORT)
+    findings = run.ensure(REPORT)
     run.store.claims.settle()
     sides = {"source": SOURCE_FEATURES, "target": TARGET_FEATURES}
-    domains = {side: run.need(stage).domain for side, stage in sides.items() if stage.applies(run.plan)}
+    domains = {side: run.ensure(stage).domain for side, stage in sides.items() if stage.applies(run.plan)}
     write_report(run, index, domains, evaluation, findings)
     rerun.remember(run, "train")
 
@@ -119,7 +119,7 @@ def reindex(run: Run) -> None:
             f"The model was trained on `{name}` features, which the config or this release no longer gives. "
             "Change `preset`, `experts` or `weights` back, or train again with `acp run`."
         )
-    trained_from = {fact: value for fact, value in current.facts.items() if fact not in _TEACHING_FACTS}
+    trained_from = {fact: value for fact, value in current.hashes.items() if fact not in _TEACHING_FACTS}
     run.adopt(TRAIN, current.model, trained_from)
     _publish(run.plan, _taught_index(run))
     run.store.claims.settle()
@@ -134,6 +134,8 @@ def _publish(plan: Plan, index: Index) -> None:
 def _taught_index(run: Run) -> Index:
     """An index without a lesson records that there were no captions, so that the first ones are noticed."""
     if run.plan.teaches():
-        return run.need(TEACH)
-    index = run.need(INDEX)
-    return replace(index, facts=index.facts | {fact: run.facts[fact] for fact in TEACH.reads + TEACH.watches})
+        return run.ensure(TEACH)
+    index = run.ensure(INDEX)
+    return replace(
+        index, hashes=index.hashes | {fact: run.hashes[fact] for fact in TEACH.reads + TEACH.watches}
+    )

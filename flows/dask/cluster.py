@@ -49,7 +49,7 @@ def start_gpu_workers(gpus: Sequence[str], resources: ExitStack) -> Client:
     from distributed import Client, LocalCluster
 
     from acp_retrieval.flows.prefect.server import LOOPBACK
-    from acp_retrieval.flows.supervised_process import tethered
+    from acp_retrieval.flows.supervised_process import supervised
 
     _hush_dask()
     cluster = resources.enter_context(
@@ -65,7 +65,7 @@ def start_gpu_workers(gpus: Sequence[str], resources: ExitStack) -> Client:
     arguments += ["--host", LOOPBACK, "--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
     # Programs, not LocalCluster's own workers: those re-import a caller's script, and survive `kill -9`.
     for gpu in gpus:
-        resources.enter_context(tethered("dask", arguments, {"CUDA_VISIBLE_DEVICES": gpu}, log, 1))
+        resources.enter_context(supervised("dask", arguments, {"CUDA_VISIBLE_DEVICES": gpu}, log, 1))
     client = resources.enter_context(Client(cluster, set_as_default=False))
     try:
         client.wait_for_workers(len(gpus), timeout=START_SECONDS)

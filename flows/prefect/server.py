@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 from filelock import FileLock
 
 from acp_retrieval.errors import UserError
-from acp_retrieval.flows.supervised_process import tethered
+from acp_retrieval.flows.supervised_process import supervised
 
 LOOPBACK = "127.0.0.1"
 STARTUP_SECONDS = 180
@@ -79,7 +79,7 @@ def own_server(
     with ExitStack() as stack:
         log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
         with FileLock(home / "acp-server.lock"):  # two servers must not create the database at once
-            server = stack.enter_context(tethered("uvicorn", arguments, environment, log, grace_seconds))
+            server = stack.enter_context(supervised("uvicorn", arguments, environment, log, grace_seconds))
             for module in imports:
                 importlib.import_module(module)
             deadline = time.monotonic() + STARTUP_SECONDS

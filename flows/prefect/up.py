@@ -25,7 +25,7 @@ from acp_retrieval.flows.prefect.server import (
     keep_prefect_private,
     own_server,
 )
-from acp_retrieval.flows.supervised_process import is_alive, tethered
+from acp_retrieval.flows.supervised_process import is_alive, supervised
 
 if TYPE_CHECKING:
     from prefect.client.orchestration import SyncPrefectClient
@@ -64,7 +64,7 @@ def up(port: int | None) -> None:
         if "server" in programs:  # another's server may have workers on other machines
             close_dead_runs(client)
             stack.callback(close_dead_runs, client)
-        programs["worker"] = stack.enter_context(tethered("prefect", _WORKER, settings, sys.stderr, 4))
+        programs["worker"] = stack.enter_context(supervised("prefect", _WORKER, settings, sys.stderr, 4))
         _deploy(settings)
         for number in (signal.SIGINT, signal.SIGTERM):  # from here on, being stopped is the normal end
             signal.signal(number, lambda *_: stop.set())
@@ -115,7 +115,7 @@ def close_dead_runs(client: SyncPrefectClient) -> None:
 
 def _deploy(settings: dict[str, str]) -> None:
     with tempfile.TemporaryFile("w+", errors="replace") as log:
-        with tethered("prefect", ["deploy", "--all"], settings, log, 0) as deploying:
+        with supervised("prefect", ["deploy", "--all"], settings, log, 0) as deploying:
             failed = deploying.wait()
         if failed:
             log.seek(0)

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import Depends, HTTPException, Query, Request
 
-from acp_retrieval.flows.serve.library import Collection
-from acp_retrieval.flows.serve.search_params import Wanted
+from acp_retrieval.flows.serve.library import Library
+from acp_retrieval.flows.serve.search_params import SearchParams
 from acp_retrieval.flows.serve.site import Site
 
 
@@ -13,13 +13,13 @@ def site_of(request: Request) -> Site:
     return request.app.state.site
 
 
-def _collection(request: Request) -> Collection:
+def _collection(request: Request) -> Library:
     return site_of(request).collection()
 
 
 TheSite = Annotated[Site, Depends(site_of)]
-Current = Annotated[Collection, Depends(_collection)]
-Asked = Annotated[Wanted, Depends()]
+Current = Annotated[Library, Depends(_collection)]
+Asked = Annotated[SearchParams, Depends()]
 Id = Annotated[str, Query(alias="id")]
 
 

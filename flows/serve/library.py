@@ -38,7 +38,7 @@ def _stamp(path: Path) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True)
-class Captions:
+class PageCaptions:
     typed: dict[str, list[str]] = field(default_factory=dict)  # by id; only these can be edited on the page
     matched: TargetCaptions | None = None  # those, and `target.captions`
     by_row: dict[int, list[str]] = field(default_factory=dict)
@@ -49,18 +49,18 @@ class Captions:
         return len(self.matched.texts) if self.matched else 0
 
 
-def read_all_captions(plan: Plan, index: Index) -> Captions:
+def read_all_captions(plan: Plan, index: Index) -> PageCaptions:
     """A file that cannot be read is a `problem`, and must not stop searches."""
     try:
         typed, matched = read_captions(plan), target_captions(plan, index.items if plan.teaches() else [])
     except (UserError, OSError) as error:
-        return Captions(problem=explain(error) or str(error))
+        return PageCaptions(problem=explain(error) or str(error))
     by_row = defaultdict(list)
     for text, rows in zip(matched.texts, matched.rows, strict=True):
         for row in rows:
             by_row[row].append(text)
     unlearnt = index.teaching.captions != matched.fingerprint if index.teaching else bool(matched.texts)
-    return Captions(typed, matched, dict(by_row), unlearnt)
+    return PageCaptions(typed, matched, dict(by_row), unlearnt)
 
 
 _EMBEDDED_PICTURES = 64
@@ -68,7 +68,7 @@ _OFFERED_FOLDERS = 300
 _encoding = threading.Lock()  # tokenizers and networks take one caller at a time, and indexes share them
 
 
-class Collection:
+class Library:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.searcher = plan, Searcher(plan)
         self.index, self.notices = self.searcher.index, list(self.searcher.notices)
@@ -110,7 +110,7 @@ class Collection:
         """Differs once a run has published anything that changes what the page lists."""
         return f"{self.index.fingerprint}/{hash(stamps(words_file(self.plan.workdir)))}"
 
-    def captions(self) -> Captions:
+    def captions(self) -> PageCaptions:
         return self._captions(self._caption_stamps())
 
     def groups(self) -> dict[int, Group]:

@@ -10,8 +10,8 @@ from fastapi.responses import HTMLResponse
 
 from acp_retrieval.flows.serve.api import MAX_UPLOAD_BYTES
 from acp_retrieval.flows.serve.dependencies import Asked, Current, TheSite, site_of
-from acp_retrieval.flows.serve.library import Collection
-from acp_retrieval.flows.serve.search_params import MAX_TOP, Wanted
+from acp_retrieval.flows.serve.library import Library
+from acp_retrieval.flows.serve.search_params import MAX_TOP, SearchParams
 from acp_retrieval.flows.serve.site import Site
 from acp_retrieval.flows.serve.tiles import Tile, hit_tiles, row_tiles
 from acp_retrieval.pipeline.captions.entries import MAX_CAPTION_CHARACTERS
@@ -42,7 +42,7 @@ class Paging:
 
 
 def render(
-    request: Request, collection: Collection, name: str, status: int = 200, **values: Any
+    request: Request, collection: Library, name: str, status: int = 200, **values: Any
 ) -> HTMLResponse:
     def page_link(page: int) -> str:
         return "?" + request.url.remove_query_params(["open", "t"]).include_query_params(page=page).query
@@ -114,7 +114,9 @@ def notices(request: Request, collection: Current, verdict: bool = False) -> HTM
     return render(request, collection, "notices.html", verdict=verdict)
 
 
-def _results(request: Request, site: Site, collection: Collection, wanted: Wanted, page: int) -> HTMLResponse:
+def _results(
+    request: Request, site: Site, collection: Library, wanted: SearchParams, page: int
+) -> HTMLResponse:
     top = min(page * PAGE_SIZE + 1, MAX_TOP)  # one more than is shown tells whether a page follows
     hits = wanted.hits(collection, site.examples, top)
     paging = Paging(page, PAGE_SIZE, len(hits), whole=len(hits) < top)
@@ -131,7 +133,7 @@ def _results(request: Request, site: Site, collection: Collection, wanted: Wante
 
 
 def _comparison(
-    request: Request, site: Site, collection: Collection, wanted: Wanted, page: int
+    request: Request, site: Site, collection: Library, wanted: SearchParams, page: int
 ) -> HTMLResponse:
     depth = min(max(page * PAGE_SIZE + 1, _COMPARED_RANKS), MAX_TOP)
     rankings = [wanted.hits(collection, site.examples, depth, adapted) for adapted in (True, False)]
@@ -146,7 +148,7 @@ def _comparison(
 
 
 def _items(
-    request: Request, collection: Collection, wanted: Wanted, rows: np.ndarray, page: int, **values: Any
+    request: Request, collection: Library, wanted: SearchParams, rows: np.ndarray, page: int, **values: Any
 ) -> HTMLResponse:
     rows = _passing(rows, collection.searcher.allowed(**wanted.filters))
     paging = Paging(page, PAGE_SIZE, len(rows))
@@ -154,7 +156,7 @@ def _items(
     return _listing(request, collection, "items.html", tiles, paging=paging, wanted=wanted, **values)
 
 
-def _groups(request: Request, collection: Collection, page: int) -> HTMLResponse:
+def _groups(request: Request, collection: Library, page: int) -> HTMLResponse:
     allowed = collection.searcher.allowed()
     members = [(group, _passing(group.rows, allowed)) for group in collection.groups().values()]
     members = [(group, rows) for group, rows in members if len(rows)]
@@ -170,7 +172,7 @@ def _passing(rows: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
 
 
 def _listing(
-    request: Request, collection: Collection, template: str, tiles: list[Tile], **values: Any
+    request: Request, collection: Library, template: str, tiles: list[Tile], **values: Any
 ) -> HTMLResponse:
     """The item that the URL opens is `unlisted` if a newer index has moved it to another page."""
     opened = request.query_params.get("open", "")

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from acp_retrieval.flows.cli.terminal import note
 from acp_retrieval.flows.errors import explain
-from acp_retrieval.flows.supervised_process import tethered
+from acp_retrieval.flows.supervised_process import supervised
 from acp_retrieval.pipeline.engine.host import StageResult
 from acp_retrieval.pipeline.plan import Plan, load_plan
 
@@ -49,7 +49,7 @@ class Retraining:
             with (
                 os.fdopen(ours, errors="replace") as lines,
                 os.fdopen(theirs, "w") as log,
-                tethered(__name__, arguments, quiet, log, _SECONDS_TO_STOP) as process,
+                supervised(__name__, arguments, quiet, log, _SECONDS_TO_STOP) as process,
             ):
                 log.close()
                 for line in lines:

@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import Query
 
 from acp_retrieval.errors import UserError
-from acp_retrieval.flows.serve.library import Collection
+from acp_retrieval.flows.serve.library import Library
 from acp_retrieval.pipeline.previews import Examples
 from acp_retrieval.pipeline.search.filters import Filters
 from acp_retrieval.pipeline.search.searcher import Hit
@@ -18,7 +18,7 @@ Repeated = Annotated[Sequence[str], Query()]
 
 
 @dataclass(frozen=True)
-class Wanted:
+class SearchParams:
     """A text, items like one in the index, or items like an uploaded picture; with filters and marks."""
 
     q: str = ""
@@ -44,12 +44,12 @@ class Wanted:
         folders = [folder for folder in self.folder if folder]
         return Filters(type=self.type, folder=folders, after=self.after, before=self.before)
 
-    def with_known_marks(self, collection: Collection) -> "Wanted":
+    def with_known_marks(self, collection: Library) -> "SearchParams":
         """A link should still open after a marked file has left the index."""
         right, wrong = ([name for name in names if name in collection] for names in (self.right, self.wrong))
         return replace(self, right=right, wrong=wrong)
 
-    def hits(self, collection: Collection, examples: Examples, top: int, adapted: bool = True) -> list[Hit]:
+    def hits(self, collection: Library, examples: Examples, top: int, adapted: bool = True) -> list[Hit]:
         if sum(map(bool, (self.q, self.like, self.picture))) > 1:
             raise UserError("Search by one of `q`, `like` and `picture` at a time.")
         if (self.right or self.wrong) and not self.q:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from acp_retrieval.errors import UserError
-from acp_retrieval.flows.serve.library import Collection, stamps
+from acp_retrieval.flows.serve.library import Library, stamps
 from acp_retrieval.flows.serve.retraining import Retraining
 from acp_retrieval.pipeline.engine.locks import WORKDIR_LOCK, is_locked
 from acp_retrieval.pipeline.engine.workdir import POINTER
@@ -23,7 +23,7 @@ class Site:
         self._plan = plan
         self._opening = threading.Lock()
         self._seen = stamps(plan.workdir / POINTER)
-        self._collection = Collection(plan)
+        self._collection = Library(plan)
         self.retraining = Retraining()
         folder = plan.workdir
         if not os.access(folder, os.W_OK):
@@ -32,13 +32,13 @@ class Site:
         self.thumbnails = Thumbnails(folder / PREVIEWS / "thumbnails")
         self.examples = Examples(folder / PREVIEWS / "examples")
 
-    def collection(self) -> Collection:
+    def collection(self) -> Library:
         """The workdir's newest index. While a newer one cannot be opened, the one before goes on serving."""
         with self._opening:
             if (pointer := stamps(self._plan.workdir / POINTER)) != self._seen:
                 self._seen = pointer
                 try:
-                    self._collection = Collection(self._edited_plan())
+                    self._collection = Library(self._edited_plan())
                     gc.collect()  # an index's caches form cycles, and can hold gigabytes
                 except UserError as error:
                     kept = self._collection

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
-from acp_retrieval.flows.serve.library import Collection
+from acp_retrieval.flows.serve.library import Library
 from acp_retrieval.pipeline.catalogue.items import Item, readable
 from acp_retrieval.pipeline.previews import Kind, Offline, Unavailable, kind_of, present_file
 from acp_retrieval.pipeline.search.index import Index
@@ -33,15 +33,15 @@ class Tile:
     other_captions: list[str]
 
 
-def hit_tiles(collection: Collection, hits: Iterable[Hit]) -> list[Tile]:
+def hit_tiles(collection: Library, hits: Iterable[Hit]) -> list[Tile]:
     return _tiles(collection, ((hit.row, hit.score, hit.time) for hit in hits))
 
 
-def row_tiles(collection: Collection, rows: Iterable[int]) -> list[Tile]:
+def row_tiles(collection: Library, rows: Iterable[int]) -> list[Tile]:
     return _tiles(collection, ((int(row), None, None) for row in rows))
 
 
-def _tiles(collection: Collection, shown: Iterable[tuple[int, float | None, float | None]]) -> list[Tile]:
+def _tiles(collection: Library, shown: Iterable[tuple[int, float | None, float | None]]) -> list[Tile]:
     index, captions, groups = collection.index, collection.captions(), collection.groups()
 
     def tile(row: int, score: float | None, time: float | None) -> Tile:

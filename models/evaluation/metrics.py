@@ -14,7 +14,7 @@ RECALL_CUTOFFS = (1, 5, 10)
 
 
 @dataclass(frozen=True)
-class Standings:
+class RankCounts:
     """Where each of n right candidates stands for its query. Every field is a count (n,)."""
 
     above: np.ndarray
@@ -23,12 +23,12 @@ class Standings:
     right_above: np.ndarray
     right_tied: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Standings":
-        return Standings(*(counts[rows] for counts in vars(self).values()))
+    def take(self, rows: np.ndarray) -> "RankCounts":
+        return RankCounts(*(counts[rows] for counts in vars(self).values()))
 
-    def alone(self) -> "Standings":
+    def alone(self) -> "RankCounts":
         """As if each were the only right candidate for its query."""
-        return Standings(self.above, self.tied, np.zeros_like(self.above), np.ones_like(self.above))
+        return RankCounts(self.above, self.tied, np.zeros_like(self.above), np.ones_like(self.above))
 
     def ranks(self) -> np.ndarray:
         """The rank (n,), from 1, of the first right candidate in each tie."""
@@ -51,20 +51,20 @@ class Standings:
         return share + (self.right_above + 1 - share * (self.above + 1)) * mean_inverse_rank
 
 
-def recalls(standings: Standings, counted: np.ndarray | bool = True) -> dict[str, float]:
+def recalls(rank_counts: RankCounts, counted: np.ndarray | bool = True) -> dict[str, float]:
     """R@1, R@5 and R@10 in percent, from each query's best right candidate. One not `counted` is a miss."""
-    return {f"r{k}": float(100 * (standings.found_within(k) * counted).mean()) for k in RECALL_CUTOFFS}
+    return {f"r{k}": float(100 * (rank_counts.found_within(k) * counted).mean()) for k in RECALL_CUTOFFS}
 
 
-def rank_summary(standings: Standings) -> dict[str, float]:
+def rank_summary(rank_counts: RankCounts) -> dict[str, float]:
     """`recalls`, with the median and mean rank."""
-    ranks = standings.ranks()
-    return recalls(standings) | {"median_rank": float(np.median(ranks)), "mean_rank": float(ranks.mean())}
+    ranks = rank_counts.ranks()
+    return recalls(rank_counts) | {"median_rank": float(np.median(ranks)), "mean_rank": float(ranks.mean())}
 
 
-def mean_average_precision(standings: Standings, queries: np.ndarray) -> float:
+def mean_average_precision(rank_counts: RankCounts, queries: np.ndarray) -> float:
     """In percent, from all right candidates. `queries` (n,) numbers their queries from 0, without gaps."""
-    return float(100 * (np.bincount(queries, standings.precisions()) / np.bincount(queries)).mean())
+    return float(100 * (np.bincount(queries, rank_counts.precisions()) / np.bincount(queries)).mean())
 
 
 Tile = tuple[slice, slice, np.ndarray]  # some queries, some candidates, and their scores
@@ -88,7 +88,7 @@ class Answers:
         return np.array([run.start + self.scores[run].argmax() for run in self.runs()])
 
 
-def count_standings(answers: Answers, tiles: Iterable[Tile], tolerance: float) -> Standings:
+def count_standings(answers: Answers, tiles: Iterable[Tile], tolerance: float) -> RankCounts:
     """`tiles` cover the score matrix once. Scores within `tolerance` of each other tie."""
     floors, ceilings = answers.scores - tolerance, answers.scores + tolerance
     above, reaching, right_above, right_reaching = np.zeros((4, len(floors)), np.int64)
@@ -105,7 +105,7 @@ def count_standings(answers: Answers, tiles: Iterable[Tile], tolerance: float) -
         right = np.sort(answers.scores[run])
         right_above[run] = len(right) - np.searchsorted(right, ceilings[run], side="right")
         right_reaching[run] = len(right) - np.searchsorted(right, floors[run])
-    return Standings(above, reaching - above, right_above, right_reaching - right_above)
+    return RankCounts(above, reaching - above, right_above, right_reaching - right_above)
 
 
 _NORMAL_95 = 1.96

@@ -10,7 +10,7 @@ from acp_retrieval.errors import DataError
 from acp_retrieval.models.arrays import blocks, require_finite
 from acp_retrieval.models.evaluation.metrics import (
     Answers,
-    Standings,
+    RankCounts,
     Tile,
     count_standings,
     mean_average_precision,
@@ -58,19 +58,19 @@ class Captions:
 
 def text_to_visual(
     scoring: Scoring, captions: Captions, entries: Entries
-) -> tuple[dict[str, float], Standings]:
+) -> tuple[dict[str, float], RankCounts]:
     """The metrics, and where each caption's own entry stands.
 
     For recall and rank each caption is a query. For mAP each distinct text is, and every entry that has it
     is right, so a word given to many items measures search by keyword.
     """
     pairs, pair_of = np.unique(np.stack([captions.texts, captions.owners]), axis=1, return_inverse=True)
-    answers, standings = rank_answers(scoring, Captions(captions.queries, *pairs), entries)
-    own = standings.take(pair_of.ravel()).alone()
-    return rank_summary(own) | {"map": mean_average_precision(standings, answers.queries)}, own
+    answers, rank_counts = rank_answers(scoring, Captions(captions.queries, *pairs), entries)
+    own = rank_counts.take(pair_of.ravel()).alone()
+    return rank_summary(own) | {"map": mean_average_precision(rank_counts, answers.queries)}, own
 
 
-def rank_answers(scoring: Scoring, captions: Captions, entries: Entries) -> tuple[Answers, Standings]:
+def rank_answers(scoring: Scoring, captions: Captions, entries: Entries) -> tuple[Answers, RankCounts]:
     """Where the entry of each of `captions` stands for its text. They are distinct, and in order of text."""
     _check(captions, entries)
     texts, owners = captions.texts, captions.owners
@@ -97,9 +97,9 @@ def visual_to_text(
         (some_entries, some_captions, np.ascontiguousarray(tile.T - bias[some_captions]))
         for some_captions, some_entries, tile in _tiles(scoring, queries, shown)
     )
-    standings = count_standings(answers, tiles, _tolerance(captions, entries, bias))
-    average_precision = mean_average_precision(standings, answers.queries)
-    return rank_summary(standings.take(answers.best())) | {"map": average_precision}
+    rank_counts = count_standings(answers, tiles, _tolerance(captions, entries, bias))
+    average_precision = mean_average_precision(rank_counts, answers.queries)
+    return rank_summary(rank_counts.take(answers.best())) | {"map": average_precision}
 
 
 def _check(captions: Captions, entries: Entries) -> None:

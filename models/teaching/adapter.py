@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from acp_retrieval.models.arrays import blocks, spaced
-from acp_retrieval.models.teaching.pca import Survey
+from acp_retrieval.models.teaching.pca import TargetPCA
 from acp_retrieval.models.teaching.words import Vocabulary
 
 # Moves are measured in standard deviations of the query's own scores over the target.
@@ -27,10 +27,10 @@ MAX_NAMED = 256
 
 
 @dataclass(frozen=True)
-class Lesson:
+class QueryAdapter:
     """C captions of I items."""
 
-    survey: Survey
+    survey: TargetPCA
     vocabulary: Vocabulary
     items: np.ndarray
     """(I, M) embeddings, without the target's mean."""
@@ -107,6 +107,6 @@ class Lesson:
         return np.linalg.solve(overlaps, amounts) @ finders
 
 
-def meanings(survey: Survey, queries: np.ndarray) -> np.ndarray:
+def meanings(survey: TargetPCA, queries: np.ndarray) -> np.ndarray:
     """Unit vectors (Q, d) of `queries` (Q, M) without whatever cannot change a ranking of the target."""
     return survey.directions(queries, MEANING_POWER)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from acp_retrieval.models.arrays import blocks, map_rows, spaced
-from acp_retrieval.models.teaching.adapter import ALIKE, UNLIKE, Lesson, meanings
-from acp_retrieval.models.teaching.pca import Survey
+from acp_retrieval.models.teaching.adapter import ALIKE, UNLIKE, QueryAdapter, meanings
+from acp_retrieval.models.teaching.pca import TargetPCA
 from acp_retrieval.models.teaching.words import read_vocabulary
 
 HALF_MISSED = 0.01  # a caption half misses its item when this share of the target scores higher
@@ -37,7 +37,7 @@ class Examples:
         return Examples(texts, self.language, self.captions[kept], owners, self.items[chosen])
 
 
-def learn(survey: Survey, examples: Examples, finders: np.ndarray) -> Lesson:
+def learn(survey: TargetPCA, examples: Examples, finders: np.ndarray) -> QueryAdapter:
     """`finders` (I, M) come from `spreading.spread`."""
     items, owners = examples.items - survey.mean, examples.owners
     captions, spreads = survey.standardised(examples.captions), survey.spreads(finders)[:, 0]
@@ -45,10 +45,10 @@ def learn(survey: Survey, examples: Examples, finders: np.ndarray) -> Lesson:
     meant = meanings(survey, captions)
     needs = _needs(_misses(survey, captions, items[owners]), meant)
     vocabulary = read_vocabulary(examples.texts, examples.language)
-    return Lesson(survey, vocabulary, items, finders, owners, meant, agreements, needs, spreads)
+    return QueryAdapter(survey, vocabulary, items, finders, owners, meant, agreements, needs, spreads)
 
 
-def _misses(survey: Survey, captions: np.ndarray, items: np.ndarray) -> np.ndarray:
+def _misses(survey: TargetPCA, captions: np.ndarray, items: np.ndarray) -> np.ndarray:
     """How badly (C,), from 0 to 1, each of the standardised `captions` (C, M) misses its item (C, M)."""
     own = np.einsum("ij,ij->i", captions, items)[:, None] + 1e-3  # clear of its own rounding in the survey
     parts = blocks(len(captions), len(survey.points))

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from acp_retrieval.models.teaching.pca import Survey
+from acp_retrieval.models.teaching.pca import TargetPCA
 
 # In standard deviations of the query's own scores.
 TOWARD, AWAY = 2.0, 0.4
 WHITENING = 0.03
 
 
-def with_marks(survey: Survey, query: np.ndarray, right: np.ndarray, wrong: np.ndarray) -> np.ndarray:
+def with_marks(survey: TargetPCA, query: np.ndarray, right: np.ndarray, wrong: np.ndarray) -> np.ndarray:
     """The embedded `query` (M,) after marking the embedded items `right` (R, M) and `wrong` (W, M)."""
     moved = survey.standardised(query[None])
     for items, weight in (right, TOWARD), (wrong, -AWAY):

@@ -6,14 +6,14 @@ import numpy as np
 
 from acp_retrieval.models.arrays import unit
 
-SURVEYED_ITEMS = 2048  # spreading is cubic in this
+PCA_ITEMS = 2048  # spreading is cubic in this
 LEADING_AXES = 256
 WHITENING_RIDGE = 0.005  # a share of the whole variance; axes with less are not magnified further
 _TINY = 1e-12
 
 
 @dataclass(frozen=True)
-class Survey:
+class TargetPCA:
     """A sample of the target's embeddings, and their principal axes."""
 
     points: np.ndarray
@@ -57,10 +57,10 @@ class Survey:
         return self.variances / (self.variances.sum() + _TINY)
 
 
-def take_survey(embeddings: np.ndarray) -> Survey:
-    """From `embeddings` (n, M) of up to `SURVEYED_ITEMS` items that stand for the target."""
+def fit_pca(embeddings: np.ndarray) -> TargetPCA:
+    """From `embeddings` (n, M) of up to `PCA_ITEMS` items that stand for the target."""
     mean = embeddings.mean(axis=0)
     points = embeddings - mean
     variances, axes = np.linalg.eigh((points.T @ points).astype(np.float64) / len(points))
     variances, axes = variances[::-1].clip(min=0), np.ascontiguousarray(axes[:, ::-1], np.float32)
-    return Survey(points, mean, axes, variances.astype(np.float32))
+    return TargetPCA(points, mean, axes, variances.astype(np.float32))

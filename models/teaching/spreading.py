@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from acp_retrieval.models.arrays import blocks
-from acp_retrieval.models.teaching.pca import Survey
+from acp_retrieval.models.teaching.pca import TargetPCA
 
 NEIGHBOURS = 10
 ONWARD_SHARE = 0.9  # of a label, at each step along the graph
@@ -17,7 +17,7 @@ UNCLAIMED = 0.02  # the claim on every item of whatever has no caption yet
 class Graph:
     """The surveyed items, each linked to its nearest."""
 
-    survey: Survey
+    survey: TargetPCA
     nodes: np.ndarray
     """(n, d) where the items lie."""
     diffusion: np.ndarray
@@ -35,7 +35,7 @@ class Graph:
         return np.square((arrived / np.maximum(full, 1e-6)).clip(0, 1.5))
 
 
-def link(survey: Survey) -> Graph:
+def link(survey: TargetPCA) -> Graph:
     nodes = _places(survey, survey.points)
     links = _links(nodes, nodes)
     np.fill_diagonal(links, 0)
@@ -58,14 +58,14 @@ def spread(graph: Graph, items: np.ndarray) -> np.ndarray:
     return queries
 
 
-def finding(survey: Survey, items: np.ndarray, members: np.ndarray) -> np.ndarray:
+def finding(survey: TargetPCA, items: np.ndarray, members: np.ndarray) -> np.ndarray:
     """Queries (I, M) that score about 1 on `items` (I, M) and their `members` (I, n), and 0 on average."""
     centres = (items - survey.mean + members @ survey.points) / (1 + members.sum(axis=1, keepdims=True))
     queries = survey.whitened(centres)
     return queries / (np.einsum("ij,ij->i", queries, centres)[:, None] + 1e-6)
 
 
-def _places(survey: Survey, offsets: np.ndarray) -> np.ndarray:
+def _places(survey: TargetPCA, offsets: np.ndarray) -> np.ndarray:
     """Half whitened, so that the target's few widest axes do not decide every neighbour."""
     return survey.directions(offsets, power=-0.5, ridge=0.02)
 

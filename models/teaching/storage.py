@@ -8,14 +8,14 @@ from safetensors import safe_open
 from safetensors.numpy import save
 
 from acp_retrieval.errors import DataError
-from acp_retrieval.models.teaching.adapter import Lesson
-from acp_retrieval.models.teaching.pca import Survey
+from acp_retrieval.models.teaching.adapter import QueryAdapter
+from acp_retrieval.models.teaching.pca import TargetPCA
 from acp_retrieval.models.teaching.words import Vocabulary
 
 FORMAT_VERSION = 1
 
 
-def save_lesson(lesson: Lesson, path: Path) -> None:
+def save_adapter(lesson: QueryAdapter, path: Path) -> None:
     values = vars(lesson) | {f"survey.{name}": value for name, value in vars(lesson.survey).items()}
     arrays = {
         name: np.ascontiguousarray(value) for name, value in values.items() if isinstance(value, np.ndarray)
@@ -26,12 +26,12 @@ def save_lesson(lesson: Lesson, path: Path) -> None:
     )
 
 
-def load_lesson(path: Path) -> Lesson:
+def load_adapter(path: Path) -> QueryAdapter:
     with safe_open(path, "numpy") as file:
         if int(file.metadata()["version"]) > FORMAT_VERSION:
             raise DataError(f"{path} was written by a newer acp-retrieval. Upgrade, or train again.")
         arrays = file.get_tensors()
     words = json.loads(arrays.pop("words").tobytes())
     vocabulary = Vocabulary(words["captions"], frozenset(words["names"]), frozenset(words["fillers"]))
-    survey = Survey(**{name: arrays.pop(f"survey.{name}") for name in Survey.__dataclass_fields__})
-    return Lesson(survey, vocabulary, **arrays)
+    survey = TargetPCA(**{name: arrays.pop(f"survey.{name}") for name in TargetPCA.__dataclass_fields__})
+    return QueryAdapter(survey, vocabulary, **arrays)

@@ -7,7 +7,7 @@ import numpy as np
 
 from acp_retrieval.models.teaching.adapter import meanings
 from acp_retrieval.models.teaching.learning import Examples, learn
-from acp_retrieval.models.teaching.pca import Survey
+from acp_retrieval.models.teaching.pca import TargetPCA
 from acp_retrieval.models.teaching.spreading import Graph, spread
 
 FOLDS = 10
@@ -47,7 +47,7 @@ def held_out_queries(graph: Graph, examples: Examples, limit: int) -> tuple[np.n
     return captions, queries
 
 
-def also_right(survey: Survey, examples: Examples, captions: np.ndarray) -> list[np.ndarray]:
+def also_right(survey: TargetPCA, examples: Examples, captions: np.ndarray) -> list[np.ndarray]:
     """For each of `captions` (n,), the items whose own captions say nearly the same."""
     meant = meanings(survey, examples.captions)
     return [np.unique(examples.owners[meant @ meant[caption] >= SAME_MEANING]) for caption in captions]

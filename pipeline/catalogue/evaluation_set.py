@@ -14,7 +14,7 @@ from acp_retrieval.pipeline.plan import Plan
 
 
 @dataclass(frozen=True)
-class Gallery:
+class EvaluationSet:
     """An entry is an image or a whole video, which is scored by the best of its windows."""
 
     entries: list[list[int]]  # each entry's rows of the target's items
@@ -26,7 +26,7 @@ class Gallery:
     left_out: int = 0  # entries that the target's own captions describe
 
 
-def read_gallery(plan: Plan, items: Sequence[Item], captioned: Sequence[int] = ()) -> Gallery:
+def read_evaluation_set(plan: Plan, items: Sequence[Item], captioned: Sequence[int] = ()) -> EvaluationSet:
     """The items in `evaluation.split`, or without one those that have an evaluation caption.
 
     `captioned` are the rows that were taught. They are left out, with the rest of their videos.
@@ -48,7 +48,7 @@ def read_gallery(plan: Plan, items: Sequence[Item], captioned: Sequence[int] = (
         )
     queries = [(entry, each) for entry, row in enumerate(rows) for each in selection.captions.get(row, ())]
     entries = [windows[names[row]] for row in rows]
-    return Gallery(
+    return EvaluationSet(
         entries=entries,
         names=[names[row] for row in rows],
         texts=[caption.text for _, caption in queries],
@@ -63,8 +63,8 @@ def read_gallery(plan: Plan, items: Sequence[Item], captioned: Sequence[int] = (
     )
 
 
-def gallery_notes(gallery: Gallery, items: Sequence[Item], trained_on: set[str]) -> list[str]:
-    """What anyone reading the metrics should know. `items` are the target's, as given to `read_gallery`."""
+def gallery_notes(gallery: EvaluationSet, items: Sequence[Item], trained_on: set[str]) -> list[str]:
+    """What anyone reading the metrics should know. `items` are the target's, as given to `read_evaluation_set`."""
     notes = []
     shared = [items[rows[0]].whole for rows in gallery.entries if items[rows[0]].content in trained_on]
     if shared:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 
-from acp_retrieval.pipeline.catalogue.evaluation_set import gallery_notes, read_gallery
+from acp_retrieval.pipeline.catalogue.evaluation_set import gallery_notes, read_evaluation_set
 from acp_retrieval.pipeline.catalogue.items import Caption, Catalogue, Domain, readable
 from acp_retrieval.pipeline.catalogue.target_captions import target_captions
 from acp_retrieval.pipeline.plan import Plan
@@ -83,7 +83,7 @@ def examine(plan: Plan, catalogue: Catalogue) -> Findings:
         )
     evaluation = None
     if plan.evaluation:
-        gallery = read_gallery(plan, target.items, own.captioned())
+        gallery = read_evaluation_set(plan, target.items, own.captioned())
         evaluation = {"queries": len(gallery.texts), "gallery": len(gallery.entries)}
         trained_on = {item.content for item in source.items} if source else set()
         notes += gallery_notes(gallery, target.items, trained_on)

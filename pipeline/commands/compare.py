@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 
 from acp_retrieval.errors import UserError
-from acp_retrieval.models.evaluation.metrics import Standings, interval, percentage_interval
+from acp_retrieval.models.evaluation.metrics import RankCounts, interval, percentage_interval
 from acp_retrieval.models.retriever import Retriever, load_retriever
 from acp_retrieval.models.settings import TrainSettings, comparison
-from acp_retrieval.pipeline.catalogue.evaluation_set import Gallery, read_gallery
+from acp_retrieval.pipeline.catalogue.evaluation_set import EvaluationSet, read_evaluation_set
 from acp_retrieval.pipeline.catalogue.target_captions import target_captions
 from acp_retrieval.pipeline.config.messages import suggest
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.evaluation import DIRECTIONS, MEASURES, Scores, read_queries, score
 from acp_retrieval.pipeline.extraction.texts import extract_texts
-from acp_retrieval.pipeline.inputs import current_facts, setting_facts
+from acp_retrieval.pipeline.inputs import input_hashes, setting_hashes
 from acp_retrieval.pipeline.plan import Plan, load_plan
 from acp_retrieval.pipeline.search.index import MODEL
 from acp_retrieval.pipeline.stages.evaluate import EVALUATE
@@ -38,7 +38,7 @@ _BETWEEN_VALUES = re.compile(r",(?![^\[{]*[\]}])")  # a comma outside brackets
 class _Row:
     name: str
     settings: dict[str, str]
-    gallery: Gallery
+    gallery: EvaluationSet
     scores: list[Scores]  # for each seed
     hits: np.ndarray  # (Q,) each query's R@1, averaged over the seeds
 
@@ -64,7 +64,7 @@ def compare(
         measured: list[_Row] = []
         for (settings, variant), own_rows in zip(variants, chosen, strict=True):
             pinned = replace(variant, backbones=variant.backbones.pinned())
-            trial = run.trial(pinned, current_facts(pinned)) if settings else run
+            trial = run.variant(pinned, input_hashes(pinned)) if settings else run
             measured += _measure(trial, settings, own_rows, seeds)
     first = measured[0]
     return {
@@ -107,13 +107,13 @@ def _chosen_rows(plan: Plan, names: Sequence[str], every: bool) -> dict[str, Tra
 def _measure(
     run: Run, settings: dict[str, str], rows: dict[str, TrainSettings], seeds: int
 ) -> Iterator[_Row]:
-    items = run.need(TARGET_FEATURES).domain.items
-    gallery = read_gallery(run.plan, items, target_captions(run.plan, items).captioned())
+    items = run.ensure(TARGET_FEATURES).domain.items
+    gallery = read_evaluation_set(run.plan, items, target_captions(run.plan, items).captioned())
     examine, examined = examiner(run, gallery), defaultdict(list)
     for name, model in train_rows(run, rows, seeds):
         examined[name].append(examine(model))
     for name, each in examined.items():
-        hits = 100 * np.mean([standings.found_within(1) for _, standings in each], axis=0)
+        hits = 100 * np.mean([rank_counts.found_within(1) for _, rank_counts in each], axis=0)
         yield _Row(name, settings, gallery, [scores for scores, _ in each], hits)
 
 
@@ -142,34 +142,34 @@ def train_rows(run: Run, rows: dict[str, TrainSettings], seeds: int) -> Iterator
 
     plan = run.plan
     if not plan.source:
-        yield "zero-shot", load_retriever(run.need(TRAIN).verified(MODEL))
+        yield "zero-shot", load_retriever(run.ensure(TRAIN).verified(MODEL))
         return
     data = training_data(
-        plan, run.need(TARGET_FEATURES), run.need(SOURCE_FEATURES), run.need(CAPTION_FEATURES)
+        plan, run.ensure(TARGET_FEATURES), run.ensure(SOURCE_FEATURES), run.ensure(CAPTION_FEATURES)
     )
     memo: dict[Any, Any] = {}
     for turn in range(seeds):
         seed = {"seed": plan.train.seed + turn}
         seeded = replace(plan, train=plan.train.model_copy(update=seed))
-        trial = run.trial(seeded, run.facts | setting_facts(seeded))
-        keels = read_keels(trial.need(TEXT_KEELS)), read_keels(trial.need(VISUAL_KEELS))
+        trial = run.variant(seeded, run.hashes | setting_hashes(seeded))
+        keels = read_keels(trial.ensure(TEXT_KEELS)), read_keels(trial.ensure(VISUAL_KEELS))
         for done, (name, settings) in enumerate(rows.items(), start=turn * len(rows)):
             run.host.progress("compare", done, seeds * len(rows))
             yield name, train(data, *keels, settings.model_copy(update=seed), memo=memo).model
     run.host.progress("compare", seeds * len(rows), seeds * len(rows))
 
 
-def examiner(run: Run, gallery: Gallery) -> Callable[[Retriever], tuple[Scores, Standings]]:
+def examiner(run: Run, gallery: EvaluationSet) -> Callable[[Retriever], tuple[Scores, RankCounts]]:
     """A function that scores a model on `gallery`, whose features are read once."""
-    target, job = run.need(TARGET_FEATURES), run.job(replace(EVALUATE, after=()))
+    target, job = run.ensure(TARGET_FEATURES), run.job(replace(EVALUATE, after=()))
     (vectors,) = extract_texts(job, gallery.texts, [run.plan.backbones.query_encoder]).product
-    source = run.need(SOURCE_FEATURES) if run.plan.source else None
+    source = run.ensure(SOURCE_FEATURES) if run.plan.source else None
     queries, widths = read_queries(gallery, vectors), encoder_widths(target, source)
     shown = [target.domain.items[row] for row in queries.items]
     queries = replace(queries, items=np.arange(len(shown)))
     visual, frames = target.vectors.joined(widths, shown), target.vectors.frames(widths, shown)
 
-    def examine(model: Retriever) -> tuple[Scores, Standings]:
+    def examine(model: Retriever) -> tuple[Scores, RankCounts]:
         entries = queries.entries(model.embed_gallery(visual, frames.vectors, frames.counts))
         captions = queries.embedded(model)
         return score(model, captions, entries, captions)

@@ -5,7 +5,7 @@ from typing import Any
 from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.run import Run
-from acp_retrieval.pipeline.inputs import current_facts
+from acp_retrieval.pipeline.inputs import input_hashes
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.report.page import mark_outdated
 from acp_retrieval.pipeline.results import record_result
@@ -19,7 +19,7 @@ def evaluate(plan: Plan, host: Host) -> dict[str, Any]:
     if not plan.teaches():
         plan.require_evaluation()
     open_index(plan)  # with no index, say so before making a workdir
-    run = Run(plan, host, current_facts(plan))
+    run = Run(plan, host, input_hashes(plan))
     with run.holding_workdir():
         require_whole_index(plan)
         index = open_index(plan)
@@ -28,15 +28,15 @@ def evaluate(plan: Plan, host: Host) -> dict[str, Any]:
                 f"The current index was made with other values of {', '.join(other)}, so its figures do not "
                 "answer for these settings. `acp run` with them makes their index, or finds it in the cache."
             )
-        for notice in index.notices(plan, run.facts):
+        for notice in index.notices(plan, run.hashes):
             run.host.say(notice)
         verdict = {"verdict": index.teaching.verdict} if index.teaching else {}
         if verdict and not plan.evaluation:
             return verdict
         plan.require_evaluation()
         for stage in (INDEX, TEACH):
-            run.adopt(stage, index, index.facts)
-        evaluation = run.need(EVALUATE)
+            run.adopt(stage, index, index.hashes)
+        evaluation = run.ensure(EVALUATE)
         metrics = evaluation.json(METRICS)
         why = f"`acp evaluate` has since found other figures, for {len(index):,} items."
         mark_outdated(plan, why, unless_of=evaluation.fingerprint)

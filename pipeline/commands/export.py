@@ -13,7 +13,7 @@ from acp_retrieval.features.files import atomic_path
 from acp_retrieval.pipeline.catalogue.items import Domain, Item
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.extraction.vectors import BLOCK_ITEMS, seen_by
-from acp_retrieval.pipeline.inputs import setting_facts
+from acp_retrieval.pipeline.inputs import setting_hashes
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.index import Index
 from acp_retrieval.pipeline.search.pointer import has_whole_index, open_index
@@ -21,8 +21,8 @@ from acp_retrieval.pipeline.stages.features import (
     CAPTION_FEATURES,
     SOURCE_FEATURES,
     TARGET_FEATURES,
-    Captions,
-    Features,
+    DomainFeatures,
+    SourceCaptions,
 )
 from acp_retrieval.pipeline.workflow import open_run
 
@@ -34,10 +34,10 @@ def export(plan: Plan, out: Path, host: Host) -> None:
     """Write `out`, after extracting whatever is missing. docs/storage.md lists its datasets."""
     _require_safe_place(plan, out)
     with open_run(plan, host) as run:
-        target = run.need(TARGET_FEATURES)
+        target = run.ensure(TARGET_FEATURES)
         everything = replace(run.plan, whole_source=True)
-        whole = run.trial(everything, run.facts | setting_facts(everything))
-        source = (whole.need(SOURCE_FEATURES), whole.need(CAPTION_FEATURES)) if plan.source else None
+        whole = run.variant(everything, run.hashes | setting_hashes(everything))
+        source = (whole.ensure(SOURCE_FEATURES), whole.ensure(CAPTION_FEATURES)) if plan.source else None
         index = open_index(plan, any_collection=True) if has_whole_index(plan) else None
         if index and (index.other_settings(run.plan) or index.items != target.domain.items):
             host.say("The embeddings are left out, because the index is out of date. `acp run` updates it.")
@@ -69,7 +69,7 @@ def _require_safe_place(plan: Plan, out: Path) -> None:
         raise UserError(f"{out} exists and is not an earlier export. Give another name, or remove it first.")
 
 
-def _write_features(file: h5py.File, features: Features) -> None:
+def _write_features(file: h5py.File, features: DomainFeatures) -> None:
     vectors, items = features.vectors, features.domain.items
     group = file.create_group(vectors.side)
     _write_strings(group, "ids", [item.id for item in items])
@@ -81,7 +81,7 @@ def _write_features(file: h5py.File, features: Features) -> None:
                 group[f"{name}_present"] = seen_by(expert, items)
 
 
-def _write_captions(group: h5py.Group, plan: Plan, source: Domain, captions: Captions) -> None:
+def _write_captions(group: h5py.Group, plan: Plan, source: Domain, captions: SourceCaptions) -> None:
     texts = [caption.text for caption in source.captions]
     _write_strings(group, "captions", texts)
     _write_strings(group, "caption_ids", [source.items[caption.item].id for caption in source.captions])
@@ -93,7 +93,9 @@ def _write_captions(group: h5py.Group, plan: Plan, source: Domain, captions: Cap
         _write_rows(group, f"caption_features/{encoder.name}", texts, vectors.raw)
 
 
-def _write_source_embeddings(file: h5py.File, index: Index, source: Features, captions: Captions) -> None:
+def _write_source_embeddings(
+    file: h5py.File, index: Index, source: DomainFeatures, captions: SourceCaptions
+) -> None:
     model, widths = index.adapted.model, dict(index.card.encoder_experts)
 
     def embed_items(block: Sequence[Item]) -> np.ndarray:

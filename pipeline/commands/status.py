@@ -8,8 +8,8 @@ from typing import Any
 from acp_retrieval.features.files import file_digest
 from acp_retrieval.pipeline.engine.journal import Entry, read_journal
 from acp_retrieval.pipeline.engine.locks import WORKDIR_LOCK, is_locked
-from acp_retrieval.pipeline.engine.stage import Facts, Stage, changed
-from acp_retrieval.pipeline.inputs import current_facts
+from acp_retrieval.pipeline.engine.stage import InputHashes, Stage, changed
+from acp_retrieval.pipeline.inputs import input_hashes
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.pointer import published_partial
 from acp_retrieval.pipeline.workflow import STAGES
@@ -17,14 +17,14 @@ from acp_retrieval.pipeline.workflow import STAGES
 
 def status(plan: Plan) -> dict[str, Any]:
     """Each stage's state: pending, running, done, stale or failed."""
-    journal, facts = read_journal(plan.workdir), current_facts(plan)
+    journal, hashes = read_journal(plan.workdir), input_hashes(plan)
     for stage in STAGES:
-        facts |= stage.code()
+        hashes |= stage.code()
     stages: list[dict[str, Any]] = []
     failures: list[dict[str, str]] = []
     for stage in (stage for stage in STAGES if stage.applies(plan)):
         entry = journal.get(stage.name, Entry("pending", "it has not run yet"))
-        state, reason = _judge(stage, entry, facts, plan.workdir)
+        state, reason = _judge(stage, entry, hashes, plan.workdir)
         counts = {"computed": entry.computed, "reused": entry.reused}
         stages.append({"name": stage.name, "state": state, **counts, "reason": reason})
         domain = stage.name.removesuffix("-features")
@@ -33,14 +33,14 @@ def status(plan: Plan) -> dict[str, Any]:
     return {"stages": stages, "failures": failures, "partial": partial and asdict(partial)}
 
 
-def _judge(stage: Stage[Any], entry: Entry, facts: Facts, workdir: Path) -> tuple[str, str]:
+def _judge(stage: Stage[Any], entry: Entry, hashes: InputHashes, workdir: Path) -> tuple[str, str]:
     if entry.state == "running" and not is_locked(workdir / WORKDIR_LOCK):
         return "failed", "it was interrupted; run the command again to resume"
     if entry.state != "done":
         return entry.state, entry.reason
-    if changes := changed(entry.facts, facts):
+    if changes := changed(entry.hashes, hashes):
         return "stale", f"{', '.join(changes)} changed"
-    if not stage.code().keys() <= entry.facts.keys():
+    if not stage.code().keys() <= entry.hashes.keys():
         return "stale", "an earlier release ran it"
     for name, checksum in entry.files.items():
         if not _intact(workdir / name, checksum, entry.finished_at):

@@ -10,7 +10,7 @@ from acp_retrieval.pipeline.captions.typed import Sheet, read_sheet
 from acp_retrieval.pipeline.cells import csv_bytes
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.stage import changed
-from acp_retrieval.pipeline.inputs import TARGET, TARGET_FILES, current_facts
+from acp_retrieval.pipeline.inputs import TARGET, TARGET_FILES, input_hashes
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.index import Index
 from acp_retrieval.pipeline.search.pointer import has_whole_index, open_index
@@ -53,10 +53,10 @@ def _index_of_target(plan: Plan, host: Host) -> Index:
     """The current index, unless the target has changed. One that is made here is cached but not published."""
     if has_whole_index(plan):
         index = open_index(plan)
-        if not {TARGET, TARGET_FILES}.intersection(changed(index.facts, current_facts(plan))):
+        if not {TARGET, TARGET_FILES}.intersection(changed(index.hashes, input_hashes(plan))):
             return index
     with open_run(plan, host) as run:
-        return run.need(INDEX)
+        return run.ensure(INDEX)
 
 
 def _is_blank(path: Path) -> bool:

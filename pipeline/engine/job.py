@@ -8,7 +8,7 @@ from typing import Any
 from acp_retrieval.features.files import digest
 from acp_retrieval.pipeline.engine.cache import Output, build_output, find_output
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.engine.stage import Facts, Outcome, Stage
+from acp_retrieval.pipeline.engine.stage import InputHashes, Outcome, Stage
 from acp_retrieval.pipeline.engine.store import Store
 from acp_retrieval.pipeline.plan import Plan
 
@@ -17,7 +17,7 @@ from acp_retrieval.pipeline.plan import Plan
 class Job:
     stage: Stage[Any]
     inputs: list[Any]  # the products of `stage.after`
-    facts: Facts  # all that the result depends on, through earlier stages too
+    hashes: InputHashes  # all that the result depends on, through earlier stages too
     plan: Plan
     host: Host
     store: Store
@@ -30,7 +30,7 @@ class Job:
     def key(self, *data: object) -> str:
         """A hash of what the stage declares, and of any `data` that its inputs' fingerprints leave out."""
         inputs = [product and product.fingerprint for product in self.inputs]
-        return digest(self.stage.own_facts(self.facts), inputs, data)[:16]
+        return digest(self.stage.own_hashes(self.hashes), inputs, data)[:16]
 
     def cached(self, count: int, build: Callable[[Path], None], *data: object) -> Outcome[Output]:
         """The intact output under `key(*data)`, or else what `build` writes. It covers `count` items."""

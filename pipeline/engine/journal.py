@@ -10,7 +10,7 @@ from typing import Any
 
 import orjson
 
-from acp_retrieval.pipeline.engine.stage import Facts, Outcome, StageFailed
+from acp_retrieval.pipeline.engine.stage import InputHashes, Outcome, StageFailed
 from acp_retrieval.pipeline.engine.workdir import JOURNAL, write_record
 
 FORMAT_VERSION = 2
@@ -25,7 +25,7 @@ class Entry:
     computed: int = 0
     reused: int = 0
     finished_at: float = 0
-    facts: Facts = field(default_factory=dict)
+    hashes: InputHashes = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)  # checksums, by path from the workdir
     failures: list[tuple[str, str]] = field(default_factory=list)
 
@@ -35,18 +35,18 @@ def read_journal(workdir: Path) -> dict[str, Entry]:
     try:
         journal = orjson.loads((workdir / JOURNAL).read_bytes())
         return {
-            name: Entry(**entry | {"facts": migrated_facts(entry["facts"], journal["format_version"])})
+            name: Entry(**{k: v for k, v in entry.items() if k != "facts"})
             for name, entry in journal["stages"].items()
         }
     except (OSError, ValueError, KeyError, TypeError):
         return {}
 
 
-def migrated_facts(facts: Facts, format_version: int) -> Facts:
-    """Of format 1's facts, only `precision` and the `train` keys are hashed as they are now."""
+def migrated_facts(hashes: InputHashes, format_version: int) -> InputHashes:
+    """Of format 1's hashes, only `precision` and the `train` keys are hashed as they are now."""
     if format_version > 1:
-        return facts
-    return {fact: value for fact, value in facts.items() if fact.startswith(("`train.", "`precision`"))}
+        return hashes
+    return {fact: value for fact, value in hashes.items() if fact.startswith(("`train.", "`precision`"))}
 
 
 class Journal:
@@ -68,11 +68,11 @@ class Journal:
                 self._record(stage, Entry("failed", str(error) or repr(error), failures=failures))
             raise
 
-    def finish(self, stage: str, outcome: Outcome[Any], facts: Facts) -> None:
+    def finish(self, stage: str, outcome: Outcome[Any], hashes: InputHashes) -> None:
         workdir = self._workdir and self._workdir.resolve()
         files = {os.path.relpath(path.resolve(), workdir): known for path, known in outcome.files.items()}
         counts = outcome.computed, outcome.reused
-        self._record(stage, Entry("done", "", *counts, time.time(), facts, files, outcome.failures))
+        self._record(stage, Entry("done", "", *counts, time.time(), hashes, files, outcome.failures))
 
     def reuse(self, stage: str, count: int) -> None:
         self._record(stage, replace(self._entries[stage], reused=count))

@@ -11,7 +11,7 @@ from acp_retrieval.pipeline.engine.claims import Claims
 from acp_retrieval.pipeline.engine.host import Host, StageResult
 from acp_retrieval.pipeline.engine.job import Job
 from acp_retrieval.pipeline.engine.journal import Journal
-from acp_retrieval.pipeline.engine.stage import Facts, Outcome, Stage, changed
+from acp_retrieval.pipeline.engine.stage import InputHashes, Outcome, Stage, changed
 from acp_retrieval.pipeline.engine.store import Store
 from acp_retrieval.pipeline.engine.workdir import STAGES, holding
 from acp_retrieval.pipeline.plan import Plan
@@ -22,12 +22,12 @@ Product = TypeVar("Product")
 @dataclass(frozen=True)
 class _Made:
     product: Any
-    facts: Facts
+    hashes: InputHashes
 
 
 class Run:
-    def __init__(self, plan: Plan, host: Host, facts: Facts, force: Iterable[str] = ()) -> None:
-        self.plan, self.facts, self.force = plan, facts, frozenset(force)
+    def __init__(self, plan: Plan, host: Host, hashes: InputHashes, force: Iterable[str] = ()) -> None:
+        self.plan, self.hashes, self.force = plan, hashes, frozenset(force)
         self.host, self._say = replace(host, say=self._note), host.say
         self.notes: list[str] = []  # all that the user was told
         self.lasting_notes: set[str] = set()
@@ -48,7 +48,7 @@ class Run:
             self._journal = Journal(self.plan.workdir)
             yield waited
 
-    def need(self, stage: Stage[Product], host: Host | None = None) -> Product:
+    def ensure(self, stage: Stage[Product], host: Host | None = None) -> Product:
         """The stage's product. The host, or the one given for this stage, may try its work more than once."""
         if stage not in self._made:
             job = replace(self.job(stage), host=host or self.host)
@@ -56,7 +56,7 @@ class Run:
         return self._made[stage].product
 
     def repeat(self, result: StageResult) -> None:
-        """Report an earlier command's result as this one's, once. `need` would still work the product out."""
+        """Report an earlier command's result as this one's, once. `ensure` would still work the product out."""
         if all(each.name != result.name for each in self.results):
             self._journal.reuse(result.name, result.reused)
             self.results.append(self.host.run_stage(result.name, lambda: result))
@@ -65,40 +65,40 @@ class Run:
         return stage in self._made
 
     def prepare(self, stage: Stage[Product], forced: bool) -> Product:
-        """Do a stage's work before the workdir is held. `need` then records it."""
+        """Do a stage's work before the workdir is held. `ensure` then records it."""
         self._early[stage] = _timed(replace(self.job(stage), forced=forced))
         return self._early[stage][0].product
 
-    def adopt(self, stage: Stage[Product], product: Product, facts: Facts) -> None:
+    def adopt(self, stage: Stage[Product], product: Product, hashes: InputHashes) -> None:
         """Let an earlier command's product, which was made from `facts`, stand for the stage."""
-        self._made[stage] = _Made(product, facts)
+        self._made[stage] = _Made(product, hashes)
 
-    def trial(self, plan: Plan, facts: Facts, outputs: Path | None = None) -> "Run":
+    def variant(self, plan: Plan, hashes: InputHashes, outputs: Path | None = None) -> "Run":
         """A run of another plan that is not recorded, and reuses the products that are the same for both."""
-        other = Run(plan, replace(self.host, run_stage=Host().run_stage), facts)
+        other = Run(plan, replace(self.host, run_stage=Host().run_stage), hashes)
         other.store = self.store.for_plan(plan)
         other._outputs = outputs or self._outputs
-        other._made = {stage: made for stage, made in self._made.items() if not changed(made.facts, facts)}
+        other._made = {stage: made for stage, made in self._made.items() if not changed(made.hashes, hashes)}
         return other
 
     def job(self, stage: Stage[Any]) -> Job:
         """What the stage's work is given, once the stages before it have run."""
-        inputs = [self.need(earlier) if earlier.applies(self.plan) else None for earlier in stage.after]
-        facts: Facts = {}
+        inputs = [self.ensure(earlier) if earlier.applies(self.plan) else None for earlier in stage.after]
+        hashes: InputHashes = {}
         for earlier in filter(self._made.__contains__, stage.after):
-            facts |= self._made[earlier].facts
-        facts |= stage.own_facts(self.facts) | {fact: self.facts[fact] for fact in stage.watches}
+            hashes |= self._made[earlier].hashes
+        hashes |= stage.own_hashes(self.hashes) | {fact: self.hashes[fact] for fact in stage.watches}
         folder, forced = self._outputs / stage.name, stage.name in self.force
-        return Job(stage, inputs, facts, self.plan, self.host, self.store, folder, forced)
+        return Job(stage, inputs, hashes, self.plan, self.host, self.store, folder, forced)
 
     def _attempt(self, job: Job) -> StageResult:
         name = self.unfinished = job.stage.name
         with self._journal.running(name):
             outcome, seconds = self._early.pop(job.stage) if job.stage in self._early else _timed(job)
-        facts = {fact: value for fact, value in job.facts.items() if fact not in outcome.unused_facts}
-        self._journal.finish(name, outcome, facts)
+        hashes = {fact: value for fact, value in job.hashes.items() if fact not in outcome.unused_facts}
+        self._journal.finish(name, outcome, hashes)
         self.unfinished = None
-        self._made[job.stage] = _Made(outcome.product, facts)
+        self._made[job.stage] = _Made(outcome.product, hashes)
         self.settled &= outcome.settled
         self.lasting_notes.update(outcome.lasting_notes)
         counts = outcome.computed, outcome.reused

@@ -10,7 +10,7 @@ from acp_retrieval.pipeline.plan import Plan
 
 Product = TypeVar("Product", covariant=True)
 Other = TypeVar("Other")
-Facts = dict[str, str]  # hashes, by the names in pipeline/inputs.py
+InputHashes = dict[str, str]  # hashes, by the names in pipeline/inputs.py
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,10 @@ class Stage(Generic[Product]):
     applies: Callable[[Plan], object] = lambda plan: True
     watches: tuple[str, ...] = ()  # facts about files. They count for status; keys go by content
 
-    def own_facts(self, facts: Facts) -> Facts:
-        return {fact: facts[fact] for fact in self.reads} | self.code()
+    def own_hashes(self, hashes: InputHashes) -> InputHashes:
+        return {fact: hashes[fact] for fact in self.reads} | self.code()
 
-    def code(self) -> Facts:
+    def code(self) -> InputHashes:
         return {f"the code of the stage {self.name}": str(self.version)}
 
 
@@ -64,6 +64,6 @@ def leading_to(last: Stage[Any]) -> list[Stage[Any]]:
     return [*dict.fromkeys(stage for earlier in last.after for stage in leading_to(earlier)), last]
 
 
-def changed(then: Facts, now: Facts) -> list[str]:
+def changed(then: InputHashes, now: InputHashes) -> list[str]:
     """The facts that both know and that differ."""
     return [fact for fact, value in then.items() if now.get(fact, value) != value]

@@ -11,19 +11,19 @@ from urllib.parse import quote, unquote_to_bytes
 import numpy as np
 
 from acp_retrieval.features.experts import Expert
-from acp_retrieval.models.teaching.adapter import Lesson
-from acp_retrieval.models.teaching.storage import load_lesson
+from acp_retrieval.models.teaching.adapter import QueryAdapter
+from acp_retrieval.models.teaching.storage import load_adapter
 from acp_retrieval.pipeline.catalogue.items import Item
 from acp_retrieval.pipeline.engine.cache import Output
-from acp_retrieval.pipeline.engine.stage import Facts, changed
-from acp_retrieval.pipeline.inputs import EXPERTS, TEXT_ENCODER, setting_facts
+from acp_retrieval.pipeline.engine.stage import InputHashes, changed
+from acp_retrieval.pipeline.inputs import EXPERTS, TEXT_ENCODER, setting_hashes
 from acp_retrieval.pipeline.plan import Collections, Plan
 from acp_retrieval.pipeline.search.card import Card, parse_card
 from acp_retrieval.pipeline.search.gallery import arrays
 from acp_retrieval.pipeline.search.gallery.ranking import Ranking
 from acp_retrieval.pipeline.search.repeats import Copies
 
-LESSON, VERDICT, CAPTIONED = "lesson.safetensors", "verdict.json", "captioned.json"
+ADAPTER, VERDICT, CAPTIONED = "lesson.safetensors", "verdict.json", "captioned.json"
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ class Teaching:
     output: Output
 
     @cached_property
-    def lesson(self) -> Lesson:
-        return load_lesson(self.output.verified(LESSON))
+    def adapter(self) -> QueryAdapter:
+        return load_adapter(self.output.verified(ADAPTER))
 
     @cached_property
     def verdict(self) -> dict[str, Any]:
@@ -83,7 +83,7 @@ class Index:
     output: Output
     collections: Collections
     local_weights: dict[str, Path]
-    facts: Facts  # what it was made from
+    hashes: InputHashes  # what it was made from
     store: Path
     partial: Partial | None = None
     teaching: Teaching | None = None  # from the target's own captions
@@ -164,7 +164,7 @@ class Index:
 
     def taught(self, texts: Sequence[str], queries: np.ndarray) -> np.ndarray:
         """The adapted model's embeddings (Q, M) of `texts`, as the target's own captions move them."""
-        return self.teaching.lesson.apply(texts, queries) if self.teaching else queries
+        return self.teaching.adapter.apply(texts, queries) if self.teaching else queries
 
     def backbone(self, name: str) -> Expert:
         return self.card.backbone(name, self.local_weights)
@@ -175,16 +175,16 @@ class Index:
         differing = [EXPERTS] if card.unlike(plan, dict(card.keel_experts)) else []
         if card.unlike(plan, [card.query_encoder]) or card.query_encoder != plan.backbones.query_encoder.name:
             differing.append(TEXT_ENCODER)
-        return list(dict.fromkeys(differing + changed(self.facts, setting_facts(plan))))
+        return list(dict.fromkeys(differing + changed(self.hashes, setting_hashes(plan))))
 
-    def notices(self, plan: Plan, facts: Facts | None = None) -> list[str]:
+    def notices(self, plan: Plan, hashes: InputHashes | None = None) -> list[str]:
         """What a user should know about answers from this index. Only with `facts` are files compared too."""
         if self.partial:
             return [self.partial.notice()]
         notices = []
         if self.card.method == "zero-shot" and not self.teaching:
             notices.append("This is zero-shot search: nothing was trained or adapted.")
-        changes = dict.fromkeys(self.other_settings(plan) + changed(self.facts, facts or {}))
+        changes = dict.fromkeys(self.other_settings(plan) + changed(self.hashes, hashes or {}))
         if len(self.collections) != len(plan.target.collections):
             changes["`target.media`"] = None
         if changes:

@@ -9,11 +9,11 @@ import numpy as np
 from acp_retrieval.errors import UserError
 from acp_retrieval.models.arrays import spaced
 from acp_retrieval.models.teaching.marks import with_marks
-from acp_retrieval.models.teaching.pca import Survey, take_survey
+from acp_retrieval.models.teaching.pca import TargetPCA, fit_pca
 from acp_retrieval.pipeline.search.gallery.ranking import Ranking
 from acp_retrieval.pipeline.search.index import Index
 
-_SURVEYED_ITEMS = 1024
+_PCA_ITEMS = 1024
 _RIGHT_BONUS = 2.0  # the whole range of a cosine
 
 
@@ -52,5 +52,5 @@ class Marks:
         return {name: row for row, name in enumerate(self._index.column("id"))}
 
     @cached_property
-    def _survey(self) -> Survey:
-        return take_survey(self._ranking.take(spaced(len(self._index), _SURVEYED_ITEMS)).rows)
+    def _survey(self) -> TargetPCA:
+        return fit_pca(self._ranking.take(spaced(len(self._index), _PCA_ITEMS)).rows)

@@ -29,7 +29,7 @@ def publish(plan: Plan, index: Index) -> None:
         "index": index.output.folder.relative_to(plan.workdir).as_posix(),
         "collections": {name: os.path.realpath(folder) for name, folder in index.collections.items()},
         "weights": index.local_weights,
-        "facts": index.facts,
+        "facts": index.hashes,
         "partial": index.partial,
         "teaching": index.teaching and index.teaching.output.folder.relative_to(plan.workdir).as_posix(),
     }

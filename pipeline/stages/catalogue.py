@@ -17,7 +17,7 @@ TARGET_INPUTS = (inputs.TARGET, inputs.TARGET_FILES)
 
 def _survey(job: Job) -> Outcome[Catalogue]:
     """A command that has not looked at the source, as `acp index` has not, gets the target alone."""
-    plan, whole = job.plan, bool(job.facts[inputs.SOURCE_FILES])
+    plan, whole = job.plan, bool(job.hashes[inputs.SOURCE_FILES])
     found = build_catalogue(plan, True, job.progress, job.forced, partial(indexed_items, plan), whole)
     findings = examine(plan if whole else replace(plan, evaluation=None), found)
     for line in brief(findings):

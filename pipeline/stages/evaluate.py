@@ -3,10 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
-from acp_retrieval.models.evaluation.metrics import Standings, interval
+from acp_retrieval.models.evaluation.metrics import RankCounts, interval
 from acp_retrieval.pipeline import inputs
 from acp_retrieval.pipeline.captions.entries import Span
-from acp_retrieval.pipeline.catalogue.evaluation_set import gallery_notes, read_gallery
+from acp_retrieval.pipeline.catalogue.evaluation_set import gallery_notes, read_evaluation_set
 from acp_retrieval.pipeline.engine.cache import Output, write_json
 from acp_retrieval.pipeline.engine.job import Job
 from acp_retrieval.pipeline.engine.stage import Outcome, Stage
@@ -22,18 +22,18 @@ QUERIES = "queries.json"
 
 def _evaluate(job: Job, index: Index, taught: Index | None) -> Outcome[Output]:
     index = taught or index
-    gallery = read_gallery(job.plan, index.items, index.teaching.rows if index.teaching else ())
+    gallery = read_evaluation_set(job.plan, index.items, index.teaching.rows if index.teaching else ())
     for note in gallery_notes(gallery, index.items, set(index.output.json(TRAINED_ON))):
         job.host.say(note)
     (vectors,) = extract_texts(job, gallery.texts, [index.backbone(index.card.query_encoder)]).product
 
     def build(folder: Path) -> None:
         queries = read_queries(gallery, vectors)
-        scores, standings = _measure(index, queries, gallery.spans, adapted=True)
-        unadapted, before = scores, standings
+        scores, rank_counts = _measure(index, queries, gallery.spans, adapted=True)
+        unadapted, before = scores, rank_counts
         if index.teaching or index.unadapted is not index.adapted:
             unadapted, before = _measure(index, queries, gallery.spans, adapted=False)
-        gains = 100 * (standings.found_within(1) - before.found_within(1))
+        gains = 100 * (rank_counts.found_within(1) - before.found_within(1))
         metrics = {
             "method": index.card.method,
             "queries": len(gallery.texts),
@@ -45,7 +45,7 @@ def _evaluate(job: Job, index: Index, taught: Index | None) -> Outcome[Output]:
         }
         write_json(folder / METRICS, metrics)
         right = [gallery.entries[owner][0] for owner in gallery.owners]
-        write_json(folder / QUERIES, {"text": gallery.texts, "row": right, "rank": standings.ranks()})
+        write_json(folder / QUERIES, {"text": gallery.texts, "row": right, "rank": rank_counts.ranks()})
 
     asked = gallery.entries, gallery.owners, list(gallery.spans.items()), gallery.left_out
     outcome = job.cached(len(gallery.texts), build, vectors.fingerprint(gallery.texts), asked)
@@ -54,16 +54,16 @@ def _evaluate(job: Job, index: Index, taught: Index | None) -> Outcome[Output]:
 
 def _measure(
     index: Index, queries: Queries, spans: dict[int, Span], *, adapted: bool
-) -> tuple[Scores, Standings]:
+) -> tuple[Scores, RankCounts]:
     ranking = index.adapted if adapted else index.unadapted
     captions, entries = queries.embedded(ranking.model), queries.entries(ranking.gallery)
     searched = (
         replace(captions, queries=index.taught(queries.texts, captions.queries)) if adapted else captions
     )
-    scores, standings = score(ranking.model, captions, entries, searched)
+    scores, rank_counts = score(ranking.model, captions, entries, searched)
     if spans:
         scores["moments"] = moment_metrics(index, ranking, searched, entries, spans)
-    return scores, standings
+    return scores, rank_counts
 
 
 EVALUATE = Stage(

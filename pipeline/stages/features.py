@@ -21,7 +21,7 @@ _VISUAL = (inputs.EXPERTS, inputs.SAMPLING, inputs.CROPS, inputs.PRECISION)
 
 
 @dataclass(frozen=True)
-class Features:
+class DomainFeatures:
     """A domain without the items that failed, and its features."""
 
     domain: Domain
@@ -39,7 +39,7 @@ class Features:
 
 
 @dataclass(frozen=True)
-class Captions:
+class SourceCaptions:
     """The source captions that are learnt from, and their features."""
 
     texts: list[str]
@@ -53,35 +53,37 @@ class Captions:
         return digest(self.for_keels.fingerprint(sorted(self.texts)))
 
 
-def _target(job: Job, catalogue: Catalogue) -> Outcome[Features]:
+def _target(job: Job, catalogue: Catalogue) -> Outcome[DomainFeatures]:
     return _features(job, "target", catalogue.target, unused=SOURCE_INPUTS)
 
 
-def _source(job: Job, catalogue: Catalogue) -> Outcome[Features]:
+def _source(job: Job, catalogue: Catalogue) -> Outcome[DomainFeatures]:
     assert catalogue.source
     plan = replace(job.plan, sampling=replace(job.plan.sampling, crops=False))  # training reads no crop
     job = replace(job, plan=plan, store=replace(job.store, plan=plan))
     return _features(job, "source", catalogue.source, unused=(*TARGET_INPUTS, inputs.CROPS))
 
 
-def _features(job: Job, side: str, domain: Domain, unused: tuple[str, ...]) -> Outcome[Features]:
+def _features(job: Job, side: str, domain: Domain, unused: tuple[str, ...]) -> Outcome[DomainFeatures]:
     """`unused` are the facts about the other domain, which the catalogue also holds."""
     vectors = Vectors(job.store, side, domain.features)
     outcome = extract_domain(job, vectors, domain)
     if not (vectors.experts and any(item.video for item in domain.items)):
         unused += (inputs.SAMPLING,)
-    features = Features(outcome.product, vectors, job.plan.train.max_items)
+    features = DomainFeatures(outcome.product, vectors, job.plan.train.max_items)
     return replace(outcome.giving(features), unused_facts=unused)
 
 
-def _captions(job: Job, source: Features) -> Outcome[Captions]:
+def _captions(job: Job, source: DomainFeatures) -> Outcome[SourceCaptions]:
     encode.unload()
     backbones = job.plan.backbones
     encoders = backbones.query_encoder, backbones.keel_encoder
     outcome = extract_texts(
         job, [*(text for _, text in source.domain.captions), *source.domain.unpaired], encoders
     )
-    return outcome.giving(Captions(*draw_pairs(source.domain, job.plan.train.max_items), *outcome.product))
+    return outcome.giving(
+        SourceCaptions(*draw_pairs(source.domain, job.plan.train.max_items), *outcome.product)
+    )
 
 
 TARGET_FEATURES = Stage(

@@ -8,11 +8,11 @@ from acp_retrieval.pipeline.engine.stage import Outcome, Stage
 from acp_retrieval.pipeline.search.building import VERSION, write_index
 from acp_retrieval.pipeline.search.card import parse_card
 from acp_retrieval.pipeline.search.index import CARD, Index, item_columns
-from acp_retrieval.pipeline.stages.features import TARGET_FEATURES, Features
+from acp_retrieval.pipeline.stages.features import TARGET_FEATURES, DomainFeatures
 from acp_retrieval.pipeline.stages.train import TRAIN
 
 
-def _index(job: Job, model: Output, target: Features) -> Outcome[Index]:
+def _index(job: Job, model: Output, target: DomainFeatures) -> Outcome[Index]:
     plan, items = job.plan, target.domain.items
     card = parse_card(model.json(CARD), plan.store)
 
@@ -24,7 +24,7 @@ def _index(job: Job, model: Output, target: Features) -> Outcome[Index]:
     features = target.vectors.fingerprint(dict(card.keel_experts), items)
     outcome = job.cached(len(items), build, features, item_columns(items))
     local = plan.backbones.local_weights()
-    return outcome.giving(Index(outcome.product, target.domain.collections, local, job.facts, plan.store))
+    return outcome.giving(Index(outcome.product, target.domain.collections, local, job.hashes, plan.store))
 
 
 INDEX = Stage("index", version=VERSION, reads=(), after=(TRAIN, TARGET_FEATURES), work=_index)

@@ -12,19 +12,24 @@ from acp_retrieval.pipeline.engine.cache import Output
 from acp_retrieval.pipeline.engine.job import Job
 from acp_retrieval.pipeline.engine.stage import Outcome, Stage
 from acp_retrieval.pipeline.search.index import KEELS
-from acp_retrieval.pipeline.stages.features import CAPTION_FEATURES, TARGET_FEATURES, Captions, Features
+from acp_retrieval.pipeline.stages.features import (
+    CAPTION_FEATURES,
+    TARGET_FEATURES,
+    DomainFeatures,
+    SourceCaptions,
+)
 
 
 def read_keels(output: Output) -> Keels:
     return Keels(**load_file(output.verified(KEELS)))
 
 
-def _text_keels(job: Job, captions: Captions) -> Outcome[Output]:
+def _text_keels(job: Job, captions: SourceCaptions) -> Outcome[Output]:
     texts = sorted(captions.texts)
     return _cluster(job, "text_keels", len(texts), lambda: captions.for_keels.read(texts))
 
 
-def _visual_keels(job: Job, target: Features) -> Outcome[Output]:
+def _visual_keels(job: Job, target: DomainFeatures) -> Outcome[Output]:
     vectors, items = target.vectors, target.sample
     return _cluster(job, "visual_keels", len(items), lambda: vectors.joined(vectors.widths(items), items))
 

@@ -12,7 +12,7 @@ from acp_retrieval.pipeline.engine.stage import Outcome, Stage
 from acp_retrieval.pipeline.extraction.texts import TextVectors, extract_texts
 from acp_retrieval.pipeline.groups import STAGE, VOCABULARY, Wording, keel_members, publish_words
 from acp_retrieval.pipeline.search.index import Index
-from acp_retrieval.pipeline.stages.features import CAPTION_FEATURES, Captions
+from acp_retrieval.pipeline.stages.features import CAPTION_FEATURES, SourceCaptions
 from acp_retrieval.pipeline.stages.index import INDEX
 
 _WORDS = "words.json"
@@ -22,7 +22,7 @@ _NEAREST_TEXTS = 50
 _HUBNESS = 0.5  # how much a text loses for being near to every keel
 
 
-def _labels(job: Job, index: Index, captions: Captions | None) -> Outcome[Output]:
+def _labels(job: Job, index: Index, captions: SourceCaptions | None) -> Outcome[Output]:
     """An image-text model also knows subjects that the source lacks, and has `VOCABULARY` to name them."""
     backbones = job.plan.backbones
     pools: list[tuple[list[str], TextVectors]] = []

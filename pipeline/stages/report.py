@@ -26,7 +26,7 @@ from acp_retrieval.pipeline.report.page import FINDINGS
 from acp_retrieval.pipeline.search.index import HISTORY, Index
 from acp_retrieval.pipeline.search.suggestions import suggested_rows
 from acp_retrieval.pipeline.stages.evaluate import EVALUATE, QUERIES
-from acp_retrieval.pipeline.stages.features import CAPTION_FEATURES, Captions
+from acp_retrieval.pipeline.stages.features import CAPTION_FEATURES, SourceCaptions
 from acp_retrieval.pipeline.stages.index import INDEX
 from acp_retrieval.pipeline.stages.keels import TEXT_KEELS, read_keels
 from acp_retrieval.pipeline.stages.labels import GROUP_LABELS
@@ -42,7 +42,7 @@ def _report(
     taught: Index | None,
     evaluation: Output | None,
     labels: Output,
-    captions: Captions | None,
+    captions: SourceCaptions | None,
     text_keels: Output | None,
 ) -> Outcome[Output]:
     index, plan = taught or index, job.plan

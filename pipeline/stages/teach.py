@@ -9,9 +9,9 @@ import numpy as np
 
 from acp_retrieval.models.teaching import validation
 from acp_retrieval.models.teaching.learning import Examples, learn
-from acp_retrieval.models.teaching.pca import SURVEYED_ITEMS, take_survey
+from acp_retrieval.models.teaching.pca import PCA_ITEMS, fit_pca
 from acp_retrieval.models.teaching.spreading import Graph, link, spread
-from acp_retrieval.models.teaching.storage import save_lesson
+from acp_retrieval.models.teaching.storage import save_adapter
 from acp_retrieval.models.teaching.validation import Comparison
 from acp_retrieval.models.teaching.words import language_of
 from acp_retrieval.pipeline import inputs
@@ -22,7 +22,7 @@ from acp_retrieval.pipeline.engine.job import Job
 from acp_retrieval.pipeline.engine.stage import Outcome, Stage
 from acp_retrieval.pipeline.extraction.texts import extract_texts
 from acp_retrieval.pipeline.plan import Plan
-from acp_retrieval.pipeline.search.index import CAPTIONED, LESSON, VERDICT, Index, Ranking, Teaching
+from acp_retrieval.pipeline.search.index import ADAPTER, CAPTIONED, VERDICT, Index, Ranking, Teaching
 from acp_retrieval.pipeline.stages.index import INDEX
 
 # Each held-out caption is a search of the whole target, so a large target tries fewer.
@@ -30,7 +30,7 @@ _HELD_OUT, _HELD_OUT_SCORES = (200, 1000), 200_000_000
 
 
 def _teach(job: Job, index: Index) -> Outcome[Index]:
-    index, captions = replace(index, facts=job.facts), target_captions(job.plan, index.items)
+    index, captions = replace(index, hashes=job.hashes), target_captions(job.plan, index.items)
     if not captions.texts:
         return Outcome(index, 0, 0)
     (vectors,) = extract_texts(job, captions.texts, [index.backbone(index.card.query_encoder)]).product
@@ -46,8 +46,8 @@ def _teach(job: Job, index: Index) -> Outcome[Index]:
             owners=np.array(owners),
             items=np.stack([_embedding(index, *subject) for subject in subjects]),
         )
-        graph = link(take_survey(ranking.embeddings[distinct_rows(index.items)[:SURVEYED_ITEMS]]))
-        save_lesson(learn(graph.survey, examples, spread(graph, examples.items)), folder / LESSON)
+        graph = link(fit_pca(ranking.embeddings[distinct_rows(index.items)[:PCA_ITEMS]]))
+        save_adapter(learn(graph.survey, examples, spread(graph, examples.items)), folder / ADAPTER)
         job.progress(1, 2)
         enough = len(groups) >= FEWEST_TO_MEASURE
         found = _cross_validate(index, graph, examples, features, groups) if enough else None

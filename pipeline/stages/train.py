@@ -25,8 +25,8 @@ from acp_retrieval.pipeline.stages.features import (
     CAPTION_FEATURES,
     SOURCE_FEATURES,
     TARGET_FEATURES,
-    Captions,
-    Features,
+    DomainFeatures,
+    SourceCaptions,
 )
 from acp_retrieval.pipeline.stages.keels import TEXT_KEELS, VISUAL_KEELS, read_keels
 
@@ -47,7 +47,7 @@ class _Checkpoint:
         write_atomically(self.path, sealed(state))
 
 
-def encoder_widths(target: Features, source: Features | None) -> Widths:
+def encoder_widths(target: DomainFeatures, source: DomainFeatures | None) -> Widths:
     """The experts that E_v reads: those that both domains have."""
     widths = target.vectors.widths(target.sample)
     # The expert that shares the queries' space comes first.
@@ -57,7 +57,9 @@ def encoder_widths(target: Features, source: Features | None) -> Widths:
     raise UserError("No expert sees both the source and the target. Add an image expert to `experts`.")
 
 
-def training_data(plan: Plan, target: Features, source: Features, captions: Captions) -> TrainingData:
+def training_data(
+    plan: Plan, target: DomainFeatures, source: DomainFeatures, captions: SourceCaptions
+) -> TrainingData:
     widths, keel_widths = encoder_widths(target, source), target.vectors.widths(target.sample)
     for_keels = target.vectors.joined(keel_widths, target.sample)
     if list(keel_widths)[: len(widths)] == list(widths):
@@ -80,9 +82,9 @@ def training_data(plan: Plan, target: Features, source: Features, captions: Capt
 
 def _train(
     job: Job,
-    target: Features,
-    source: Features | None,
-    captions: Captions | None,
+    target: DomainFeatures,
+    source: DomainFeatures | None,
+    captions: SourceCaptions | None,
     text_keels: Output | None,
     visual_keels: Output,
 ) -> Outcome[Output]:

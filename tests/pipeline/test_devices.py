@@ -32,7 +32,7 @@ def extract(project):
         plan, said = project.plan("evaluation=null", *overrides), []
         with ExitStack() as resources:
             host = Host(say=said.append, run_shards=ShardRunner(plan, said.append, resources))
-            resources.enter_context(workflow.open_run(plan, host)).need(TARGET_FEATURES)
+            resources.enter_context(workflow.open_run(plan, host)).ensure(TARGET_FEATURES)
         return [line for line in said if not line.startswith(("Source", "Target"))]
 
     return run
@@ -51,7 +51,7 @@ def test_a_run_begins_with_its_device_and_precision_and_a_rerun_needs_no_torch_f
         from acp_retrieval.pipeline.engine.host import Host
         said, overrides = [], ["evaluation=null", "precision=float32"]
         with workflow.open_run(plan.load_plan(sys.argv[1], overrides), Host(say=said.append)) as run:
-            run.need(workflow.TARGET_FEATURES)
+            run.ensure(workflow.TARGET_FEATURES)
         print(json.dumps([said[-1], "torch" in sys.modules]))
         """,
         project.path,

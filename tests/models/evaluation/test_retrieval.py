@@ -80,12 +80,12 @@ def test_ranks_and_precision_match_a_plain_sort_of_searchs_scores_when_counted_i
     gallery = Gallery(rows, rng.random(30), frames, rng.random(len(frames)), offsets)
     captions = Captions(queries, np.arange(70) % 20, rng.integers(0, 30, 70))
 
-    found, standings = text_to_visual(SCORING, captions, Entries(gallery, np.arange(30), np.arange(31)))
+    found, rank_counts = text_to_visual(SCORING, captions, Entries(gallery, np.arange(30), np.arange(31)))
 
     scores, right = SCORING.scores(queries, gallery), np.zeros((20, 30), bool)
     right[captions.texts, captions.owners] = True
     ranks = 1 + np.argsort(np.argsort(-scores))
-    np.testing.assert_array_equal(standings.ranks(), ranks[captions.texts, captions.owners])
+    np.testing.assert_array_equal(rank_counts.ranks(), ranks[captions.texts, captions.owners])
     assert found["map"] == pytest.approx(100 * average_precision_score(right, scores, average="samples"))
 
 

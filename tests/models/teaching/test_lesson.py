@@ -4,9 +4,9 @@ import pytest
 from acp_retrieval.models.arrays import unit
 from acp_retrieval.models.teaching.learning import Examples, learn
 from acp_retrieval.models.teaching.marks import with_marks
-from acp_retrieval.models.teaching.pca import take_survey
+from acp_retrieval.models.teaching.pca import fit_pca
 from acp_retrieval.models.teaching.spreading import link, spread
-from acp_retrieval.models.teaching.storage import load_lesson, save_lesson
+from acp_retrieval.models.teaching.storage import load_adapter, save_adapter
 from tests.models.teaching.worlds import make_world
 
 WORLD = make_world()
@@ -70,7 +70,7 @@ def test_a_name_finds_all_of_its_items_however_unlike_they_are():
 
 @pytest.mark.parametrize("rows", [[0], [0, 0, 0], [0, 1], [0, 1, 2, 3, 4]])
 def test_a_target_of_a_few_or_equal_items_gives_finite_scores(rows):
-    survey = take_survey(WORLD.items[rows])
+    survey = fit_pca(WORLD.items[rows])
     examples = Examples(["Zorblax", "!"], "en", WORLD.captions[:2], np.zeros(2, int), WORLD.items[:1])
     lesson = learn(survey, examples, spread(link(survey), examples.items))
     scores = lesson.apply(["zorblax"], WORLD.captions[5:6]) @ WORLD.items[rows].T
@@ -80,15 +80,15 @@ def test_a_target_of_a_few_or_equal_items_gives_finite_scores(rows):
 
 def test_equal_captions_give_equal_files_that_read_back(tmp_path):
     for name in "ab":
-        save_lesson(lesson := WORLD.lesson(ONE_OF_EACH, ["Zorblax", *WORLD.texts[1:12]]), tmp_path / name)
+        save_adapter(lesson := WORLD.lesson(ONE_OF_EACH, ["Zorblax", *WORLD.texts[1:12]]), tmp_path / name)
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
     texts = ["at Zorblax", *WORLD.texts[1:]]
-    read = load_lesson(tmp_path / "a")
+    read = load_adapter(tmp_path / "a")
     np.testing.assert_array_equal(read.apply(texts, WORLD.captions), lesson.apply(texts, WORLD.captions))
 
 
 def test_marks_raise_items_like_the_right_ones_and_lower_those_like_the_wrong():
-    survey, query, none = take_survey(WORLD.items), WORLD.captions[0], WORLD.items[:0]
+    survey, query, none = fit_pca(WORLD.items), WORLD.captions[0], WORLD.items[:0]
 
     def mean_score(moved, kind):
         return (WORLD.items[WORLD.kinds == kind][1:] @ moved).mean()

@@ -6,7 +6,7 @@ import numpy as np
 
 from acp_retrieval.models.arrays import unit
 from acp_retrieval.models.teaching.learning import Examples, learn
-from acp_retrieval.models.teaching.pca import take_survey
+from acp_retrieval.models.teaching.pca import fit_pca
 from acp_retrieval.models.teaching.spreading import link, spread
 
 NOUNS = (
@@ -33,7 +33,7 @@ class World:
     texts: list[str]
 
     def graph(self):
-        return link(take_survey(self.items))
+        return link(fit_pca(self.items))
 
     def examples(self, rows, texts=None):
         texts = texts or [self.texts[row] for row in rows]

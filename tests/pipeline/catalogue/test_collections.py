@@ -2,7 +2,7 @@ import pytest
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.catalogue.build import build_catalogue
-from acp_retrieval.pipeline.catalogue.evaluation_set import read_gallery
+from acp_retrieval.pipeline.catalogue.evaluation_set import read_evaluation_set
 from acp_retrieval.pipeline.commands.check import check
 from acp_retrieval.pipeline.plan import load_plan
 from tests.pipeline.catalogue.folders import configure, ids, pairs, put
@@ -61,7 +61,7 @@ def test_each_source_section_captions_its_own_folder(tmp_path):
     )
     found = build_catalogue(plan, remember=False)
     assert pairs(found.source) == [("a/1.jpg", "one"), ("a/sub/2.jpg", "due"), ("b/1.jpg", "eins")]
-    assert read_gallery(plan, found.target.items).names == ["a/sub/2.jpg", "b/1.jpg"]
+    assert read_evaluation_set(plan, found.target.items).names == ["a/sub/2.jpg", "b/1.jpg"]
     assert check(plan).target.images == 3
     assert {tmp_path / "a.csv", tmp_path / "more.csv"} <= set(plan.inputs())
 

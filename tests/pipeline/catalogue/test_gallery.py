@@ -1,7 +1,7 @@
 import pytest
 
 from acp_retrieval.errors import UserError
-from acp_retrieval.pipeline.catalogue.evaluation_set import Gallery, read_gallery
+from acp_retrieval.pipeline.catalogue.evaluation_set import Gallery, read_evaluation_set
 from acp_retrieval.pipeline.catalogue.items import Item
 from tests.pipeline.catalogue.folders import configure, put
 
@@ -16,7 +16,7 @@ CAPTIONS = "id,split,caption\nv,test,a film\na,val,one\na,val,two\ngone,test,los
 
 def gallery(folder, captions=CAPTIONS, **keys):
     put(folder, {"queries.csv": captions})
-    return read_gallery(configure(folder, evaluation={"captions": "queries.csv"} | keys), ITEMS)
+    return read_evaluation_set(configure(folder, evaluation={"captions": "queries.csv"} | keys), ITEMS)
 
 
 def test_the_gallery_is_the_captioned_items_and_a_video_holds_all_its_windows(tmp_path):
@@ -41,4 +41,4 @@ def test_without_captions_that_fit_there_is_a_message(tmp_path):
     with pytest.raises(UserError, match=r"no caption matches.*`evaluation\.captions` and `target\.media`"):
         gallery(tmp_path, "x.jpg,a dog\n")
     with pytest.raises(UserError, match=r"evaluation\.captions"):
-        read_gallery(configure(tmp_path), ITEMS)
+        read_evaluation_set(configure(tmp_path), ITEMS)

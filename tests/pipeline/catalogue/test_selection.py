@@ -6,7 +6,7 @@ from pyarrow.parquet import write_table
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.catalogue.build import build_catalogue
-from acp_retrieval.pipeline.catalogue.evaluation_set import read_gallery
+from acp_retrieval.pipeline.catalogue.evaluation_set import read_evaluation_set
 from tests.pipeline.catalogue.folders import configure, ids, pairs, put, source_of
 
 NAMESAKES = [f"{folder}/{number}.jpg" for folder in ("train", "val") for number in (1, 2, 3)]
@@ -21,7 +21,7 @@ def train_and_val(folder, captions, **keys):
         evaluation={"captions": captions},
     )
     catalogue = build_catalogue(plan, remember=False)
-    return catalogue, read_gallery(plan, catalogue.target.items)
+    return catalogue, read_evaluation_set(plan, catalogue.target.items)
 
 
 @pytest.mark.parametrize(

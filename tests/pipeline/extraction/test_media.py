@@ -17,7 +17,7 @@ from tests.projects import shape
 def extracted(project, *overrides, host=None):
     with open_run(project.plan(*overrides), host or Host()) as run:
         extract(run)
-    return run.need(SOURCE_FEATURES).domain, {result.name: result for result in run.results}
+    return run.ensure(SOURCE_FEATURES).domain, {result.name: result for result in run.results}
 
 
 def counting_shards(ran):
@@ -127,7 +127,7 @@ def test_a_link_repointed_during_the_run_stores_no_card_under_anothers_hashes(tm
     def computed(card, **host):
         point_at(card)
         with open_run(plan, Host(**host)) as run:
-            run.need(TARGET_FEATURES)
+            run.ensure(TARGET_FEATURES)
         return run.results[-1].computed
 
     def repointing(planned, tick):

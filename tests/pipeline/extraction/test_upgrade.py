@@ -65,7 +65,7 @@ def test_an_upgrade_extracts_the_misread_and_the_refused_and_nothing_else(tmp_pa
 
     def extracted():
         with open_run(plan, Host()) as run:
-            features = run.need(TARGET_FEATURES)
+            features = run.ensure(TARGET_FEATURES)
         items = features.domain.items
         rows = features.vectors.rows(expert.name, items)
         return {item.id for item, row in zip(items, rows, strict=True) if (row != 1).any()}, run.results[-1]

@@ -2,7 +2,7 @@ import os
 import subprocess
 import sys
 
-from acp_retrieval.flows.supervised_process import tethered
+from acp_retrieval.flows.supervised_process import supervised
 from benchmarks.faults import MARK, leftovers, marked_processes
 from tests.flows.programs import PATIENCE
 
@@ -15,8 +15,8 @@ time.sleep(600)
 """
 OWNER = """
 import sys, time
-from acp_retrieval.flows.supervised_process import tethered
-with tethered("stubborn", [], {"PYTHONPATH": sys.argv[1]}, sys.stdout, 0.1):
+from acp_retrieval.flows.supervised_process import supervised
+with supervised("stubborn", [], {"PYTHONPATH": sys.argv[1]}, sys.stdout, 0.1):
     time.sleep(600)
 """
 
@@ -32,5 +32,5 @@ def test_a_program_and_its_children_die_with_a_killed_owner_even_if_they_resist(
 
 
 def test_a_program_that_fails_is_seen_to(tmp_path):
-    with (tmp_path / "log").open("w") as log, tethered("json.tool", ["--wrong"], {}, log, 1) as process:
+    with (tmp_path / "log").open("w") as log, supervised("json.tool", ["--wrong"], {}, log, 1) as process:
         assert process.wait(PATIENCE) == 2
