@@ -68,7 +68,7 @@ def _draw_shards(shards: Sequence[Shard], tick: Tick) -> Iterator[ShardResult]:
     for shard in shards:
         (expert,) = shard.experts
         keys = [job.keys[0] for job in shard.media] or [job.key for job in shard.texts]
-        numbers = [Path(job.piece.path).stem for job in shard.media] or [
+        numbers = [Path(job.piece.file.name).stem for job in shard.media] or [
             j.text.split()[-1] for j in shard.texts
         ]
         vectors = centres[

@@ -96,7 +96,7 @@ def stream_features(
     readers = defaultdict(list)
     for name, network in networks.items():
         readers[network.view].append(name)
-    jobs = [("inputs", (piece.absolute(), tuple(readers), sampling)) for piece in pieces]
+    jobs = [("inputs", (piece, tuple(readers), sampling)) for piece in pieces]
     batcher = _Batcher(networks)
     decoded: deque[_Tally] = deque()
     tally = _Tally()

@@ -1,16 +1,38 @@
-"""Checksums, and writes that leave either the whole file or none of it."""
+"""The handle on a media file, checksums, and writes that leave either the whole file or none of it."""
 
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import orjson
 import xxhash
 
 PARTIAL_SUFFIX = ".partial"
+
+
+@dataclass(frozen=True)
+class MediaFile:
+    """One of the user's files. A collection hands it out, to be sent to a decoder or a Dask worker."""
+
+    path: str  # absolute
+
+    @classmethod
+    def at(cls, path: Path | str) -> "MediaFile":
+        """A file outside any collection, such as an example to search by."""
+        return cls(str(Path(path).absolute()))
+
+    @property
+    def name(self) -> str:
+        """Its name without its folders."""
+        return self.path.rpartition("/")[2]
+
+    def open(self) -> BinaryIO:
+        return open(self.path, "rb")  # noqa: PTH123 - a Path for each file slows large scans
 
 
 def digest(*parts: object) -> str:

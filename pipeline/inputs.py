@@ -40,7 +40,7 @@ def setting_hashes(plan: Plan) -> InputHashes:
         EVALUATION: described(plan.evaluation),
         EXPERTS: [[expert.identity() for expert in backbones.visual], list(plan.target.features)],
         TEXT_ENCODER: [backbones.query_encoder.identity(), backbones.keel_encoder.identity()],
-        SAMPLING: [plan.sampling.fps, plan.sampling.max_frames],
+        SAMPLING: plan.sampling.identity(),
         CROPS: plan.sampling.crops,
         PRECISION: plan.precision,
     }

@@ -10,12 +10,13 @@ from typing import Any
 from acp_retrieval.errors import UserError
 from acp_retrieval.features.decoding.pieces import Sampling
 from acp_retrieval.models.settings import TrainSettings
+from acp_retrieval.pipeline.collections.folder import Folder
 from acp_retrieval.pipeline.collections.ignore import reaches
 from acp_retrieval.pipeline.config.backbones import Backbones, resolve_backbones
 from acp_retrieval.pipeline.config.presets import DEFAULT_PRESET
 from acp_retrieval.pipeline.config.schema import CaptionFile, Config, Split, TeachingFiles, load_config
 
-Collections = dict[str, Path]  # folders of media by name; a domain's only folder has the name ""
+Collections = dict[str, Folder]  # by name; a domain's only collection has the name ""
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Dataset:
         return self.parts or (self,)
 
     def paths(self) -> Iterator[Path]:
-        yield from (*self.collections.values(), *self.features.values())
+        yield from (*(each.root for each in self.collections.values()), *self.features.values())
         for section in self.sections:
             yield from [section.captions.captions] if section.captions else []
             yield from [section.split.file] if section.split and section.split.file else []
@@ -175,9 +176,9 @@ def name_folders(folders: Sequence[Path]) -> dict[Path, str]:
     return {folder: names[first[_real(folder)]] if len(names) > 1 else "" for folder in folders}
 
 
-def collections_of(names: dict[Path, str]) -> dict[str, Path]:
+def collections_of(names: dict[Path, str]) -> Collections:
     """In order of name, and a folder that is given twice as it was first."""
-    return dict(sorted({name: folder for folder, name in reversed(names.items())}.items()))
+    return dict(sorted({name: Folder(folder) for folder, name in reversed(names.items())}.items()))
 
 
 def _real(folder: Path) -> Path:

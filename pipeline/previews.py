@@ -16,7 +16,7 @@ from acp_retrieval.features.decoding import formats
 from acp_retrieval.features.decoding.formats import MediaError
 from acp_retrieval.features.decoding.pieces import Piece
 from acp_retrieval.features.decoding.pool import first_timestamp, thumbnail
-from acp_retrieval.features.files import digest, file_digest, write_atomically
+from acp_retrieval.features.files import MediaFile, digest, file_digest, write_atomically
 from acp_retrieval.pipeline.catalogue.items import Item, readable
 from acp_retrieval.pipeline.search.index import Index
 
@@ -40,8 +40,10 @@ def kind_of(index: Index, item: Item) -> Kind:
     if not item.video:
         return "image"
     with suppress(OSError):
-        if path.is_file() and formats.kind_of(path) is formats.Kind.ANIMATION:
-            return "animation"
+        if path.is_file():
+            with path.open("rb") as file:
+                if formats.kind_of(file, path.name) is formats.Kind.ANIMATION:
+                    return "animation"
     return "video"
 
 
@@ -76,7 +78,7 @@ def indexed_piece(index: Index, item: Item) -> Piece:
 
 def clock_start(index: Index, item: Item) -> float:
     """The time that a video's own clock gives its first frame, which an item's times count as 0."""
-    return _clock_start(indexed_piece(index, item).path, item.content)
+    return _clock_start(indexed_piece(index, item).file, item.content)
 
 
 def _unreadable(error: OSError) -> Unavailable:
@@ -103,8 +105,8 @@ def _unchanged(path: Path, content: str, index: Index) -> bool:
 
 
 @lru_cache(1024)
-def _clock_start(path: str, content: str) -> float:
-    return first_timestamp(path)
+def _clock_start(file: MediaFile, content: str) -> float:
+    return first_timestamp(file)
 
 
 @lru_cache(1 << 16)
@@ -238,6 +240,6 @@ class Examples:
 def _thumbnail(path: Path) -> bytes:
     try:
         # The decoder of still pictures opens nothing that a file points to, as that of videos might.
-        return thumbnail(Piece(str(path), video=False), SMALL)
+        return thumbnail(Piece(MediaFile.at(path), video=False), SMALL)
     except MediaError as error:
         raise UserError(f"That picture cannot be read: {error}. Try a JPEG, PNG, WebP or HEIC.") from None

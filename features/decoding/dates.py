@@ -10,7 +10,6 @@ import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import BinaryIO
 
 from acp_retrieval.features.decoding.formats import boxes
@@ -26,10 +25,10 @@ _AVI_DATE = re.compile(rb"IDIT.{4}([ -~]+)", re.DOTALL)
 _AVCHD_DATE = re.compile(rb"MDPM.\x18(.{4})\x19(.{4})", re.DOTALL)
 
 
-def date_taken(path: str | Path) -> datetime | None:
-    """The time on the camera's clock, with no zone. A time stated in UTC is given in this machine's zone."""
-    # Damaged metadata says nothing. A Path for each file would slow large scans.
-    with open(path, "rb") as file, suppress(struct.error, ValueError, OverflowError):  # noqa: PTH123
+def date_taken(file: BinaryIO) -> datetime | None:
+    """The time on the camera's clock, with no zone, or else a moment in UTC where the format states that."""
+    file.seek(0)
+    with suppress(struct.error, ValueError, OverflowError):  # damaged metadata says nothing
         return next(filter(None, _dates(file)), None)
     return None
 
@@ -113,4 +112,4 @@ def _parse(text: bytes) -> datetime | None:
 def _since(year: int, seconds: int) -> datetime | None:
     moment = datetime(year, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)
     # Writers that know no date give zero, in their container's count or in Unix's.
-    return moment.astimezone().replace(tzinfo=None) if seconds and moment.timestamp() > 0 else None
+    return moment if seconds and moment.timestamp() > 0 else None

@@ -118,25 +118,26 @@ def format_of(path: str | Path) -> str | None:
         return _format(file.read(_HEAD_BYTES))
 
 
-def kind_of(path: str | Path) -> Kind:
-    with _open(path) as file:
-        head = file.read(_HEAD_BYTES)
-        name = _format(head)
-        if name is None:
-            return Kind.PICTURE if _suffix(path) in IMAGE_SUFFIXES else Kind.VIDEO
-        if name in _VIDEOS:
-            return Kind.VIDEO
-        return Kind.ANIMATION if _may_move(name, head, file) else Kind.PICTURE
+def kind_of(file: BinaryIO, name: str) -> Kind:
+    """What an open file is. `name` gives its suffix."""
+    file.seek(0)
+    head = file.read(_HEAD_BYTES)
+    found = _format(head)
+    if found is None:
+        return Kind.PICTURE if _suffix(name) in IMAGE_SUFFIXES else Kind.VIDEO
+    if found in _VIDEOS:
+        return Kind.VIDEO
+    return Kind.ANIMATION if _may_move(found, head, file) else Kind.PICTURE
 
 
-def is_media(path: str | Path) -> bool:
+def is_media(file: BinaryIO, name: str) -> bool:
     """False for source code and the like under a video's suffix. A damaged video is still media."""
-    if _suffix(path) not in SHARED_SUFFIXES:
+    if _suffix(name) not in SHARED_SUFFIXES:
         return True
-    with _open(path) as file:
-        head = file.read(_HEAD_BYTES)
+    file.seek(0)
+    head = file.read(_HEAD_BYTES)
     # Music and compilers have binary .mod files too.
-    return not _TEXT.fullmatch(head) and (_suffix(path) != ".mod" or _format(head) is not None)
+    return not _TEXT.fullmatch(head) and (_suffix(name) != ".mod" or _format(head) is not None)
 
 
 def _open(path: str | Path) -> BinaryIO:

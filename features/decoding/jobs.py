@@ -40,15 +40,15 @@ def misread(progress: Progress, path: str) -> Iterator[bool]:
 
 def inputs(progress: Progress, piece: Piece, views: Sequence[View], sampling: Sampling) -> Iterator[Input]:
     """Every network input of a piece. Those of one view come in order of time."""
-    _check_not_empty(piece.path)
+    _check_not_empty(piece.file.path)
     stills = [view for view in views if not view.clip_frames]
     if not piece.video:
-        picture = read_picture(piece.path)
+        picture = read_picture(piece.file.path)
         yield from (Input(view, render(picture, view)) for view in stills)
         for crop in crops(picture) if sampling.crops else ():
             yield from (Input(view, render(crop, view), weight=0) for view in stills)
         return
-    with closing(open_footage(piece.path, progress)) as video:
+    with closing(open_footage(piece.file.path, progress)) as video:
         start, end = _span(piece, video.duration)
         times = frame_times(start, end, sampling) if stills else []
         times = [video.cheapest_time(time, frame_slack((end - start) / len(times))) for time in times]
@@ -79,12 +79,12 @@ def _render_all(video: Footage, wanted: Sequence[tuple[float, View]]) -> Iterato
 
 
 def thumbnail(progress: Progress, piece: Piece, size: int) -> Iterator[bytes]:
-    _check_not_empty(piece.path)
+    _check_not_empty(piece.file.path)
     if piece.video:
-        with closing(open_footage(piece.path, progress)) as video:
+        with closing(open_footage(piece.file.path, progress)) as video:
             (picture,) = video.pictures([sum(_span(piece, video.duration)) / 2])
     else:
-        picture = read_picture(piece.path)
+        picture = read_picture(piece.file.path)
     picture.thumbnail((size, size))
     picture.info.clear()  # the source's comments and colour profile do not belong in a thumbnail
     jpeg = io.BytesIO()

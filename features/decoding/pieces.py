@@ -1,8 +1,9 @@
 """What to decode, and what comes back when that fails."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
+
+from acp_retrieval.features.files import MediaFile
 
 if TYPE_CHECKING:
     import numpy as np
@@ -16,19 +17,19 @@ class Sampling:
     max_frames: int | None = None  # None: as many as it takes to miss no shot of two seconds
     crops: bool = False
 
+    def identity(self) -> tuple[object, ...]:
+        """What a video's row key holds of this. Equal identities must mean equal frames."""
+        return self.fps, self.max_frames
+
 
 @dataclass(frozen=True)
 class Piece:
     """An image, a video, or the part of a video between two times, in seconds from its first frame."""
 
-    path: str
+    file: MediaFile
     video: bool
     start: float | None = None
     end: float | None = None
-
-    def absolute(self) -> "Piece":
-        """The same piece, whatever the working directory of the process that opens it."""
-        return replace(self, path=str(Path(self.path).absolute()))
 
 
 @dataclass(frozen=True)

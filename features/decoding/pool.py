@@ -21,6 +21,7 @@ from typing import Any
 
 from acp_retrieval.features.decoding.formats import MediaError
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Probe
+from acp_retrieval.features.files import MediaFile
 
 STALL_SECONDS = 60.0  # without one packet read or one picture decoded
 _START_SECONDS = 300.0
@@ -178,24 +179,24 @@ __all__ = ["Probe", "first_timestamp", "probe", "were_misread"]
 _FILES_PER_PROCESS = 100  # about what one could probe in the time it takes to start another
 
 
-def probe(paths: Sequence[str]) -> Iterator[Probe | Failure]:
-    """For each path in order, whether it is a video, and how long."""
-    return _ask("probe", paths)
+def probe(files: Sequence[MediaFile]) -> Iterator[Probe | Failure]:
+    """For each file in order, whether it is a video, and how long."""
+    return _ask("probe", files)
 
 
-def were_misread(paths: Sequence[str]) -> Iterator[bool | Failure]:
+def were_misread(files: Sequence[MediaFile]) -> Iterator[bool | Failure]:
     """For each picture in order, whether a row in a format 1 shard was made from other pixels."""
-    return _ask("misread", paths)
+    return _ask("misread", files)
 
 
-def first_timestamp(path: str) -> float:
+def first_timestamp(file: MediaFile) -> float:
     """Where a video's own clock starts, in seconds. Players go by that clock. 0 if it cannot be read."""
-    (answer,) = _ask("origin", [path])
+    (answer,) = _ask("origin", [file])
     return 0.0 if isinstance(answer, Failure) else answer
 
 
-def _ask(question: str, paths: Sequence[str]) -> Iterator[Any]:
-    jobs = [(question, (str(Path(path).absolute()),)) for path in paths]
+def _ask(question: str, files: Sequence[MediaFile]) -> Iterator[Any]:
+    jobs = [(question, (file.path,)) for file in files]
     processes = min(usable_cores(), 16, 1 + len(jobs) // _FILES_PER_PROCESS)
     return (answer for answer in run_jobs(jobs, processes) if answer is not Signal.DONE)
 
@@ -208,7 +209,7 @@ def thumbnail(piece: Piece, size: int, time: float | None = None) -> bytes:
     if piece.video and time is not None:
         piece = replace(piece, start=time, end=time)
     with _slots:
-        result, *_ = run_jobs([("thumbnail", (piece.absolute(), size))], processes=1)
+        result, *_ = run_jobs([("thumbnail", (piece, size))], processes=1)
     if isinstance(result, Failure):
         raise MediaError(result.reason)
     return result

@@ -116,7 +116,7 @@ class ShardRunner:
         plan = self._plan
         plan.store.mkdir(parents=True, exist_ok=True)
         folders = (
-            folder for each in (plan.source, plan.target) if each for folder in each.collections.values()
+            folder.root for each in (plan.source, plan.target) if each for folder in each.collections.values()
         )
         media = [folder for folder in folders if folder.exists()]  # an offline one has no work
         requests = [pickle.dumps((shard, [plan.store, *media])) for shard in shards]

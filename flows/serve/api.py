@@ -74,7 +74,7 @@ def thumbnail(
 def file(collection: Current, name: Id) -> Response:
     """The item's whole file, with the byte ranges that seeking needs."""
     item = collection.item(name)
-    path, filename = indexed_piece(collection.index, item).path, Path(item.whole).name
+    path, filename = indexed_piece(collection.index, item).file.path, Path(item.whole).name
     kind = mimetypes.guess_type(path)[0] or ""
     if not kind.startswith(("image/", "video/")):  # the system's table takes `.ts` for a text file
         kind = "application/octet-stream"

@@ -87,7 +87,7 @@ class Library:
     @cached_property
     def folders(self) -> list[str]:
         """Choices for the filter, the shallowest first. Those of a single target are relative to it."""
-        roots = list(self.index.collections.values())
+        roots = [each.root for each in self.index.collections.values()]
         held = map(Path, self.searcher.folders())
         above = {folder for path in held for folder in (path, *path.parents)}
         inside = [folder for folder in above if any(map(folder.is_relative_to, roots))]

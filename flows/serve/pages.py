@@ -19,7 +19,7 @@ from acp_retrieval.pipeline.previews import Unavailable
 from acp_retrieval.pipeline.report.page import template_environment
 from acp_retrieval.pipeline.search.suggestions import suggested_rows
 
-_templates = template_environment(Path(__file__).parent.parent / "templates")
+_templates = template_environment(Path(__file__).parent / "templates")
 _templates.globals |= {"max_upload": MAX_UPLOAD_BYTES, "max_caption": MAX_CAPTION_CHARACTERS}
 
 

@@ -54,7 +54,7 @@ def _tiles(collection: Library, shown: Iterable[tuple[int, float | None, float |
             path=_place(index, item),
             copies=[_place(index, index.item(copy)) for copy in index.copies.of(row)],
             companions=[readable(name) for name in item.companions.split("/") if name],
-            date=item.date.replace("T", " ")[:16],
+            date=item.local_date.replace("T", " ")[:16],
             kind=kind_of(index, item),
             score=score,
             time=start,

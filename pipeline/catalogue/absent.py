@@ -28,7 +28,7 @@ def with_offline_in_index(target: Domain, media: Media, indexed: Indexed) -> Dom
     if not unrecorded:
         return target
     folders, items = indexed()
-    now = {name: unrecorded.get(realpath(folder)) for name, folder in folders.items()}
+    now = {name: unrecorded.get(realpath(folder.root)) for name, folder in folders.items()}
     present, found = {item.content for item in target.items}, []
     for item in items:
         if item.content not in present and (collection := now.get(item.collection)) is not None:
@@ -48,7 +48,7 @@ def absence_notes(domain: Domain, media: Media) -> list[str]:
         if item.offline
     )
     notes = [
-        f"Warning: {domain.collections[collection] / place} {media.absences[collection].places[place]}. "
+        f"Warning: {domain.collections[collection].root / place} {media.absences[collection].places[place]}. "
         f"Its items are kept as offline, with their features: {count:,}."
         for (collection, place), count in offline.most_common(_NAMED_FOLDERS)
     ]
@@ -56,7 +56,7 @@ def absence_notes(domain: Domain, media: Media) -> list[str]:
         more = len(offline) - _NAMED_FOLDERS
         notes[-1] += f" So are those of {more:,} more places." if more > 0 else ""
         notes[-1] += " Plug the drive in or, if they are gone for good, run once with `--set offline=drop`."
-    for collection, root in domain.collections.items():
+    for collection, root in ((n, c.root) for n, c in domain.collections.items()):
         absences, listing = media.absences[collection], media.listings[collection]
         notes += [
             f"{root / folder} has gone, so its files are left out: {count:,}."

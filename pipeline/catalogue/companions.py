@@ -65,4 +65,6 @@ def _live(media: Media, clips: dict[str, str]) -> set[str]:
 def _taken_together(one: Record, other: Record) -> bool:
     if not (one.taken and other.taken):
         return True
-    return abs(datetime.fromisoformat(one.taken) - datetime.fromisoformat(other.taken)) <= _TIME_ZONES
+    return (
+        abs(datetime.fromisoformat(one.taken[:19]) - datetime.fromisoformat(other.taken[:19])) <= _TIME_ZONES
+    )

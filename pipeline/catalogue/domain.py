@@ -29,7 +29,7 @@ def build_domain(chosen: Shortlist, window_seconds: float | None) -> Domain:
     left_out = defaultdict(list, chosen.left_out)
     companions = defaultdict(list)
     for name, photo in chosen.companions.items():
-        companions[photo].append(readable(name.rpartition("/")[2]))
+        companions[photo].append(name)
 
     def fail(name: str, reason: str) -> None:
         failures.append((readable(name), reason))
@@ -53,9 +53,25 @@ def build_domain(chosen: Shortlist, window_seconds: float | None) -> Domain:
         whole = readable(name)
         if record := records.get(name):
             collection, file = media.locate(name)
-            others, offline = "/".join(companions.get(name, ())), name in media.offline
+            beside = {
+                n: r for n, r in media.records(companions.get(name, [])).items() if isinstance(r, Record)
+            }
+            others = (
+                "/".join(readable(n.rpartition("/")[2]) for n in beside),
+                "/".join(r.content for r in beside.values()),
+            )
+            offline = name in media.offline
             item = Item(
-                whole, file, record.content, probe.video, None, None, collection, record.date, others, offline
+                whole,
+                file,
+                record.content,
+                probe.video,
+                None,
+                None,
+                collection,
+                record.date,
+                *others,
+                offline,
             )
         else:
             item = Item(whole, "", xxhash.xxh3_128_hexdigest(whole.encode()), probe.video)

@@ -64,7 +64,7 @@ def read_evaluation_set(plan: Plan, items: Sequence[Item], captioned: Sequence[i
 
 
 def gallery_notes(gallery: EvaluationSet, items: Sequence[Item], trained_on: set[str]) -> list[str]:
-    """What anyone reading the metrics should know. `items` are the target's, as given to `read_evaluation_set`."""
+    """What anyone reading the metrics should know. `items` are those that the set was read for."""
     notes = []
     shared = [items[rows[0]].whole for rows in gallery.entries if items[rows[0]].content in trained_on]
     if shared:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 from acp_retrieval.features.decoding.pieces import Piece
 from acp_retrieval.features.files import digest
 from acp_retrieval.pipeline.catalogue.files.stamps import Stamp
+from acp_retrieval.pipeline.collections.folder import Availability
 from acp_retrieval.pipeline.plan import Collections
 
 _PART = re.compile(r"(.+)#t=(\d{1,9}(?:\.\d*)?),(\d{1,9}(?:\.\d*)?)")
@@ -26,8 +28,10 @@ class Item(NamedTuple):
     start: float | None = None
     end: float | None = None
     collection: str = ""
-    date: str = ""  # when it was taken, or else modified, by the local clock: 2024-06-30T18:00:00
+    # When it was taken, or else modified: 2024-06-30T18:00:00 by the camera's clock, or with a Z in UTC.
+    date: str = ""
     companions: str = ""  # the photo's other files in its folder, with `/` between their names
+    companion_contents: str = ""  # their hashes, in the same form
     offline: bool = False  # whether its drive was away
 
     @property
@@ -40,12 +44,23 @@ class Item(NamedTuple):
         """What the item is, whatever its name."""
         return self.content if self.start is None else digest(self.content, self.start, self.end)
 
+    @property
+    def local_date(self) -> str:
+        """`date` by this machine's clock."""
+        if not self.date.endswith("Z"):
+            return self.date
+        return datetime.fromisoformat(self.date).astimezone().replace(tzinfo=None).isoformat()
+
+    def availability(self, collections: Collections) -> Availability:
+        """Whether its file is there at this moment. The item must have a file."""
+        return collections[self.collection].availability(self.file)
+
     def path(self, collections: Collections) -> Path | None:
-        return collections[self.collection] / self.file if self.file and collections else None
+        return collections[self.collection].path(self.file) if self.file and collections else None
 
     def piece(self, collections: Collections) -> Piece:
         """What to decode. The item must have a file."""
-        return Piece(str(collections[self.collection] / self.file), self.video, self.start, self.end)
+        return Piece(collections[self.collection].file(self.file), self.video, self.start, self.end)
 
     @property
     def whole(self) -> str:

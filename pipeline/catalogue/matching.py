@@ -49,7 +49,7 @@ class Places:
     """The folders of the collections that are being matched, among all that the config names."""
 
     def __init__(self, collections: Collections, others: Iterable[Path]) -> None:
-        self._own = {name: Place(root, name) for name, root in collections.items()}
+        self._own = {name: Place(each.root, name) for name, each in collections.items()}
         self._all = [*self._own.values(), *map(Place, others)]
 
     def is_own(self, folder: Folder, collection: str) -> bool:
@@ -128,7 +128,7 @@ class Names:
         cls, plan: Plan, dataset: Dataset, names: Sequence[str], aliases: Mapping[str, str] | None = None
     ) -> "Names":
         domains = filter(None, (plan.source, plan.target))
-        others = [root for domain in domains for root in domain.collections.values()]
+        others = [each.root for domain in domains for each in domain.collections.values()]
         return cls(names, dataset.collections, others, aliases)
 
     def match(

@@ -87,7 +87,7 @@ def _selected(
 
 def _require_media(dataset: Dataset, media: Media, names: list[str]) -> None:
     """One of several folders may be empty, or away with its drive. One that was never seen is a mistake."""
-    key, roots = f"{dataset.key}.media", dataset.collections
+    key, roots = f"{dataset.key}.media", {n: c.root for n, c in dataset.collections.items()}
     any_there = len(media.stamps) > len(media.not_media)
     for collection, root in roots.items():
         if not (any_there and media.absences[collection].offline):

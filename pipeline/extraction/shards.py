@@ -12,6 +12,7 @@ from acp_retrieval.errors import UserError
 from acp_retrieval.features import encode
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling
 from acp_retrieval.features.experts import Expert
+from acp_retrieval.features.files import MediaFile
 from acp_retrieval.features.frames import Features, Frames
 from acp_retrieval.features.kernels.machine import Machine
 from acp_retrieval.features.store import write_shard
@@ -109,11 +110,11 @@ def _extract_media(shard: Shard, tick: Tick) -> dict[int, Failure]:
     failures: dict[int, Failure] = {}
     unsaved: list[tuple[MediaJob, Features]] = []
     saved_at = time.monotonic()
-    watches = {path: Watch(path) for path in {job.piece.path for job in shard.media}}
-    pieces = [replace(job.piece, path=watches[job.piece.path].path) for job in shard.media]
+    watches = {path: Watch(path) for path in {job.piece.file.path for job in shard.media}}
+    pieces = [replace(job.piece, file=MediaFile(watches[job.piece.file.path].path)) for job in shard.media]
     results = encode.encode_media(pieces, shard.experts, shard.sampling, shard.precision, shard.device)
     for position, (job, result) in enumerate(zip(shard.media, results, strict=True)):
-        if not watches[job.piece.path].held(job.content, job.stamp):
+        if not watches[job.piece.file.path].held(job.content, job.stamp):
             failures[position] = CHANGED
         elif isinstance(result, Failure):
             failures[position] = result

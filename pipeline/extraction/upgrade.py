@@ -34,7 +34,7 @@ def _verdicts(job: Job, domain: Domain, rows: np.ndarray) -> dict[str, bool]:
     unknown = {item.content: item for row in rows if (item := domain.items[row]).content not in known}
     if unknown:
         job.host.say(f"Looking for pictures that an earlier release misread, among {len(unknown):,}.")
-    paths = [item.piece(domain.collections).path for item in unknown.values()]
+    paths = [item.piece(domain.collections).file for item in unknown.values()]
     for content, answer in zip(unknown, were_misread(paths), strict=True):
         if not (isinstance(answer, Failure) and answer.transient):
             memory.put(MISREAD, content, answer is not False)  # extraction will say why it now fails

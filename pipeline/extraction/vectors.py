@@ -42,7 +42,7 @@ class Vectors:
     def key(self, item: Item, sampled: bool = True) -> str:
         """An item's row key. Experts that take clips choose their own frames, so are not `sampled`."""
         if item.video:
-            rate = (self._sampling.fps, self._sampling.max_frames) if sampled else None
+            rate = self._sampling.identity() if sampled else None
             return digest(item.key, "frames", rate)
         return digest(item.key, "crops") if self._sampling.crops else item.key
 

@@ -80,7 +80,7 @@ def _command(plan: Plan, name: str, *options: str) -> str:
 def _contents(domain: Domain) -> dict[str, Any]:
     videos = [item.whole for item in domain.items if item.video]
     return {
-        "root": ", ".join(map(str, domain.collections.values())),
+        "root": ", ".join(str(each.root) for each in domain.collections.values()),
         "size": len(domain.items),
         "images": len(domain.items) - len(videos),
         "videos": len(set(videos)),

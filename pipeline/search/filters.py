@@ -116,7 +116,7 @@ class Narrowing:
 
     @cached_property
     def _dates(self) -> np.ndarray:
-        dates = np.array(self._index.column("date"), "datetime64[s]")
+        dates = np.array([item.local_date for item in self._index.items], "datetime64[s]")
         if np.isnat(dates).all():
             cure = "`acp index` adds them" if self._folders.paths[0] else "They need `target.media`"
             raise UserError(f"The items of this index have no dates. {cure}.")

@@ -100,7 +100,7 @@ class Hits:
         """Zero if the file cannot be read, or there is none."""
         if item.content not in self._lengths:
             path = self._index.path(item)
-            found = list(probe([str(path)])) if path else []
+            found = list(probe([item.piece(self._index.collections).file])) if path else []
             self._lengths[item.content] = sum(one.duration or 0 for one in found if isinstance(one, Probe))
         return self._lengths[item.content]
 

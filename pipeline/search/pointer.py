@@ -12,6 +12,7 @@ from acp_retrieval.errors import UserError
 from acp_retrieval.features.files import file_digest, write_atomically
 from acp_retrieval.models.arrays import spaced
 from acp_retrieval.pipeline.catalogue.items import Item
+from acp_retrieval.pipeline.collections.folder import Folder
 from acp_retrieval.pipeline.engine.cache import Output, open_output, require_known_format
 from acp_retrieval.pipeline.engine.journal import migrated_facts
 from acp_retrieval.pipeline.engine.workdir import POINTER, write_record
@@ -27,7 +28,7 @@ def publish(plan: Plan, index: Index) -> None:
     pointer = {
         "format_version": FORMAT_VERSION,
         "index": index.output.folder.relative_to(plan.workdir).as_posix(),
-        "collections": {name: os.path.realpath(folder) for name, folder in index.collections.items()},
+        "collections": {name: os.path.realpath(each.root) for name, each in index.collections.items()},
         "weights": index.local_weights,
         "facts": index.hashes,
         "partial": index.partial,
@@ -73,7 +74,7 @@ def open_index(plan: Plan, any_collection: bool = False) -> Index:
     output = _output(plan, pointer["index"])
     teaching = Teaching(_output(plan, pointer["teaching"])) if pointer["teaching"] else None
     still_there = {name: Path(file) for name, file in pointer["weights"].items() if Path(file).exists()}
-    recorded = {name: Path(folder) for name, folder in pointer["collections"].items()}
+    recorded = {name: Folder(Path(folder)) for name, folder in pointer["collections"].items()}
     weights = plan.backbones.local_weights() | still_there
     index = Index(output, recorded, weights, pointer["facts"], plan.store, pointer["partial"], teaching)
     return index if any_collection else replace(index, collections=_located(index, plan))
@@ -114,8 +115,9 @@ def _damaged(workdir: Path) -> UserError:
 
 def _located(index: Index, plan: Plan) -> Collections:
     """Each of the index's collections in the plan's folders: at the same place, or else moved or copied."""
-    folders, located = plan.target.collections, {}
-    for name, recorded in index.collections.items():
+    folders, located = {name: each.root for name, each in plan.target.collections.items()}, {}
+    for name, collection in index.collections.items():
+        recorded = collection.root
         same = (folder for folder in folders.values() if folder.resolve() == recorded.resolve())
         copies = (folder for folder in folders.values() if _holds(folder, name, index))
         found = next(same, None) or next(copies, None)
@@ -127,7 +129,7 @@ def _located(index: Index, plan: Plan) -> Collections:
                 f"The index in {plan.workdir} is of {recorded}, but `target.media` is {given}. "
                 "`acp run` indexes that. Two configs need a `workdir` each, and can share a `store`."
             )
-        located[name] = found
+        located[name] = Folder(found)
     return located
 
 

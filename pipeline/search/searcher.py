@@ -16,6 +16,7 @@ from acp_retrieval.errors import UserError
 from acp_retrieval.features import encode
 from acp_retrieval.features.decoding.pieces import Failure, Piece
 from acp_retrieval.features.decoding.pool import probe
+from acp_retrieval.features.files import MediaFile
 from acp_retrieval.models.arrays import unit
 from acp_retrieval.pipeline.devices import query_device
 from acp_retrieval.pipeline.plan import Plan
@@ -159,7 +160,7 @@ class Searcher:
 
     def embed_files(self, paths: Sequence[str | Path]) -> np.ndarray:
         """Embeddings (n, M) of images or whole videos, which need not be in the index."""
-        card, files = self.index.card, [str(path) for path in _listed(paths)]
+        card, files = self.index.card, [MediaFile.at(path) for path in _listed(paths)]
         widths = dict(card.encoder_experts)
         if supplied := widths.keys() - card.backbones.keys():
             raise UserError(
@@ -208,7 +209,7 @@ def _listed(values: Sequence[Any] | str | Path) -> Sequence[Any]:
     return [values] if isinstance(values, str | Path) else values
 
 
-def _ok(file: str, result: Value | Failure) -> Value:
+def _ok(file: MediaFile, result: Value | Failure) -> Value:
     if isinstance(result, Failure):
-        raise UserError(f"Cannot read {file}: {result.reason}")
+        raise UserError(f"Cannot read {file.path}: {result.reason}")
     return result

@@ -8,6 +8,7 @@ from PIL import Image
 
 from acp_retrieval.features.decoding.formats import Kind, kind_of
 from acp_retrieval.features.decoding.moving.animation import Animation, is_animated
+from acp_retrieval.features.files import MediaFile
 
 if TYPE_CHECKING:
     from acp_retrieval.features.decoding.moving.clock import Stretch
@@ -33,12 +34,12 @@ class Footage(Protocol):
 
 
 def moves(path: str) -> bool:
-    kind = kind_of(path)
+    kind = _kind(path)
     return kind is Kind.VIDEO or (kind is Kind.ANIMATION and is_animated(path))
 
 
 def open_footage(path: str, progress: Callable[[], None]) -> Footage:
-    return _open_video(path, progress) if kind_of(path) is Kind.VIDEO else Animation(path, progress)
+    return _open_video(path, progress) if _kind(path) is Kind.VIDEO else Animation(path, progress)
 
 
 def _open_video(path: str, progress: Callable[[], None]) -> Footage:
@@ -58,3 +59,8 @@ def _open_video(path: str, progress: Callable[[], None]) -> Footage:
     if len(_measured) > _MEASURED_VIDEOS:
         del _measured[next(iter(_measured))]
     return video
+
+
+def _kind(path: str) -> Kind:
+    with MediaFile(path).open() as file:
+        return kind_of(file, path)

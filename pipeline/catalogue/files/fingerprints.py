@@ -9,7 +9,7 @@ from typing import Any
 
 from acp_retrieval.features.decoding.formats import READERS_VERSION, SHARED_SUFFIXES, is_media
 from acp_retrieval.features.decoding.pieces import Failure, Probe
-from acp_retrieval.features.files import digest
+from acp_retrieval.features.files import MediaFile, digest
 from acp_retrieval.pipeline.catalogue.files import reading
 from acp_retrieval.pipeline.catalogue.files.listing import Listing, suffix, with_suffix
 from acp_retrieval.pipeline.catalogue.files.memory import FINGERPRINTS, Memory
@@ -72,7 +72,7 @@ class Fingerprints:
         known = {name: record.kind for name, record in table.current(doubtful).items() if record.kind}
         for name in doubtful:
             with suppress(OSError):  # it fails later, with its reason
-                if name not in known and not is_media(listing.path(name)):
+                if name not in known and not is_media(MediaFile(listing.path(name)).open(), name):
                     size, modified, changed, _ = listing.files[name]
                     changed *= settled(changed, began)
                     table.put(name, Record("", size, modified, changed, table.link(name), NOT_MEDIA))
@@ -133,7 +133,7 @@ class Fingerprints:
         from acp_retrieval.features.decoding.pool import probe
 
         watches = [Watch(listing.path(name)) for name in names.values()]
-        answers = probe([watch.path for watch in watches])
+        answers = probe([MediaFile(watch.path) for watch in watches])
         for (key, name), watch, answer in zip(names.items(), watches, answers, strict=True):
             hashed = listing.files[name] if records[name].changed else None
             yield key, answer if self._skim or watch.held(records[name].content, hashed) else CHANGED

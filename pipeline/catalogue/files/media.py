@@ -18,7 +18,7 @@ Value = TypeVar("Value")
 
 def list_collections(plan: Plan, dataset: Dataset, limit: float = math.inf) -> dict[str, Listing]:
     """A file that two of the target's folders reach belongs to one. Each source section stands alone."""
-    roots = dataset.collections
+    roots = {n: c.root for n, c in dataset.collections.items()}
     apart = tuple(roots.values()) if dataset.key == "target" and len(roots) > 1 else ()
     return {name: list_folder(root, MEDIA_SUFFIXES, plan, apart, limit) for name, root in roots.items()}
 

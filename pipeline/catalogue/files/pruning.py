@@ -30,7 +30,9 @@ def unused_tables(plan: Plan, shared: bool) -> Iterator[Path]:
     """Those of an earlier release and of other folders. In a `shared` store, of folders that are gone."""
     memory = Memory(plan.store / FINGERPRINTS, writable=False)
     domains = filter(None, (plan.source, plan.target))
-    own = {table_name(os.path.realpath(root)) for domain in domains for root in domain.collections.values()}
+    own = {
+        table_name(os.path.realpath(root.root)) for domain in domains for root in domain.collections.values()
+    }
     if not all(table_root(memory, name) for name in own):
         return  # the plan has yet to run, and its run may need them
     yield from (memory.path(name) for old in _OUTDATED for name in memory.names(old) if name != PROBES)

@@ -11,7 +11,7 @@ import xxhash
 from acp_retrieval.features.decoding.dates import date_taken
 from acp_retrieval.features.decoding.formats import kind_of
 from acp_retrieval.features.decoding.pieces import Failure
-from acp_retrieval.features.files import file_digest
+from acp_retrieval.features.files import MediaFile, file_digest
 from acp_retrieval.pipeline.catalogue.files.listing import Listing
 from acp_retrieval.pipeline.catalogue.files.records import Record
 from acp_retrieval.pipeline.catalogue.files.stamps import CHANGED, settled, stamp
@@ -36,13 +36,14 @@ def read_files(
             content = content or (
                 skimmed(path, size) if skim and size > SKIM_ABOVE_BYTES else file_digest(path)
             )
-            kind, taken = kind_of(path), date_taken(path)
+            with MediaFile(path).open() as file:
+                kind, taken = kind_of(file, path), date_taken(file)
             if stamp(os.stat(path)) != before:  # noqa: PTH116
                 return CHANGED
         except OSError as error:
             return Failure(f"it cannot be read: {error.strerror}", transient=True)
         vouched = before == listed and settled(changed, began)
-        date = taken.isoformat(timespec="seconds") if taken else ""
+        date = taken.isoformat(timespec="seconds").replace("+00:00", "Z") if taken else ""
         return Record(content, size, modified, changed if vouched else 0, "", str(kind), date)
 
     pool = ThreadPoolExecutor(_THREADS)

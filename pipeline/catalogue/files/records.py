@@ -92,6 +92,6 @@ def known_contents(memory: Memory) -> Iterator[str]:
 @lru_cache(1024)
 def _local_time(seconds: int) -> str:
     try:
-        return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(seconds)) if 0 <= seconds < 10**11 else ""
+        return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds)) if 0 <= seconds < 10**11 else ""
     except (OverflowError, OSError):
         return ""

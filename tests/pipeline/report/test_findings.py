@@ -6,6 +6,7 @@ import numpy as np
 
 from acp_retrieval.models.keels import Keels
 from acp_retrieval.pipeline.catalogue.items import Item
+from acp_retrieval.pipeline.collections.folder import Folder
 from acp_retrieval.pipeline.groups import keel_members
 from acp_retrieval.pipeline.report import exhibits
 from acp_retrieval.pipeline.report.exhibits import curves, nearest_captions
@@ -37,7 +38,7 @@ def test_when_time_runs_out_every_strip_has_its_first_picture(monkeypatch):
     released = threading.Event()
 
     def thumbnail(piece, size):
-        if not piece.path.endswith("first"):
+        if not piece.file.name.endswith("first"):
             released.wait(60)
         return b"jpeg"
 
@@ -45,7 +46,7 @@ def test_when_time_runs_out_every_strip_has_its_first_picture(monkeypatch):
     monkeypatch.setattr(exhibits, "SECONDS", 1)
     names = [f"{strip}-{place}" for strip in range(100) for place in ("first", "last")]
     index = SimpleNamespace(
-        item=lambda row: Item(names[row], names[row], "", False), collections={"": Path()}
+        item=lambda row: Item(names[row], names[row], "", False), collections={"": Folder(Path())}
     )
     pictures = exhibits.Thumbnails(index)
     for row in range(0, len(names), 2):

@@ -9,6 +9,7 @@ from PIL import Image
 
 from acp_retrieval.features.decoding.pieces import Piece
 from acp_retrieval.features.decoding.pool import thumbnail
+from acp_retrieval.features.files import MediaFile
 from acp_retrieval.pipeline.commands.export import export
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.search.repeats import Copies, find_copies, rest_of_scene
@@ -27,7 +28,7 @@ def test_a_two_second_clip_inside_a_longer_video_is_found_and_shown_at_its_time(
     (hit,) = searcher.search("an orange circle", 1, type="video")
     assert hit.id == "clips/joined.mp4"
     assert 23 <= hit.as_json()["time"] < 25
-    shown = Image.open(io.BytesIO(thumbnail(Piece(hit.path, True), 64, hit.time)))
+    shown = Image.open(io.BytesIO(thumbnail(Piece(MediaFile(hit.path), True), 64, hit.time)))
     assert difference(shown, shape("orange", "circle", "gainsboro")) < 8
 
 
