@@ -30,7 +30,7 @@ import acp_retrieval
 from acp_retrieval.flows.prefect.server import api_url, free_port, keep_prefect_private, own_server
 from acp_retrieval.pipeline.commands.export import export
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.engine.journal import read_journal
+from acp_retrieval.pipeline.engine.record import read_sound_record
 from acp_retrieval.pipeline.search.index import MODEL
 from acp_retrieval.pipeline.workflow import STAGES
 from tests.projects import COLOURS, SHAPES, Project, make_project, shape, write_video
@@ -90,10 +90,10 @@ def started(
 
 
 def running_stage(project: Project, since: float) -> str | None:
-    """The stage that the journal shows as running, if it was written after `since`."""
+    """The stage that the run record shows as running, if it was written after `since`."""
     with suppress(OSError):
         if (project.workdir / "journal.json").stat().st_mtime > since:
-            for name, entry in read_journal(project.workdir).items():
+            for name, entry in read_sound_record(project.workdir).stages.items():
                 if entry.state == "running" and name in PHASES:
                     return name
     return None

@@ -3,6 +3,7 @@
 docs/storage.md describes the format.
 """
 
+import binascii
 import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -107,17 +108,28 @@ def _newest_first(paths: Iterator[Path]) -> list[Path]:
     return sorted(filter(is_shard, paths), key=lambda path: (-path.stat().st_mtime_ns, path.name))
 
 
-def among(keys: np.ndarray, ordered: np.ndarray) -> np.ndarray:
-    """Whether each of `keys` is in the sorted array `ordered`."""
-    return _places(keys, ordered) >= 0
+def among(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Whether each of `keys` is one of the `others`."""
+    return _KeyIndex(others).find(keys) >= 0
 
 
-def _places(keys: np.ndarray, ordered: np.ndarray) -> np.ndarray:
-    """Where each of `keys` is in the sorted array `ordered`, or -1."""
-    if not len(ordered):
-        return np.full(len(keys), -1)
-    places = np.minimum(np.searchsorted(ordered, keys), len(ordered) - 1)
-    return np.where(ordered[places] == keys, places, -1)
+class _KeyIndex:
+    """Finds keys by their first 64 bits, which sort many times faster than their text."""
+
+    def __init__(self, keys: np.ndarray) -> None:
+        self._keys = keys
+        self._numbers, self._positions = np.unique(_numbers(keys), return_index=True)
+
+    def find(self, keys: np.ndarray) -> np.ndarray:
+        """The first position of each of `keys` (n,), or -1."""
+        if not len(self._keys):
+            return np.full(len(keys), -1)
+        positions = self._positions[np.searchsorted(self._numbers[:-1], _numbers(keys))]
+        return np.where(self._keys[positions] == keys, positions, -1)
+
+
+def _numbers(keys: np.ndarray) -> np.ndarray:
+    return np.frombuffer(binascii.unhexlify(np.asarray(keys, "S16").tobytes()), np.uint64)
 
 
 class Table:
@@ -143,23 +155,23 @@ class Table:
 
     def refresh(self) -> None:
         """Take in shards written since the last look. Each is verified once; failures go to `damaged`."""
-        known, self._contents, self.damaged = self._contents, {}, []
-        for precision in self.precisions:
-            for path in _newest_first((self.folder / precision).glob("*.h5")):
-                if contents := known.get(path) or inspect_shard(path):
-                    self._contents[path] = contents
-                else:
-                    self.damaged.append(path)
+        listed = [
+            path for each in self.precisions for path in _newest_first((self.folder / each).glob("*.h5"))
+        ]
+        if self._contents and listed == list(self._contents):
+            self.damaged = []
+            return
+        found = {path: self._contents.get(path) or inspect_shard(path) for path in listed}
+        self._contents = {path: contents for path, contents in found.items() if contents}
+        self.damaged = [path for path in listed if path not in self._contents]
         self._paths = [
             path for path, held in self._contents.items() if self.provenance in (None, held.provenance)
         ]
         self._paths.sort(key=lambda path: -self._contents[path].format_version)
-        listed = [self._contents[path] for path in self._paths]
-        self._starts = np.cumsum([0, *(len(held.keys) for held in listed)])
-        self._frame_counts = np.concatenate([np.empty(0, np.int64), *(held.frame_counts for held in listed)])
-        self._keys, self._positions = np.unique(
-            np.concatenate([np.empty(0, KEY), *(held.keys for held in listed)]), return_index=True
-        )
+        shards = [self._contents[path] for path in self._paths]
+        self._starts = np.cumsum([0, *(len(held.keys) for held in shards)])
+        self._frame_counts = np.concatenate([np.empty(0, np.int64), *(held.frame_counts for held in shards)])
+        self._index = _KeyIndex(np.concatenate([np.empty(0, KEY), *(held.keys for held in shards)]))
 
     @property
     def width(self) -> int:
@@ -167,12 +179,12 @@ class Table:
 
     def has(self, keys: np.ndarray) -> np.ndarray:
         """Whether each of `keys` (n,) has a row."""
-        return among(keys, self._keys)
+        return self._index.find(keys) >= 0
 
     def from_first_format(self, keys: np.ndarray) -> np.ndarray:
         """Whether each of `keys` (n,) has a row only in a shard of format 1."""
         first = np.array([self._contents[path].format_version == 1 for path in self._paths], bool)
-        held = self.has(keys)
+        held = self.has(keys) if first.any() else np.zeros(len(keys), bool)
         held[held] = first[self._locate(keys[held])[0]]
         return held
 
@@ -205,8 +217,9 @@ class Table:
         return Frames(vectors, times, counts)
 
     def shards(self, keys: np.ndarray) -> list[Path]:
-        """The files that `read` would open."""
-        return [self._paths[shard] for shard in np.unique(self._locate(keys)[0])]
+        """The files that hold the rows of those `keys` (n,) that have one."""
+        positions = self._index.find(keys)
+        return [self._paths[shard] for shard in np.unique(self._shard_at(positions[positions >= 0]))]
 
     def origins(self, keys: np.ndarray) -> np.ndarray:
         """A hash (n,) of the extractor, precision, weights and format of the row of each of `keys` (n,)."""
@@ -227,11 +240,13 @@ class Table:
             yield self._paths[shards[wanted[0]]], wanted
 
     def _locate(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if ((places := _places(keys, self._keys)) < 0).any():
+        if ((positions := self._index.find(keys)) < 0).any():
             raise UserError(f"Some features are missing from {self.folder}. Run `acp extract` to add them.")
-        positions = self._positions[places]
-        shards = np.searchsorted(self._starts, positions, side="right") - 1
+        shards = self._shard_at(positions)
         return shards, positions - self._starts[shards]
+
+    def _shard_at(self, positions: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self._starts, positions, side="right") - 1
 
 
 def _take(dataset: h5py.Dataset, rows: np.ndarray) -> np.ndarray:

@@ -1,16 +1,32 @@
-"""The parts of a plan that a result can depend on, each under the name by which users hear that it changed.
+"""All that a run's results depend on, settings and files, each as a hash.
 
-A stage lists the facts that it reads. Its output records their hashes, so any later command can tell whether
-that output answers for its own plan.
+A hash goes under the name by which users hear that its input changed. A stage lists the inputs that it
+reads, and its output records their hashes, so any later command can tell whether that output is up to date.
 """
 
+import math
 import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import xxhash
 
 from acp_retrieval.features.files import digest
 from acp_retrieval.models.settings import TrainSettings
-from acp_retrieval.pipeline.catalogue.files.inputs import input_stamps
-from acp_retrieval.pipeline.engine.stage import InputHashes
+from acp_retrieval.pipeline.collections.folder import (
+    CAPTION_SUFFIXES,
+    FEATURE_SUFFIXES,
+    MEDIA_SUFFIXES,
+    Folder,
+    Listing,
+    outer_file,
+)
+from acp_retrieval.pipeline.collections.stamps import all_settled, stamp
 from acp_retrieval.pipeline.plan import Dataset, Plan
+
+InputHashes = dict[str, str]  # by the names below
+Listings = dict[str, Listing]  # a domain's, by collection
 
 SOURCE, TARGET, EVALUATION = "`source`", "`target`", "`evaluation`"
 TEACHING, TARGET_CAPTIONS = "`target.captions`", "the target captions"
@@ -20,6 +36,72 @@ TRAIN = {key: f"`train.{key}`" for key in TrainSettings.model_fields}
 
 SOURCE_FILES, SOURCE_CAPTIONS = "the source files", "the source captions"
 TARGET_FILES, EVALUATION_CAPTIONS = "the target files", "the evaluation captions"
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """One look at a plan's inputs. Taking it reads no file."""
+
+    hashes: InputHashes  # those of files go by names, sizes and modification times, which a copy keeps
+    listings: dict[str, Listings] = field(default_factory=dict)  # of the domains that were looked at
+    exact: str = ""  # a hash that any change to a file moves; empty while one is too young for that
+
+    def with_settings(self, plan: Plan) -> "Inputs":
+        """The inputs of another plan that reads the same files."""
+        return replace(self, hashes=self.hashes | setting_hashes(plan))
+
+
+def scan_inputs(plan: Plan, source: bool = True) -> Inputs:
+    """List every folder that the plan reads. Without `source`, the source's are left out."""
+    datasets = [each for each in (plan.source if source else None, plan.target) if each]
+    listings = {each.key: list_media(plan, each) for each in datasets}
+
+    def at(path: Path, suffixes: frozenset[str] = CAPTION_SUFFIXES) -> tuple[str, Listing]:
+        try:
+            if path.is_dir():
+                return "", Folder(path).list(suffixes, plan.outputs)
+            return "", Listing(os.path.realpath(path), {"": stamp(path.stat())})
+        except OSError as error:
+            return "", Listing(os.path.realpath(path), unreadable={"": str(error.strerror)})
+
+    def splits(dataset: Dataset) -> Iterator[tuple[str, Listing]]:
+        return (at(each.split.file) for each in dataset.sections if each.split and each.split.file)
+
+    def captions(dataset: Dataset | None) -> Iterator[tuple[str, Listing]]:
+        if dataset:
+            yield from (at(each.captions.captions) for each in dataset.sections if each.captions)
+            yield from splits(dataset)
+
+    def media(dataset: Dataset | None) -> Iterator[tuple[str, Listing]]:
+        if dataset:
+            yield from listings[dataset.key].items()
+            yield from splits(dataset)
+            yield from (at(outer_file(path), FEATURE_SUFFIXES) for path in dataset.features.values())
+
+    groups = {SOURCE_FILES: media(plan.source), SOURCE_CAPTIONS: captions(plan.source)} if source else {}
+    groups |= {
+        TARGET_FILES: media(plan.target),
+        TARGET_CAPTIONS: map(at, (plan.typed_captions, plan.typed_log, *plan.teaching.captions)),
+        EVALUATION_CAPTIONS: captions(plan.evaluation),
+    }
+    parts = {group: [(name, *_hash_listing(each)) for name, each in some] for group, some in groups.items()}
+    hashes = {group: digest([(name, kept) for name, kept, _ in some]) for group, some in parts.items()}
+    exact = [each for some in parts.values() for _, _, each in some]
+    # The names of the other files are counted in the catalogue's notes.
+    exact += [_hash_names(each.others) for domain in listings.values() for each in domain.values()]
+    return Inputs(setting_hashes(plan) | hashes, listings, digest(exact) if all(exact) else "")
+
+
+def list_media(plan: Plan, dataset: Dataset, limit: float = math.inf) -> Listings:
+    """A file that two of the target's folders reach belongs to one. Each source section stands alone."""
+    others = [each.root for each in dataset.collections.values()] if dataset.key == "target" else []
+    skip = [*plan.outputs, *others]
+    return {name: each.list(MEDIA_SUFFIXES, skip, limit) for name, each in dataset.collections.items()}
+
+
+def changed(then: InputHashes, now: InputHashes) -> list[str]:
+    """The inputs that both know and that differ."""
+    return [name for name, value in then.items() if now.get(name, value) != value]
 
 
 def setting_hashes(plan: Plan) -> InputHashes:
@@ -45,26 +127,18 @@ def setting_hashes(plan: Plan) -> InputHashes:
         PRECISION: plan.precision,
     }
     values |= {TRAIN[key]: value for key, value in plan.train.model_dump().items()}
-    return {fact: digest(value) for fact, value in values.items()}
+    return {name: digest(value) for name, value in values.items()}
 
 
-def blank_file_facts() -> InputHashes:
-    """For a run that has not looked at the files."""
-    return dict.fromkeys(
-        (SOURCE_FILES, SOURCE_CAPTIONS, TARGET_FILES, TARGET_CAPTIONS, EVALUATION_CAPTIONS), ""
-    )
+def _hash_listing(listing: Listing) -> tuple[str, str]:
+    """The listing's share of `Inputs.hashes`, and of `Inputs.exact`."""
+    names, stamps = _hash_names([*listing.files, *listing.unreadable]), b"".join(listing.files.values())
+    fields = memoryview(stamps).cast("q")
+    sizes, modified, changed_at = (xxhash.xxh3_128_hexdigest(fields[at::3].tobytes()) for at in range(3))
+    places = ascii([listing.root, listing.links, listing.broken, listing.empty, listing.folders])
+    exact = digest(names, sizes, modified, changed_at, places) if all_settled(stamps, listing.began) else ""
+    return digest(names, sizes, modified), exact
 
 
-def input_hashes(plan: Plan, source: bool = True) -> InputHashes:
-    """The settings, and the names, sizes and times of each group of input files. Reads no file.
-
-    Without `source`, the source's are left blank.
-    """
-    stamps = input_stamps(plan, source)
-    return setting_hashes(plan) | {
-        SOURCE_FILES: stamps["source_media"] if source else "",
-        SOURCE_CAPTIONS: stamps["source_captions"] if source else "",
-        TARGET_FILES: stamps["target_media"],
-        TARGET_CAPTIONS: stamps["target_captions"],
-        EVALUATION_CAPTIONS: stamps["evaluation"],
-    }
+def _hash_names(names: list[str]) -> str:
+    return xxhash.xxh3_128_hexdigest(os.fsencode("\0".join(names)))

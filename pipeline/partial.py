@@ -1,6 +1,6 @@
 """A zero-shot index of what has been extracted so far, so that a first run can be searched within seconds.
 
-It is made by the ordinary stages, in a trial that keeps its outputs apart from the run's own.
+It is made by the ordinary stages, in a variant of the run that keeps its outputs apart from the run's own.
 """
 
 import time
@@ -14,7 +14,7 @@ import numpy as np
 from acp_retrieval.errors import UserError
 from acp_retrieval.features import encode
 from acp_retrieval.features.files import remove
-from acp_retrieval.pipeline.catalogue.head import head_of_target
+from acp_retrieval.pipeline.catalogue.build import head_of_target
 from acp_retrieval.pipeline.catalogue.items import Catalogue, Domain
 from acp_retrieval.pipeline.devices import announce_start, query_device
 from acp_retrieval.pipeline.engine.host import Host
@@ -22,7 +22,7 @@ from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.engine.workdir import PARTIAL
 from acp_retrieval.pipeline.extraction.shards import Shard, ShardResult, Tick
 from acp_retrieval.pipeline.extraction.vectors import Vectors
-from acp_retrieval.pipeline.inputs import blank_file_facts, setting_hashes
+from acp_retrieval.pipeline.inputs import Inputs, setting_hashes
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.index import Partial
 from acp_retrieval.pipeline.search.pointer import has_index, has_whole_index, publish
@@ -47,14 +47,14 @@ def publish_head(run: Run) -> None:
         if not has_index(run.plan) and (head := head_of_target(run.plan)):
             announce_start(run.plan, run.host.say)
             with run.holding_workdir():
-                trial = _zero_shot(run)
-                trial.adopt(CATALOGUE, Catalogue(None, head), {})
-                _publish(trial, trial.ensure(TARGET_FEATURES).domain, total=None)
+                variant = _zero_shot(run)
+                variant.provide(CATALOGUE, Catalogue(None, head), {})
+                _publish(variant, variant.ensure(TARGET_FEATURES).domain, total=None)
 
 
 def extract_target(run: Run) -> None:
     """Run the stage target-features, and publish its items as they come."""
-    if run.has_made(TARGET_FEATURES):
+    if run.has_product(TARGET_FEATURES):
         return
     target, due = run.ensure(CATALOGUE).target, 0.0
     vectors = Vectors(run.store, "target", {})
@@ -84,7 +84,7 @@ def discard(plan: Plan) -> None:
 
 
 def _zero_shot(run: Run) -> Run:
-    """A trial with the image-text model alone."""
+    """A variant of the run with the image-text model alone."""
     backbones = run.plan.backbones
     plan = replace(
         run.plan,
@@ -95,18 +95,20 @@ def _zero_shot(run: Run) -> Run:
     )
     if run.plan.source:  # nothing is published for a run that must fail
         encode.load(backbones.keel_encoder, plan.precision, query_device(plan))
-    trial = run.variant(plan, setting_hashes(plan) | blank_file_facts(), outputs=plan.workdir / PARTIAL)
-    trial.host = replace(trial.host, progress=Host().progress)
-    return trial
+    variant = run.variant(plan, Inputs(setting_hashes(plan)), outputs=plan.workdir / PARTIAL)
+    variant.host = replace(variant.host, progress=Host().progress)
+    return variant
 
 
-def _publish(trial: Run, domain: Domain, total: int | None) -> None:
-    plan = trial.plan
+def _publish(variant: Run, domain: Domain, total: int | None) -> None:
+    plan = variant.plan
     if has_whole_index(plan):  # another run made one while this one waited for the workdir
         return
-    trial.adopt(TARGET_FEATURES, DomainFeatures(domain, Vectors(trial.store, "target", {}), _CLUSTERED), {})
-    publish(plan, replace(trial.ensure(INDEX), hashes={}, partial=Partial(len(domain.items), total)))
-    trial.host.say("`acp search` and `acp serve` can already answer, from a partial index.")
+    variant.provide(
+        TARGET_FEATURES, DomainFeatures(domain, Vectors(variant.store, "target", {}), _CLUSTERED), {}
+    )
+    publish(plan, replace(variant.ensure(INDEX), hashes={}, partial=Partial(len(domain.items), total)))
+    variant.host.say("`acp search` and `acp serve` can already answer, from a partial index.")
     for folder in (plan.workdir / PARTIAL).iterdir():
         for output in sorted(folder.iterdir(), key=lambda path: path.stat().st_mtime_ns)[:-_KEPT]:
             remove(output)

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import orjson
+
 from acp_retrieval.errors import UserError
 from acp_retrieval.features.decoding.pieces import Sampling
 from acp_retrieval.models.settings import TrainSettings
@@ -15,6 +17,8 @@ from acp_retrieval.pipeline.collections.ignore import reaches
 from acp_retrieval.pipeline.config.backbones import Backbones, resolve_backbones
 from acp_retrieval.pipeline.config.presets import DEFAULT_PRESET
 from acp_retrieval.pipeline.config.schema import CaptionFile, Config, Split, TeachingFiles, load_config
+
+WITHOUT_EFFECT = ("workdir", "store", "scheduler", "device", "max_failed")  # keys that move no result
 
 Collections = dict[str, Folder]  # by name; a domain's only collection has the name ""
 
@@ -64,6 +68,11 @@ class Plan:
     train: TrainSettings
 
     @property
+    def outputs(self) -> tuple[Path, Path]:
+        """The folders that a run writes to, and that are never listed as input."""
+        return self.workdir, self.store
+
+    @property
     def typed_captions(self) -> Path:
         """The file that the search page keeps. It teaches whenever it is there."""
         return self.path.with_suffix(".captions.csv")
@@ -82,6 +91,24 @@ class Plan:
         weights = self.backbones.local_weights().values()
         captions = [self.typed_captions, *self.teaching.captions]
         return [self.path, *weights, *captions, *(path for dataset in datasets for path in dataset.paths())]
+
+    def flat_settings(self) -> dict[str, Any]:
+        """Each setting that can move a result, under its key for `--set`. Paths start at the config."""
+
+        def leaves(values: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+            for key, value in values.items():
+                if isinstance(value, dict):
+                    yield from leaves(value, f"{prefix}{key}.")
+                elif value not in (None, []) and prefix + key not in WITHOUT_EFFECT:
+                    yield prefix + key, value
+
+        def as_written(path: Path) -> str:
+            inside = path.is_relative_to(self.path.parent)
+            return os.fsencode(path.relative_to(self.path.parent) if inside else path).decode(
+                errors="replace"
+            )
+
+        return dict(leaves(orjson.loads(orjson.dumps(self.settings, default=as_written)), ""))
 
     def require_evaluation(self) -> Dataset:
         if self.evaluation is None:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import stat
 import tempfile
 import threading
 import time
@@ -17,7 +16,10 @@ from acp_retrieval.features.decoding.formats import MediaError
 from acp_retrieval.features.decoding.pieces import Piece
 from acp_retrieval.features.decoding.pool import first_timestamp, thumbnail
 from acp_retrieval.features.files import MediaFile, digest, file_digest, write_atomically
+from acp_retrieval.pipeline.catalogue.file_table import FileTable
 from acp_retrieval.pipeline.catalogue.items import Item, readable
+from acp_retrieval.pipeline.collections.folder import Availability
+from acp_retrieval.pipeline.collections.stamps import Stamp, size_of
 from acp_retrieval.pipeline.search.index import Index
 
 Kind = Literal["image", "animation", "video", "features"]
@@ -35,70 +37,54 @@ class Offline(Unavailable):
 
 def kind_of(index: Index, item: Item) -> Kind:
     """`features` stands for an item that has no file."""
-    if (path := index.path(item)) is None:
+    if index.path(item) is None:
         return "features"
     if not item.video:
         return "image"
     with suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                if formats.kind_of(file, path.name) is formats.Kind.ANIMATION:
-                    return "animation"
+        collection = index.collections[item.collection]
+        collection.stamp(item.file)  # which refuses a pipe, whose opening would never end
+        with collection.file(item.file).open() as file:
+            if formats.kind_of(file, item.file) is formats.Kind.ANIMATION:
+                return "animation"
     return "video"
 
 
-def present_file(index: Index, item: Item) -> Path:
-    """The item's file, if anything is there under its name. This reads none of it."""
+def present_file(index: Index, item: Item) -> None:
+    """Raise unless something is there under the item's name. This reads none of it."""
     if (path := index.path(item)) is None:
         raise Unavailable("This item has features but no file. Set `target.media` to see it.")
-    try:
-        path.stat()
-    except PermissionError as error:
-        raise _unreadable(error) from None
-    except OSError:
-        folder = Path(os.path.realpath(path)).parent  # a link may lead to another drive
-        if not item.offline and _holds_anything(folder):
-            raise Unavailable("The file has gone. `acp index` updates the index.") from None
-        raise Offline(
-            f"The file is offline: nothing is found in {readable(str(folder))}. "
-            "Plug in its drive, or if the folder has gone, run `acp index`."
-        ) from None
-    return path
+    match item.availability(index.collections):
+        case Availability.GONE:
+            raise Unavailable("The file has gone. `acp index` updates the index.")
+        case Availability.OFFLINE:
+            raise Offline(
+                f"The file is offline: nothing is found in {readable(str(path.parent))}. "
+                "Plug in its drive, or if the folder has gone, run `acp index`."
+            )
 
 
 def indexed_piece(index: Index, item: Item) -> Piece:
-    path = present_file(index, item)
+    """The item to decode or send, if its file is still what was indexed."""
+    present_file(index, item)
+    piece = item.piece(index.collections)
     try:
-        if _unchanged(path, item.content, index):
-            return item.piece(index.collections)
+        now = index.collections[item.collection].stamp(item.file)
+        if size_of(now) > _SLOW_TO_HASH_BYTES:
+            table = FileTable(index.store, writable=False)
+            record = table.file(os.path.realpath(index.collections[item.collection].root), item.file)
+            if record and record.stamp.startswith(now) and record.content == item.content:
+                return piece
+        if _content(piece.file, now) == item.content:
+            return piece
     except OSError as error:
-        raise _unreadable(error) from None
+        raise Unavailable(f"The file cannot be read: {error.strerror}.") from None
     raise Unavailable("The file has changed since it was indexed. `acp index` updates the index.")
 
 
 def clock_start(index: Index, item: Item) -> float:
     """The time that a video's own clock gives its first frame, which an item's times count as 0."""
     return _clock_start(indexed_piece(index, item).file, item.content)
-
-
-def _unreadable(error: OSError) -> Unavailable:
-    return Unavailable(f"The file cannot be read: {error.strerror}.")
-
-
-def _holds_anything(folder: Path) -> bool:
-    with suppress(OSError):
-        return any(folder.iterdir())
-    return False
-
-
-def _unchanged(path: Path, content: str, index: Index) -> bool:
-    status = path.stat()
-    if not stat.S_ISREG(status.st_mode):
-        return False
-    touched = max(status.st_ctime_ns, path.lstat().st_ctime_ns)
-    if status.st_size > _SLOW_TO_HASH_BYTES and touched < index.output.folder.stat().st_mtime_ns:
-        return True
-    return _content(path, (status.st_ino, status.st_size, status.st_mtime_ns, touched)) == content
 
 
 # The second argument of each of these only keys its cache.
@@ -110,8 +96,8 @@ def _clock_start(file: MediaFile, content: str) -> float:
 
 
 @lru_cache(1 << 16)
-def _content(path: Path, stamp: tuple[int, ...]) -> str:
-    return file_digest(path)
+def _content(file: MediaFile, stamp: Stamp) -> str:
+    return file_digest(file.path)
 
 
 _KEY = re.compile("[0-9a-f]{32}")

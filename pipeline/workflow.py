@@ -3,22 +3,24 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import orjson
 
 from acp_retrieval.errors import UserError, did_you_mean
-from acp_retrieval.pipeline import partial, rerun
-from acp_retrieval.pipeline.catalogue.files.listing import listing_once
+from acp_retrieval.features.decoding.formats import READERS_VERSION
+from acp_retrieval.features.files import digest
+from acp_retrieval.pipeline import partial
 from acp_retrieval.pipeline.devices import announce_start, require_device
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.engine.presence import starting
+from acp_retrieval.pipeline.engine.locks import starting
+from acp_retrieval.pipeline.engine.record import read_record
 from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.engine.stage import leading_to
 from acp_retrieval.pipeline.engine.workdir import SETTINGS, require_own_names, write_record
-from acp_retrieval.pipeline.inputs import input_hashes
+from acp_retrieval.pipeline.inputs import Inputs, scan_inputs
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.report.page import mark_outdated, write_report
-from acp_retrieval.pipeline.results import record_result
 from acp_retrieval.pipeline.search.index import Index
 from acp_retrieval.pipeline.search.pointer import open_index, publish, require_whole_index
 from acp_retrieval.pipeline.stages.catalogue import CATALOGUE
@@ -31,7 +33,7 @@ from acp_retrieval.pipeline.stages.train import TRAIN
 
 STAGES = leading_to(REPORT)
 _EXTRACTING = (TARGET_FEATURES, SOURCE_FEATURES, CAPTION_FEATURES)
-_TEACHING_FACTS = {*TEACH.reads, *TEACH.watches, *TEACH.code()}
+_TEACHING_INPUTS = {*TEACH.reads, *TEACH.watches, *TEACH.code()}
 
 
 @contextmanager
@@ -52,14 +54,14 @@ def open_run(
     require_device(plan)
     with starting(plan):
         plan = replace(plan, backbones=plan.backbones.pinned())
-        run = Run(plan, host, {}, force)
+        run = Run(plan, host, Inputs({}), force)
         if early and partial.wanted(plan):
             partial.publish_head(run)
-        _survey(run, source)
+        _look_at_inputs(run, source)
         announce_start(plan, run.host.say)
     with run.holding_workdir() as waited:
         if waited:
-            _survey(run, source)
+            _look_at_inputs(run, source)
         try:
             yield run
         except BaseException:
@@ -68,18 +70,32 @@ def open_run(
             raise
 
 
-def _survey(run: Run, source: bool) -> None:
-    with listing_once():
-        run.hashes = input_hashes(run.plan, source)
-        run.inputs = rerun.describe_inputs(run, STAGES, source)
-        if not rerun.is_unchanged(run):
-            # The catalogue remembers failures too, and whoever forces a stage wants those tried again.
-            run.prepare(CATALOGUE, forced=bool(run.force))
+def _look_at_inputs(run: Run, source: bool) -> None:
+    """List the inputs, and make the catalogue unless the last run's results still hold.
+
+    So a rerun with nothing to do costs one listing of the folders, and no work for each item.
+    """
+    run.inputs, record = scan_inputs(run.plan, source), read_record(run.plan)
+    last, start = record.finished, _starting_point(run)
+    unchanged = last and start and (last.inputs, last.outputs) == (start, record.outputs_hash(run.plan))
+    run.unchanged_since = last if unchanged else None
+    if not unchanged:
+        run.compute_early(CATALOGUE)
+
+
+def _starting_point(run: Run) -> str:
+    """A hash of all that the run starts from. Empty where it is forced, or a file is too young to trust."""
+    if run.force or not run.inputs.exact:
+        return ""
+    plan, code = run.plan, [READERS_VERSION, *(stage.code() for stage in STAGES)]
+    return digest(
+        ascii([plan.path, plan.overrides, plan.settings]), run.inputs.hashes, run.inputs.exact, code
+    )
 
 
 def extract(run: Run) -> None:
     """The stages of `extract-features`."""
-    if rerun.repeat(run, "train", only=[stage.name for stage in (CATALOGUE, *_EXTRACTING)]):
+    if run.repeat("train", only=[stage.name for stage in (CATALOGUE, *_EXTRACTING)]):
         return
     if partial.wanted(run.plan):
         partial.extract_target(run)
@@ -90,27 +106,26 @@ def extract(run: Run) -> None:
 
 def train(run: Run) -> None:
     """The stages of `train-adapt`, after any extraction that is missing."""
-    if rerun.repeat(run, "train"):
+    if run.repeat("train"):
         return
     extract(run)
     index = _taught_index(run)
     _publish(run.plan, index)
     partial.discard(run.plan)
     evaluation = run.ensure(EVALUATE) if run.plan.evaluation else None
-    record_result(run.plan, index, evaluation.json(METRICS) if evaluation else None)
+    record_result(run, index, evaluation.json(METRICS) if evaluation else None)
     settings = orjson.dumps(run.plan.settings, default=str, option=orjson.OPT_INDENT_2)
     write_record(run.plan.workdir / SETTINGS, settings)
     findings = run.ensure(REPORT)
-    run.store.claims.settle()
     sides = {"source": SOURCE_FEATURES, "target": TARGET_FEATURES}
     domains = {side: run.ensure(stage).domain for side, stage in sides.items() if stage.applies(run.plan)}
     write_report(run, index, domains, evaluation, findings)
-    rerun.remember(run, "train")
+    run.finish("train", _starting_point(run))
 
 
 def reindex(run: Run) -> None:
     """Index the target as it is now with the current model. Only new and edited files are extracted."""
-    if rerun.repeat(run, "index"):
+    if run.repeat("index"):
         return
     require_whole_index(run.plan)
     current = open_index(run.plan, any_collection=True)
@@ -119,11 +134,16 @@ def reindex(run: Run) -> None:
             f"The model was trained on `{name}` features, which the config or this release no longer gives. "
             "Change `preset`, `experts` or `weights` back, or train again with `acp run`."
         )
-    trained_from = {fact: value for fact, value in current.hashes.items() if fact not in _TEACHING_FACTS}
-    run.adopt(TRAIN, current.model, trained_from)
+    trained_from = {name: each for name, each in current.hashes.items() if name not in _TEACHING_INPUTS}
+    run.provide(TRAIN, current.model, trained_from)
     _publish(run.plan, _taught_index(run))
-    run.store.claims.settle()
-    rerun.remember(run, "index")
+    run.finish("index", _starting_point(run))
+
+
+def record_result(run: Run, index: Index, metrics: dict[str, Any] | None) -> None:
+    captions = index.teaching.verdict["captions"] if index.teaching else 0
+    run.record.add_result(run.plan, index.fingerprint, len(index), captions, metrics)
+    run.record.save(run.plan.workdir)
 
 
 def _publish(plan: Plan, index: Index) -> None:
@@ -132,10 +152,10 @@ def _publish(plan: Plan, index: Index) -> None:
 
 
 def _taught_index(run: Run) -> Index:
-    """An index without a lesson records that there were no captions, so that the first ones are noticed."""
+    """An index that was not taught records that there were no captions, so the first are noticed."""
     if run.plan.teaches():
         return run.ensure(TEACH)
     index = run.ensure(INDEX)
     return replace(
-        index, hashes=index.hashes | {fact: run.hashes[fact] for fact in TEACH.reads + TEACH.watches}
+        index, hashes=index.hashes | {name: run.inputs.hashes[name] for name in TEACH.reads + TEACH.watches}
     )

@@ -18,7 +18,6 @@ from acp_retrieval.flows.errors import explain
 from acp_retrieval.pipeline.engine.host import StageResult
 from acp_retrieval.pipeline.evaluation import DIRECTIONS, MEASURES
 from acp_retrieval.pipeline.plan import Plan
-from acp_retrieval.pipeline.results import flat_settings
 
 DOWNLOAD_RETRY_SECONDS = (2.0, 8.0)
 SECONDS_BETWEEN_UPDATES = 2.0
@@ -103,7 +102,7 @@ class Tracker:
 
     def _publish_metrics(self, metrics: dict[str, Any]) -> None:
         """Each row carries the run's main settings and its overrides, and a second table has them all."""
-        settings = {key: plain(str(value)) for key, value in flat_settings(self._plan).items()}
+        settings = {key: plain(str(value)) for key, value in self._plan.flat_settings().items()}
         main = {key: settings[key] for key in ("preset", "train.method", "train.seed")}
         main["overrides"] = plain(" ".join(self._plan.overrides))
         table = [

@@ -1,6 +1,8 @@
-"""From a shortlist to a domain's items: hash each file, find its length where that matters, and cut it."""
+"""From a shortlist to a domain's items. A target's videos are cut into windows, a source's by captions."""
 
+import math
 from collections import defaultdict
+from itertools import pairwise
 
 import xxhash
 
@@ -8,112 +10,112 @@ from acp_retrieval.errors import UserError
 from acp_retrieval.features.decoding.formats import VIDEO_SUFFIXES, Kind
 from acp_retrieval.features.decoding.pieces import Failure, Probe
 from acp_retrieval.pipeline.captions.entries import Span
-from acp_retrieval.pipeline.catalogue.files.listing import suffix
-from acp_retrieval.pipeline.catalogue.files.records import Record
+from acp_retrieval.pipeline.catalogue.file_table import FileRecord
 from acp_retrieval.pipeline.catalogue.items import Caption, Domain, Item, part_id, readable
-from acp_retrieval.pipeline.catalogue.parts import MAX_WINDOWS, lies_within, windows
 from acp_retrieval.pipeline.catalogue.shortlist import Shortlist
+from acp_retrieval.pipeline.collections.folder import suffix
+
+LONG_VIDEO_SECONDS = 60
+DEFAULT_WINDOW_SECONDS = 10
+MAX_WINDOWS = 100_000
+_SLIVER_SECONDS = 0.5
 
 _OUTSIDE = "captions whose times lie outside their video"
 _PICTURE, _VIDEO = Probe(video=False, duration=None), Probe(video=True, duration=None)
 
 Parts = dict[Span | None, list[str]]  # a file's items with their captions; None is the whole file
-_WHOLE: Parts = {None: []}
 
 
 def build_domain(chosen: Shortlist, window_seconds: float | None) -> Domain:
-    media, is_source = chosen.media, chosen.dataset.key == "source"
+    files, is_source = chosen.files, chosen.dataset.key == "source"
     items: list[Item] = []
     captions: list[Caption] = []
-    failures = [(readable(name), why) for name, why in media.unreadable.items() if name.endswith("/")]
+    failures = [(readable(name), why) for name, why in files.unreadable.items() if name.endswith("/")]
     left_out = defaultdict(list, chosen.left_out)
-    companions = defaultdict(list)
-    for name, photo in chosen.companions.items():
-        companions[photo].append(name)
 
     def fail(name: str, reason: str) -> None:
         failures.append((readable(name), reason))
         left_out["captions of failed files"] += [name] * len(chosen.captions.get(name, ()))
 
-    records, probes = _examine(chosen, window_seconds)
+    records = files.records(chosen.names) if chosen.dataset.collections else {}
+    probes, companions = _probes(chosen, records, window_seconds), _companion_fields(chosen)
+    may_cut, prefixed = is_source or chosen.features, "" not in files.listings
     for name in chosen.names:
-        probe = probes.get(name, _PICTURE)
+        probe, record = probes.get(name, _PICTURE), records.get(name)
         if isinstance(probe, Failure):
             fail(name, probe.reason)
+            continue
+        whole = readable(name)
+        if isinstance(record, FileRecord):
+            collection, file = files.locate(name) if prefixed else ("", name)
+            beside = companions.get(name, ())
+            item = Item(
+                whole, file, record.content, probe.video, None, None, collection, record.date, *beside
+            )
+        else:
+            item = Item(whole, "", xxhash.xxh3_128_hexdigest(whole.encode()), probe.video)
+        if not (probe.video or may_cut):
+            items.append(item)
             continue
         if is_source:
             parts = _segments(chosen, name, probe, left_out[_OUTSIDE])
         else:
-            parts = (
-                _windows(chosen, name, probe, window_seconds) if probe.video or chosen.features else _WHOLE
-            )
-        if parts is not _WHOLE and (reason := _unusable(chosen, name, parts)):
+            parts = _windows(chosen, name, probe, window_seconds)
+        if reason := _unusable(chosen, name, parts):
             fail(name, reason)
             continue
-        whole = readable(name)
-        if record := records.get(name):
-            collection, file = media.locate(name)
-            beside = {
-                n: r for n, r in media.records(companions.get(name, [])).items() if isinstance(r, Record)
-            }
-            others = (
-                "/".join(readable(n.rpartition("/")[2]) for n in beside),
-                "/".join(r.content for r in beside.values()),
-            )
-            offline = name in media.offline
-            item = Item(
-                whole,
-                file,
-                record.content,
-                probe.video,
-                None,
-                None,
-                collection,
-                record.date,
-                *others,
-                offline,
-            )
-        else:
-            item = Item(whole, "", xxhash.xxh3_128_hexdigest(whole.encode()), probe.video)
         for span, texts in parts.items():
-            if texts:
-                captions += [Caption(len(items), text) for text in texts]
-            items.append(
-                item._replace(id=part_id(whole, *span), video=True, start=span[0], end=span[1])
-                if span
-                else item
-            )
+            captions += [Caption(len(items), text) for text in texts]
+            if span:
+                item = item._replace(id=part_id(whole, *span), video=True, start=span[0], end=span[1])
+            items.append(item)
     if not items:
         raise UserError(_nothing_left(chosen, failures))
-    stamps = {
-        name: media.stamps[name]
-        for name, record in records.items()
-        if record.changed and name in media.stamps
-    }
     counted = {why: ids for why, ids in left_out.items() if ids}
-    return Domain(chosen.dataset.collections, items, captions, failures, counted, stamps=stamps)
+    return Domain(chosen.dataset.collections, items, captions, failures, counted, listings=files.listings)
 
 
-def _examine(
-    chosen: Shortlist, window_seconds: float | None
-) -> tuple[dict[str, Record], dict[str, Probe | Failure]]:
-    """Each file's record, and what it is unless it is a picture."""
+def windows(duration: float | None, window_seconds: float | None) -> list[Span]:
+    """The windows that cover a video, or none if it stays whole. It may return one more than MAX_WINDOWS."""
+    if not duration or window_seconds == 0 or (window_seconds is None and duration <= LONG_VIDEO_SECONDS):
+        return []
+    length = window_seconds or DEFAULT_WINDOW_SECONDS
+    # A sliver at the end may hold no frame, so it joins the window before it.
+    count = math.ceil(min((duration - min(_SLIVER_SECONDS, length / 4)) / length, MAX_WINDOWS + 1))
+    edges = [round(number * length, 3) for number in range(count)] + [round(duration, 3)]
+    return list(pairwise(map(float, edges))) if count > 1 else []
+
+
+def _probes(
+    chosen: Shortlist, records: dict[str, FileRecord | Failure], window_seconds: float | None
+) -> dict[str, Probe | Failure]:
+    """What each file is, unless it is a picture. A video is opened only if its length matters."""
     if not chosen.dataset.collections:
-        return {}, {name: _VIDEO for name in chosen.names if suffix(name) in VIDEO_SUFFIXES}
-    records, doubtful = {}, {}
+        return {name: _VIDEO for name in chosen.names if suffix(name) in VIDEO_SUFFIXES}
     probes: dict[str, Probe | Failure] = {}
-    for name, record in chosen.media.records(chosen.names).items():
+    doubtful, picture = {}, str(Kind.PICTURE)
+    for name, record in records.items():
         if isinstance(record, Failure):
             probes[name] = record
+        elif record.kind == picture:
             continue
-        records[name] = record
-        if record.kind == Kind.ANIMATION:
+        elif record.kind == Kind.ANIMATION:
             doubtful[name] = record
-        elif record.kind == Kind.VIDEO or (not record.kind and suffix(name) in VIDEO_SUFFIXES):
+        else:
             probes[name] = _VIDEO
             if any(entry.span for entry in chosen.captions[name]) if chosen.captions else window_seconds != 0:
                 doubtful[name] = record
-    return records, probes | chosen.media.probes(doubtful)
+    return probes | chosen.files.probes(doubtful)
+
+
+def _companion_fields(chosen: Shortlist) -> dict[str, tuple[str, str]]:
+    """Each photo's `Item.companions` and `Item.companion_contents`. A RAW file comes before a clip."""
+    records = chosen.files.records(list(chosen.companions))
+    by_photo: dict[str, dict[str, str]] = defaultdict(dict)
+    for name in sorted(records, key=lambda name: (suffix(name) in VIDEO_SUFFIXES, name)):
+        if isinstance(record := records[name], FileRecord):
+            by_photo[chosen.companions[name]][readable(name.rpartition("/")[2])] = record.content
+    return {photo: ("/".join(own), "/".join(own.values())) for photo, own in by_photo.items()}
 
 
 def _segments(chosen: Shortlist, name: str, probe: Probe, outside: list[str]) -> Parts:
@@ -124,7 +126,8 @@ def _segments(chosen: Shortlist, name: str, probe: Probe, outside: list[str]) ->
             span = span if span and all(held.has(name, span) for held in chosen.features.values()) else None
         elif not probe.video:
             span = None
-        if span and not lies_within(span, probe.duration):
+        # Annotators often run a little past the end, so only times that hold none of the video are refused.
+        if span and span[0] >= min(span[1], probe.duration or math.inf):
             outside.append(name)
         else:
             parts[span].append(entry.text)

@@ -10,6 +10,7 @@ from acp_retrieval.pipeline.catalogue.items import Item
 from acp_retrieval.pipeline.catalogue.matching import Names
 from acp_retrieval.pipeline.catalogue.selection import ORPHANS, select
 from acp_retrieval.pipeline.config.messages import listed
+from acp_retrieval.pipeline.notes import Note, warning
 from acp_retrieval.pipeline.plan import Plan
 
 
@@ -65,19 +66,21 @@ def read_evaluation_set(plan: Plan, items: Sequence[Item], captioned: Sequence[i
 
 def gallery_notes(gallery: EvaluationSet, items: Sequence[Item], trained_on: set[str]) -> list[str]:
     """What anyone reading the metrics should know. `items` are those that the set was read for."""
-    notes = []
+    notes: list[str] = []
     shared = [items[rows[0]].whole for rows in gallery.entries if items[rows[0]].content in trained_on]
     if shared:
         same, verdict = ("content", "so") if items[0].file else ("id", "and if they are the same items")
         notes.append(
-            f"Warning: {len(shared):,} of the {len(gallery.entries):,} gallery items are also in the "
-            f"source, with the same {same} ({listed(shared)}), {verdict} recall is inflated. "
-            "Keep them apart with `source.split` or `evaluation.split`."
+            warning(
+                f"{len(shared):,} of the {len(gallery.entries):,} gallery items are also in the "
+                f"source, with the same {same} ({listed(shared)}), {verdict} recall is inflated. "
+                "Keep them apart with `source.split` or `evaluation.split`."
+            )
         )
     if gallery.left_out:
         notes.append(
-            f"Captioned items left out of the evaluation's queries and gallery: {gallery.left_out:,}."
+            Note(f"Captioned items left out of the evaluation's queries and gallery: {gallery.left_out:,}.")
         )
     if gallery.orphans:
-        notes.append(f"Evaluation captions without a target item are left out: {gallery.orphans:,}.")
+        notes.append(Note(f"Evaluation captions without a target item are left out: {gallery.orphans:,}."))
     return notes

@@ -1,11 +1,12 @@
 """What a catalogue holds, in counts and examples."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, replace
 
 from acp_retrieval.pipeline.catalogue.evaluation_set import gallery_notes, read_evaluation_set
-from acp_retrieval.pipeline.catalogue.items import Caption, Catalogue, Domain, readable
+from acp_retrieval.pipeline.catalogue.items import Caption, Catalogue, Domain, Item, readable
 from acp_retrieval.pipeline.catalogue.target_captions import target_captions
+from acp_retrieval.pipeline.notes import Note, warning
 from acp_retrieval.pipeline.plan import Plan
 
 EXAMPLES = 3
@@ -67,19 +68,22 @@ def examine(plan: Plan, catalogue: Catalogue) -> Findings:
     own = target_captions(plan, target.items)
     captions = [Caption(rows[0], text) for text, rows in zip(own.texts, own.rows, strict=True)]
     target = replace(target, captions=captions, left_out=target.left_out | own.left_out)
-    notes = (
+    notes: list[str] = (
         []
         if plan.source or captions
-        else ["There is no `source`, so search is zero-shot: nothing is adapted."]
+        else [Note("There is no `source`, so search is zero-shot: nothing is adapted.")]
     )
     notes += [note for domain in (source, target) if domain for note in domain.notes]
     if source and len(source.items) < 2:
-        notes.append("Warning: training needs at least 2 captioned source items. Check `source.captions`.")
+        notes.append(warning("training needs at least 2 captioned source items. Check `source.captions`."))
     if drawn := catalogue.drawn:
         notes.append(
-            f"Of the source's {drawn.of_files:,} files and {drawn.of_captions:,} captions, this model needs "
-            f"only {drawn.pictures + drawn.videos:,} items and {drawn.captions:,} captions. "
-            "`whole_source: true` uses them all."
+            Note(
+                f"Of the source's {drawn.of_files:,} files and {drawn.of_captions:,} captions, "
+                f"this model needs only {drawn.pictures + drawn.videos:,} items and "
+                f"{drawn.captions:,} captions. "
+                "`whole_source: true` uses them all."
+            )
         )
     evaluation = None
     if plan.evaluation:
@@ -109,10 +113,10 @@ def _usage(catalogue: Catalogue) -> Usage:
 
 def brief(findings: Findings) -> list[str]:
     """The few lines that a run prints before it starts."""
-    lines = []
+    lines: list[str] = []
     for title, domain in findings.domains():
         remarks = "".join(f"; {what}: {tally.count:,}" for what, tally in domain.remarks.items())
-        lines.append(f"{title}: {domain.counts()}{remarks}")
+        lines.append(Note(f"{title}: {domain.counts()}{remarks}"))
     return lines + [f"To download: {url}" for url in findings.downloads] + findings.notes
 
 
@@ -120,21 +124,34 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def _duplicates(files: list[Item]) -> list[str]:
+    if len({item.content for item in files}) == len(files):
+        return []
+    first = {item.content: item for item in reversed(files)}
+    return [
+        f"{first[item.content].whole} = {item.whole}" for item in files if item is not first[item.content]
+    ]
+
+
 def _domain_findings(domain: Domain) -> DomainFindings:
-    files = {item.name: item for item in domain.items if item.file}
-    by_content = defaultdict(list)
-    for item in files.values():
-        by_content[item.content].append(item.whole)
+    files = [item for item in domain.items if item.file and item.start is None]
+    files += {item.name: item for item in domain.items if item.start is not None and item.file}.values()
     repeated: list[str] = []
     if len(set(domain.captions)) < len(domain.captions):
         repeated = [
             domain.items[each.item].id for each, n in Counter(domain.captions).items() for _ in range(1, n)
         ]
     remarks = domain.left_out | {
-        "duplicate files (kept)": [f"{ids[0]} = {copy}" for ids in by_content.values() for copy in ids[1:]],
+        "duplicate files (kept)": _duplicates(files),
+        "RAW files and Live Photo clips that are one item with their photo": [
+            f"{name} with {item.id}"
+            for item in files
+            if item.companions
+            for name in item.companions.split("/")
+        ],
         "repeated captions (kept)": repeated,
     }
-    videos = sum(item.video for item in files.values())
+    videos = sum(item.video for item in files)
     spread = domain.captions[:: max(1, len(domain.captions) // EXAMPLES)][:EXAMPLES]
     return DomainFindings(
         items=len(domain.items),

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from acp_retrieval.features.decoding.formats import VIDEO_SUFFIXES
 from acp_retrieval.features.decoding.pieces import Piece
 from acp_retrieval.features.files import digest
-from acp_retrieval.pipeline.catalogue.files.stamps import Stamp
-from acp_retrieval.pipeline.collections.folder import Availability
+from acp_retrieval.pipeline.collections.folder import Availability, Listing, folder_of, suffix
+from acp_retrieval.pipeline.collections.stamps import Stamp
 from acp_retrieval.pipeline.plan import Collections
 
 _PART = re.compile(r"(.+)#t=(\d{1,9}(?:\.\d*)?),(\d{1,9}(?:\.\d*)?)")
@@ -32,7 +33,6 @@ class Item(NamedTuple):
     date: str = ""
     companions: str = ""  # the photo's other files in its folder, with `/` between their names
     companion_contents: str = ""  # their hashes, in the same form
-    offline: bool = False  # whether its drive was away
 
     @property
     def name(self) -> str:
@@ -61,6 +61,19 @@ class Item(NamedTuple):
     def piece(self, collections: Collections) -> Piece:
         """What to decode. The item must have a file."""
         return Piece(collections[self.collection].file(self.file), self.video, self.start, self.end)
+
+    def as_companion(self) -> "Item":
+        """A photo's first companion as an item of its own, with any others as its companions."""
+        name, _, other_names = self.companions.partition("/")
+        content, _, other_contents = self.companion_contents.partition("/")
+        return self._replace(
+            id=folder_of(self.id) + name,
+            file=folder_of(self.file) + name,
+            content=content,
+            video=suffix(name) in VIDEO_SUFFIXES,
+            companions=other_names,
+            companion_contents=other_contents,
+        )
 
     @property
     def whole(self) -> str:
@@ -106,7 +119,23 @@ class Domain:
     features: dict[str, Supplied] = field(default_factory=dict)
     unpaired: list[str] = field(default_factory=list)  # captions that are used without their files
     notes: list[str] = field(default_factory=list)  # on folders that are away or gone
-    stamps: dict[str, Stamp] = field(default_factory=dict, compare=False)  # by name; each vouches for a hash
+    listings: dict[str, Listing] = field(default_factory=dict, compare=False)  # by collection
+
+    def is_offline(self, item: Item) -> bool:
+        """Whether the item's drive was away when the domain was listed."""
+        return bool(item.file) and item.file not in self.listings[item.collection].files
+
+    def with_companions_for(self, failed: dict[int, str]) -> "Domain":
+        """With the photos in some rows as failures, and each one's RAW file or clip as the item instead."""
+        items = [item.as_companion() if row in failed else item for row, item in enumerate(self.items)]
+        order = sorted(range(len(items)), key=lambda row: items[row].name)
+        moved = {old: new for new, old in enumerate(order)}
+        return replace(
+            self,
+            items=[items[row] for row in order],
+            captions=[Caption(moved[row], text) for row, text in self.captions],
+            failures=sorted(self.failures + [(self.items[row].id, why) for row, why in failed.items()]),
+        )
 
     def without(self, failed: dict[int, str]) -> "Domain":
         """With the items in some rows as failures, for those reasons, and their captions left out."""
@@ -138,7 +167,7 @@ class Catalogue:
     target: Domain
     hashed: int = 0  # items whose content is new to the store; none after a move or a rename
     drawn: Drawn | None = None  # where only a part of the source is used
-    unsettled: bool = False  # whether the same files might give another catalogue next time
+    repeatable: bool = True  # false if the same files might give another catalogue next time
 
 
 def readable(name: str) -> str:

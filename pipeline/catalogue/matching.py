@@ -15,7 +15,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from acp_retrieval.errors import UserError
-from acp_retrieval.pipeline.catalogue.files.listing import MEDIA_SUFFIXES
+from acp_retrieval.pipeline.collections.folder import MEDIA_SUFFIXES
 from acp_retrieval.pipeline.config.messages import listed
 from acp_retrieval.pipeline.plan import Collections, Dataset, Plan
 

@@ -1,10 +1,11 @@
 """The parts of a domain that are learnt from: the draw from a source, and the rows that training sees.
 
-Such a model needs few pairs, and its hubness bank needs captions but no pictures. The draw goes by the
-captions' text, so it is the same whatever the files are called, and mostly stays as a source grows.
+An image-text model needs few pairs, and its hubness bank needs captions but no pictures. `draw_source`
+chooses them by the captions' text before any file is opened, so the draw is the same whatever the files are
+called, and mostly stays as a source grows.
 
-So renaming or copying a file changes nothing that is learnt, and cost stops growing at `train.max_items`.
-Keys are hashes, so the first `limit` of them are a random draw that is the same every time.
+Clustering and training see distinct items in order of content hash, `train.max_items` at most. That is a
+random draw which is the same every time, and which renaming or copying a file does not change.
 """
 
 from collections import Counter
@@ -16,8 +17,8 @@ import numpy as np
 from acp_retrieval.features.decoding.formats import VIDEO_SUFFIXES
 from acp_retrieval.features.files import digest
 from acp_retrieval.pipeline.captions.entries import Entry, Span
-from acp_retrieval.pipeline.catalogue.files.listing import suffix
 from acp_retrieval.pipeline.catalogue.items import Domain, Drawn, Item
+from acp_retrieval.pipeline.collections.folder import suffix
 
 CAPTIONS = 4000
 PICTURES = 400
@@ -74,7 +75,11 @@ class Pairs(NamedTuple):
 
 
 def draw_items(items: list[Item], limit: int) -> list[Item]:
-    by_key = _by_key(items)
+    # Keys are spread evenly, so a bound spares sorting most of a large domain.
+    bound = f"{min(0xFFFF, 0x14000 * limit // max(len(items), 1) + 1):04x}"
+    by_key = _by_key([item for item in items if item.key < bound])
+    if len(by_key) < limit:
+        by_key = _by_key(items)
     return [by_key[key] for key in sorted(by_key)[:limit]]
 
 

@@ -10,9 +10,9 @@ from pathlib import Path, PurePosixPath
 from acp_retrieval.errors import UserError, did_you_mean
 from acp_retrieval.pipeline.captions.entries import Entry, Request, Text
 from acp_retrieval.pipeline.captions.layouts import checked, read_file
-from acp_retrieval.pipeline.catalogue.files.listing import CAPTION_SUFFIXES, list_folder
 from acp_retrieval.pipeline.catalogue.items import split_id
 from acp_retrieval.pipeline.catalogue.matching import Names
+from acp_retrieval.pipeline.collections.folder import CAPTION_SUFFIXES, Folder
 from acp_retrieval.pipeline.config.messages import listed, suggest
 from acp_retrieval.pipeline.config.schema import CaptionFile, Split
 from acp_retrieval.pipeline.plan import Dataset, Plan
@@ -183,7 +183,7 @@ def read_entries(plan: Plan, request: Request, key: str, names: Names, left_out:
     require(request.path, key)
     if not request.path.is_dir():
         return read_file(request)
-    files = list(list_folder(request.path, CAPTION_SUFFIXES, plan).files)
+    files = sorted(Folder(request.path).list(CAPTION_SUFFIXES, plan.outputs).files)
     entries, mistakes = read_folder(request, files, names, set(plan.inputs()))
     if mistakes:
         left_out["caption files that are not read"] += mistakes

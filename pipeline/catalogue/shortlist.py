@@ -7,12 +7,12 @@ from pathlib import Path
 from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.captions.entries import Entry
 from acp_retrieval.pipeline.catalogue.companions import find_companions
-from acp_retrieval.pipeline.catalogue.files.fingerprints import Fingerprints
-from acp_retrieval.pipeline.catalogue.files.listing import CAPTION_SUFFIXES, Listing, suffix
-from acp_retrieval.pipeline.catalogue.files.media import Media, list_collections, named
+from acp_retrieval.pipeline.catalogue.files import DomainFiles, named
 from acp_retrieval.pipeline.catalogue.matching import Names
+from acp_retrieval.pipeline.catalogue.scanner import Scanner
 from acp_retrieval.pipeline.catalogue.selection import LeftOut, require, select
 from acp_retrieval.pipeline.catalogue.supplied import Holdings, holdings, open_features, renamed
+from acp_retrieval.pipeline.collections.folder import CAPTION_SUFFIXES, Listing, suffix
 from acp_retrieval.pipeline.config.messages import listed
 from acp_retrieval.pipeline.plan import Dataset, Plan
 
@@ -28,7 +28,7 @@ _UNPACK = (
 @dataclass(frozen=True)
 class Shortlist:
     dataset: Dataset
-    media: Media
+    files: DomainFiles
     names: list[str]  # of files, or without media the ids of the features
     companions: dict[str, str] = field(default_factory=dict)  # each with the photo that it belongs to
     captions: dict[str, list[Entry]] = field(default_factory=dict)
@@ -36,11 +36,11 @@ class Shortlist:
     left_out: LeftOut = field(default_factory=dict)
 
 
-def shortlist(plan: Plan, dataset: Dataset, fingerprints: Fingerprints) -> Shortlist:
-    media = Media(list_collections(plan, dataset), fingerprints, plan.keep_offline)
-    every = media.names()
-    _require_media(dataset, media, every)
-    if companions := find_companions(media, every):
+def shortlist(plan: Plan, dataset: Dataset, listings: dict[str, Listing], scanner: Scanner) -> Shortlist:
+    files = DomainFiles(listings, scanner, plan.keep_offline)
+    every = files.names()
+    _require_media(dataset, files, every)
+    if companions := find_companions(files, every):
         every = [name for name in every if name not in companions]
     features = {name: holdings(open_features(plan, dataset, name)) for name in dataset.features}
     if not dataset.collections:
@@ -51,7 +51,7 @@ def shortlist(plan: Plan, dataset: Dataset, fingerprints: Fingerprints) -> Short
     if dataset.key == "source":
         left_out["files without a caption"] = [name for name in chosen if name not in captions]
         chosen = sorted(captions)
-    others = [name for name in media.others() if suffix(name) not in _NOT_MISTAKEN_FOR_MEDIA]
+    others = [name for name in files.others() if suffix(name) not in _NOT_MISTAKEN_FOR_MEDIA]
     left_out["files in formats that are not read"] = [name for name in others if not name.endswith(_ARCHIVES)]
     left_out["tar files, which are read only once unpacked"] = [
         name for name in others if name.endswith(_ARCHIVES)
@@ -59,7 +59,7 @@ def shortlist(plan: Plan, dataset: Dataset, fingerprints: Fingerprints) -> Short
     for position, (name, held) in enumerate(features.items()):
         if dataset.collections or position:
             features[name] = renamed(held, names, set(names.rows(chosen)))
-    return Shortlist(dataset, media, chosen, companions, captions, features, left_out)
+    return Shortlist(dataset, files, chosen, companions, captions, features, left_out)
 
 
 def _selected(
@@ -85,12 +85,12 @@ def _selected(
     return sorted(set(chosen)) if len(dataset.sections) > 1 else chosen, dict(captions), left_out
 
 
-def _require_media(dataset: Dataset, media: Media, names: list[str]) -> None:
+def _require_media(dataset: Dataset, files: DomainFiles, names: list[str]) -> None:
     """One of several folders may be empty, or away with its drive. One that was never seen is a mistake."""
-    key, roots = f"{dataset.key}.media", {n: c.root for n, c in dataset.collections.items()}
-    any_there = len(media.stamps) > len(media.not_media)
+    key, roots = f"{dataset.key}.media", {name: each.root for name, each in dataset.collections.items()}
+    any_there = len(files.stamps) > len(files.not_media)
     for collection, root in roots.items():
-        if not (any_there and media.absences[collection].offline):
+        if not (any_there and files.absences[collection].seen_before):
             require(root, key)
             if not root.is_dir():
                 advice = (
@@ -103,7 +103,7 @@ def _require_media(dataset: Dataset, media: Media, names: list[str]) -> None:
             name.startswith(named(collection, "")) for name in names
         )
         if is_needed or (not any_there and collection == next(reversed(roots))):
-            raise UserError(f"`{key}`: {_why_nothing(root, media.listings[collection])}")
+            raise UserError(f"`{key}`: {_why_nothing(root, files.listings[collection])}")
 
 
 def _why_nothing(root: Path, listing: Listing) -> str:

@@ -15,12 +15,12 @@ import xxhash
 from acp_retrieval.errors import UserError
 from acp_retrieval.features.files import digest
 from acp_retrieval.pipeline.captions.entries import Span
-from acp_retrieval.pipeline.catalogue.files.fingerprints import Fingerprints
-from acp_retrieval.pipeline.catalogue.files.listing import FEATURE_SUFFIXES, list_folder, outer_file
-from acp_retrieval.pipeline.catalogue.files.stamps import Stamp, stamp
 from acp_retrieval.pipeline.catalogue.items import Domain, FeatureFile, Item, Supplied, readable, split_id
 from acp_retrieval.pipeline.catalogue.matching import Names
+from acp_retrieval.pipeline.catalogue.scanner import Scanner
 from acp_retrieval.pipeline.catalogue.selection import require
+from acp_retrieval.pipeline.collections.folder import FEATURE_SUFFIXES, Folder, outer_file
+from acp_retrieval.pipeline.collections.stamps import Stamp, stamp
 from acp_retrieval.pipeline.config.messages import listed
 from acp_retrieval.pipeline.plan import Dataset, Plan
 
@@ -44,7 +44,7 @@ def open_features(plan: Plan, dataset: Dataset, name: str) -> FeatureFile:
 
 
 def _npy_folder(folder: Path, origin: str, plan: Plan) -> FeatureFile:
-    files = list_folder(folder, FEATURE_SUFFIXES, plan).files
+    files = dict(sorted(Folder(folder).list(FEATURE_SUFFIXES, plan.outputs).files.items()))
     names = list(files)
 
     def read(rows: Sequence[int]) -> Iterator[np.ndarray]:
@@ -221,7 +221,7 @@ def renamed(held: Holdings, names: Names, chosen: set[int]) -> Holdings:
     )
 
 
-def supply(held: Holdings, items: Sequence[Item], fingerprints: Fingerprints) -> Supplied:
+def supply(held: Holdings, items: Sequence[Item], scanner: Scanner) -> Supplied:
     """Read every row that is used, unless the file is unchanged, to find mistakes before any work."""
     rows = {item.id: held.row(item) for item in items}
     used = list(rows.values())
@@ -246,7 +246,7 @@ def supply(held: Holdings, items: Sequence[Item], fingerprints: Fingerprints) ->
             list(compress(ordered, blank)),
         ]
 
-    values, width, blank = fingerprints.summary(held.file.origin, digest(used), held.file.stamps, verified)
+    values, width, blank = scanner.summary(held.file.origin, digest(used), held.file.stamps, verified)
     return Supplied(held.file, rows, width, values, blank)
 
 

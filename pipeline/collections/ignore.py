@@ -3,7 +3,7 @@
 from pathlib import Path
 
 # In lower case. Besides these, every name that starts with a dot.
-_LITTER = frozenset(
+_IGNORED = frozenset(
     {
         *("__macosx", "network trash folder", "temporary items", "thevolumesettingsfolder"),
         *("$recycle.bin", "recycler", "system volume information", "thumbs.db", "lost+found"),
@@ -26,25 +26,25 @@ _FILM_LIBRARIES = (".fcpbundle", ".imovielibrary")
 _RENDERED = ("render files", "transcoded media", "analysis files", "__trash", "__temp")
 
 
-def wanted(folder: str, names: list[str]) -> list[str]:
+def not_ignored(folder: str, names: list[str]) -> list[str]:
     """Those of the `names` in a folder, given by its real path, that are worth looking at."""
     folder = folder.lower()
     if folder.endswith(_PHOTO_LIBRARIES) and _is_library(folder, names):
         return [name for name in names if name.lower() in _ORIGINALS]
-    litter = (
-        _LITTER.union(_RENDERED) if any(f"{end}/" in f"{folder}/" for end in _FILM_LIBRARIES) else _LITTER
+    ignored = (
+        _IGNORED.union(_RENDERED) if any(f"{end}/" in f"{folder}/" for end in _FILM_LIBRARIES) else _IGNORED
     )
     return [
         name
         for name in names
-        if not ((lower := name.lower()) in litter or lower.startswith(_STARTS) or lower.endswith(_ENDINGS))
+        if not ((lower := name.lower()) in ignored or lower.startswith(_STARTS) or lower.endswith(_ENDINGS))
     ]
 
 
 def reaches(outer: Path, inner: Path) -> bool:
     """Whether a listing of `outer` takes in `inner`. Both are real paths."""
     steps = (path for path in (inner, *inner.parents) if outer in path.parents)
-    return inner.is_relative_to(outer) and all(wanted(str(path.parent), [path.name]) for path in steps)
+    return inner.is_relative_to(outer) and all(not_ignored(str(path.parent), [path.name]) for path in steps)
 
 
 def _is_library(folder: str, names: list[str]) -> bool:

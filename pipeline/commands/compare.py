@@ -21,7 +21,7 @@ from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.evaluation import DIRECTIONS, MEASURES, Scores, read_queries, score
 from acp_retrieval.pipeline.extraction.texts import extract_texts
-from acp_retrieval.pipeline.inputs import input_hashes, setting_hashes
+from acp_retrieval.pipeline.inputs import scan_inputs
 from acp_retrieval.pipeline.plan import Plan, load_plan
 from acp_retrieval.pipeline.search.index import MODEL
 from acp_retrieval.pipeline.stages.evaluate import EVALUATE
@@ -64,7 +64,7 @@ def compare(
         measured: list[_Row] = []
         for (settings, variant), own_rows in zip(variants, chosen, strict=True):
             pinned = replace(variant, backbones=variant.backbones.pinned())
-            trial = run.variant(pinned, input_hashes(pinned)) if settings else run
+            trial = run.variant(pinned, scan_inputs(pinned)) if settings else run
             measured += _measure(trial, settings, own_rows, seeds)
     first = measured[0]
     return {
@@ -151,7 +151,7 @@ def train_rows(run: Run, rows: dict[str, TrainSettings], seeds: int) -> Iterator
     for turn in range(seeds):
         seed = {"seed": plan.train.seed + turn}
         seeded = replace(plan, train=plan.train.model_copy(update=seed))
-        trial = run.variant(seeded, run.hashes | setting_hashes(seeded))
+        trial = run.variant(seeded, run.inputs.with_settings(seeded))
         keels = read_keels(trial.ensure(TEXT_KEELS)), read_keels(trial.ensure(VISUAL_KEELS))
         for done, (name, settings) in enumerate(rows.items(), start=turn * len(rows)):
             run.host.progress("compare", done, seeds * len(rows))

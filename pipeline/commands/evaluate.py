@@ -5,21 +5,21 @@ from typing import Any
 from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.run import Run
-from acp_retrieval.pipeline.inputs import input_hashes
+from acp_retrieval.pipeline.inputs import scan_inputs
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.report.page import mark_outdated
-from acp_retrieval.pipeline.results import record_result
 from acp_retrieval.pipeline.search.pointer import open_index, require_whole_index
 from acp_retrieval.pipeline.stages.evaluate import EVALUATE, METRICS
 from acp_retrieval.pipeline.stages.index import INDEX
 from acp_retrieval.pipeline.stages.teach import TEACH
+from acp_retrieval.pipeline.workflow import record_result
 
 
 def evaluate(plan: Plan, host: Host) -> dict[str, Any]:
     if not plan.teaches():
         plan.require_evaluation()
     open_index(plan)  # with no index, say so before making a workdir
-    run = Run(plan, host, input_hashes(plan))
+    run = Run(plan, host, scan_inputs(plan))
     with run.holding_workdir():
         require_whole_index(plan)
         index = open_index(plan)
@@ -28,17 +28,17 @@ def evaluate(plan: Plan, host: Host) -> dict[str, Any]:
                 f"The current index was made with other values of {', '.join(other)}, so its figures do not "
                 "answer for these settings. `acp run` with them makes their index, or finds it in the cache."
             )
-        for notice in index.notices(plan, run.hashes):
+        for notice in index.notices(plan, run.inputs.hashes):
             run.host.say(notice)
         verdict = {"verdict": index.teaching.verdict} if index.teaching else {}
         if verdict and not plan.evaluation:
             return verdict
         plan.require_evaluation()
         for stage in (INDEX, TEACH):
-            run.adopt(stage, index, index.hashes)
+            run.provide(stage, index, index.hashes)
         evaluation = run.ensure(EVALUATE)
         metrics = evaluation.json(METRICS)
         why = f"`acp evaluate` has since found other figures, for {len(index):,} items."
         mark_outdated(plan, why, unless_of=evaluation.fingerprint)
-        record_result(plan, index, metrics)
+        record_result(run, index, metrics)
         return metrics | verdict

@@ -13,7 +13,6 @@ from acp_retrieval.features.files import atomic_path
 from acp_retrieval.pipeline.catalogue.items import Domain, Item
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.extraction.vectors import BLOCK_ITEMS, seen_by
-from acp_retrieval.pipeline.inputs import setting_hashes
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.index import Index
 from acp_retrieval.pipeline.search.pointer import has_whole_index, open_index
@@ -36,7 +35,7 @@ def export(plan: Plan, out: Path, host: Host) -> None:
     with open_run(plan, host) as run:
         target = run.ensure(TARGET_FEATURES)
         everything = replace(run.plan, whole_source=True)
-        whole = run.variant(everything, run.hashes | setting_hashes(everything))
+        whole = run.variant(everything, run.inputs.with_settings(everything))
         source = (whole.ensure(SOURCE_FEATURES), whole.ensure(CAPTION_FEATURES)) if plan.source else None
         index = open_index(plan, any_collection=True) if has_whole_index(plan) else None
         if index and (index.other_settings(run.plan) or index.items != target.domain.items):

@@ -2,14 +2,14 @@
 
 from typing import Any
 
+from acp_retrieval.pipeline.engine.record import read_record
 from acp_retrieval.pipeline.plan import Plan
-from acp_retrieval.pipeline.results import read_results
 from acp_retrieval.pipeline.search.pointer import has_whole_index, open_index
 
 
 def runs(plan: Plan) -> list[dict[str, Any]]:
     """Oldest first. A setting that is None was left to its default."""
-    results = read_results(plan.workdir)
+    results = read_record(plan).results
     keys = dict.fromkeys(key for result in results for key in result.settings)
     differing = [
         key for key in keys if any(each.settings.get(key) != results[0].settings.get(key) for each in results)

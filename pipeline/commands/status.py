@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from acp_retrieval.features.files import file_digest
-from acp_retrieval.pipeline.engine.journal import Entry, read_journal
 from acp_retrieval.pipeline.engine.locks import WORKDIR_LOCK, is_locked
-from acp_retrieval.pipeline.engine.stage import InputHashes, Stage, changed
-from acp_retrieval.pipeline.inputs import input_hashes
+from acp_retrieval.pipeline.engine.record import StageRecord, read_record
+from acp_retrieval.pipeline.engine.stage import Stage
+from acp_retrieval.pipeline.inputs import InputHashes, changed, scan_inputs
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.pointer import published_partial
 from acp_retrieval.pipeline.workflow import STAGES
@@ -17,13 +17,13 @@ from acp_retrieval.pipeline.workflow import STAGES
 
 def status(plan: Plan) -> dict[str, Any]:
     """Each stage's state: pending, running, done, stale or failed."""
-    journal, hashes = read_journal(plan.workdir), input_hashes(plan)
+    recorded, hashes = read_record(plan).stages, scan_inputs(plan).hashes
     for stage in STAGES:
         hashes |= stage.code()
     stages: list[dict[str, Any]] = []
     failures: list[dict[str, str]] = []
     for stage in (stage for stage in STAGES if stage.applies(plan)):
-        entry = journal.get(stage.name, Entry("pending", "it has not run yet"))
+        entry = recorded.get(stage.name, StageRecord("pending", "it has not run yet"))
         state, reason = _judge(stage, entry, hashes, plan.workdir)
         counts = {"computed": entry.computed, "reused": entry.reused}
         stages.append({"name": stage.name, "state": state, **counts, "reason": reason})
@@ -33,7 +33,7 @@ def status(plan: Plan) -> dict[str, Any]:
     return {"stages": stages, "failures": failures, "partial": partial and asdict(partial)}
 
 
-def _judge(stage: Stage[Any], entry: Entry, hashes: InputHashes, workdir: Path) -> tuple[str, str]:
+def _judge(stage: Stage[Any], entry: StageRecord, hashes: InputHashes, workdir: Path) -> tuple[str, str]:
     if entry.state == "running" and not is_locked(workdir / WORKDIR_LOCK):
         return "failed", "it was interrupted; run the command again to resume"
     if entry.state != "done":

@@ -9,8 +9,7 @@ from acp_retrieval.features.files import write_atomically
 from acp_retrieval.pipeline.captions.typed import Sheet, read_sheet
 from acp_retrieval.pipeline.cells import csv_bytes
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.engine.stage import changed
-from acp_retrieval.pipeline.inputs import TARGET, TARGET_FILES, input_hashes
+from acp_retrieval.pipeline.inputs import TARGET, TARGET_FILES, changed, scan_inputs
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.index import Index
 from acp_retrieval.pipeline.search.pointer import has_whole_index, open_index
@@ -53,7 +52,9 @@ def _index_of_target(plan: Plan, host: Host) -> Index:
     """The current index, unless the target has changed. One that is made here is cached but not published."""
     if has_whole_index(plan):
         index = open_index(plan)
-        if not {TARGET, TARGET_FILES}.intersection(changed(index.hashes, input_hashes(plan))):
+        if not {TARGET, TARGET_FILES}.intersection(
+            changed(index.hashes, scan_inputs(plan, source=False).hashes)
+        ):
             return index
     with open_run(plan, host) as run:
         return run.ensure(INDEX)

@@ -1,13 +1,14 @@
-"""One command at a time in a workdir or store. The system frees a lock when its holder dies."""
+"""Locks on a workdir, a store and a config. The system frees a lock when its holder dies."""
 
 import errno
 import fcntl
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from acp_retrieval.errors import UserError
+from acp_retrieval.pipeline.plan import Plan
 
 # They differ so that one folder can be both.
 WORKDIR_LOCK = ".workdir.lock"
@@ -17,9 +18,12 @@ READ_ONLY = (errno.EROFS, errno.EACCES, errno.EPERM)
 
 
 @contextmanager
-def locked(path: Path, say: Callable[[str], None]) -> Iterator[bool]:
+def locked(
+    path: Path, say: Callable[[str], None] = lambda message: None, shared: bool = False
+) -> Iterator[bool]:
     """Hold the lock at `path`, first waiting for any other holder and saying so. Yields if it waited."""
     with _opened(path) as (file, kind):
+        kind = fcntl.LOCK_SH if shared else kind
         waited = file is not None and not _lock(path, file, kind | fcntl.LOCK_NB)
         if file is not None and waited:
             say(f"Waiting for another run that is using {path.parent}.")
@@ -34,6 +38,30 @@ def is_locked(path: Path) -> bool:
             return not _lock(path, file.fileno(), fcntl.LOCK_SH | fcntl.LOCK_NB)
     except FileNotFoundError:
         return False
+
+
+@contextmanager
+def starting(plan: Plan) -> Iterator[None]:
+    """Show that a run is under way before it takes its workdir, by a shared lock on its config.
+
+    A run may download weights and list files for minutes first, and a mistake must leave no trace.
+    """
+    with ExitStack() as held:
+        with suppress(OSError):
+            if plan.path.is_file():
+                fcntl.flock(held.enter_context(plan.path.open("rb")), fcntl.LOCK_SH | fcntl.LOCK_NB)
+        yield
+
+
+def run_under_way(plan: Plan) -> bool:
+    with suppress(OSError):
+        if plan.path.is_file():
+            with plan.path.open("rb") as config:
+                try:
+                    fcntl.flock(config, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    return True
+    return is_locked(plan.workdir / WORKDIR_LOCK)
 
 
 @contextmanager

@@ -1,117 +1,168 @@
 """One command's pass through the stages: each runs once, after those that it needs, and is recorded."""
 
+import os
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from acp_retrieval.pipeline.engine.claims import Claims
 from acp_retrieval.pipeline.engine.host import Host, StageResult
-from acp_retrieval.pipeline.engine.job import Job
-from acp_retrieval.pipeline.engine.journal import Journal
-from acp_retrieval.pipeline.engine.stage import InputHashes, Outcome, Stage, changed
-from acp_retrieval.pipeline.engine.store import Store
+from acp_retrieval.pipeline.engine.record import FinishedRun, Record, StageRecord, read_record, recorded_path
+from acp_retrieval.pipeline.engine.stage import Job, Outcome, Stage, StageFailed
+from acp_retrieval.pipeline.engine.store import Store, register_workdir
 from acp_retrieval.pipeline.engine.workdir import STAGES, holding
+from acp_retrieval.pipeline.inputs import InputHashes, Inputs, changed
+from acp_retrieval.pipeline.notes import NOTE_TYPES, Note
 from acp_retrieval.pipeline.plan import Plan
 
 Product = TypeVar("Product")
 
 
-@dataclass(frozen=True)
-class _Made:
-    product: Any
-    hashes: InputHashes
-
-
 class Run:
-    def __init__(self, plan: Plan, host: Host, hashes: InputHashes, force: Iterable[str] = ()) -> None:
-        self.plan, self.hashes, self.force = plan, hashes, frozenset(force)
-        self.host, self._say = replace(host, say=self._note), host.say
-        self.notes: list[str] = []  # all that the user was told
-        self.lasting_notes: set[str] = set()
-        self.inputs = ""  # a hash of all that it starts from, where that is known
-        self.settled = True  # whether every outcome was
-        self.unfinished: str | None = None  # the stage that is under way, or that failed
+    def __init__(self, plan: Plan, host: Host, inputs: Inputs, force: Iterable[str] = ()) -> None:
+        self.plan, self.inputs, self.force = plan, inputs, frozenset(force)
+        self.host, self._say = replace(host, say=self._say_once), host.say
+        self.messages: list[str] = []  # all that the user was told
         self.results: list[StageResult] = []
-        self.store = Store(plan, Claims(plan))
+        self.record = Record()  # the workdir's, while that is held
+        self.store = Store(plan, self._need)
+        self.unfinished: str | None = None  # the stage that is under way, or that failed
+        self.unchanged_since: FinishedRun | None = None  # a run whose results still hold
+        self._recorded = self._repeatable = True
         self._outputs = plan.workdir / STAGES
-        self._made: dict[Stage[Any], _Made] = {}
-        self._early: dict[Stage[Any], tuple[Outcome[Any], float]] = {}
-        self._journal = Journal(None)
+        self._products: dict[Stage[Any], tuple[Any, InputHashes]] = {}
+        self._computed: dict[Stage[Any], tuple[Outcome[Any], float]] = {}
 
     @contextmanager
     def holding_workdir(self) -> Iterator[bool]:
-        """Within the block stages are recorded. Yields whether another command had to finish first."""
+        """Stages may be asked for only within the block. Yields whether another command had to finish."""
         with holding(self.plan, self._say) as waited:
-            self._journal = Journal(self.plan.workdir)
+            self.record = read_record(self.plan)
+            self.record.begin_command()
+            self.record.marker = register_workdir(self.plan, self.record.marker)
+            self.record.save(self.plan.workdir)
             yield waited
+            self.record.save(self.plan.workdir)
 
     def ensure(self, stage: Stage[Product], host: Host | None = None) -> Product:
         """The stage's product. The host, or the one given for this stage, may try its work more than once."""
-        if stage not in self._made:
+        if stage not in self._products:
             job = replace(self.job(stage), host=host or self.host)
             self.results.append(self.host.run_stage(stage.name, lambda: self._attempt(job)))
-        return self._made[stage].product
+        return self._products[stage][0]
 
-    def repeat(self, result: StageResult) -> None:
-        """Report an earlier command's result as this one's, once. `ensure` would still work the product out."""
-        if all(each.name != result.name for each in self.results):
-            self._journal.reuse(result.name, result.reused)
-            self.results.append(self.host.run_stage(result.name, lambda: result))
+    def provide(self, stage: Stage[Product], product: Product, hashes: InputHashes) -> None:
+        """Let a product from elsewhere, which was made from inputs with those `hashes`, stand for a stage."""
+        self._products[stage] = product, hashes
 
-    def has_made(self, stage: Stage[Any]) -> bool:
-        return stage in self._made
+    def has_product(self, stage: Stage[Any]) -> bool:
+        return stage in self._products
 
-    def prepare(self, stage: Stage[Product], forced: bool) -> Product:
-        """Do a stage's work before the workdir is held. `ensure` then records it."""
-        self._early[stage] = _timed(replace(self.job(stage), forced=forced))
-        return self._early[stage][0].product
+    def compute_early(self, stage: Stage[Any]) -> None:
+        """Do the work of a stage that writes nothing in the workdir, before that is held, for `ensure`."""
+        self._computed[stage] = _timed(replace(self.job(stage), forced=bool(self.force)))
 
-    def adopt(self, stage: Stage[Product], product: Product, hashes: InputHashes) -> None:
-        """Let an earlier command's product, which was made from `facts`, stand for the stage."""
-        self._made[stage] = _Made(product, hashes)
+    def variant(self, plan: Plan, inputs: Inputs, outputs: Path | None = None) -> "Run":
+        """A run of another plan, which reuses the products that are the same for both.
 
-    def variant(self, plan: Plan, hashes: InputHashes, outputs: Path | None = None) -> "Run":
-        """A run of another plan that is not recorded, and reuses the products that are the same for both."""
-        other = Run(plan, replace(self.host, run_stage=Host().run_stage), hashes)
-        other.store = self.store.for_plan(plan)
-        other._outputs = outputs or self._outputs
-        other._made = {stage: made for stage, made in self._made.items() if not changed(made.hashes, hashes)}
+        Its stages are not recorded, but what they need is spared by `acp clean`.
+        """
+        other = Run(plan, replace(self.host, run_stage=Host().run_stage), inputs)
+        other.store = replace(
+            self.store, plan=plan, need=lambda name, paths: self._need(f"variant {name}", paths)
+        )
+        other._recorded, other._outputs = False, outputs or self._outputs
+        other._products = {
+            stage: made for stage, made in self._products.items() if not changed(made[1], inputs.hashes)
+        }
         return other
 
     def job(self, stage: Stage[Any]) -> Job:
         """What the stage's work is given, once the stages before it have run."""
-        inputs = [self.ensure(earlier) if earlier.applies(self.plan) else None for earlier in stage.after]
+        products = [self.ensure(earlier) if earlier.applies(self.plan) else None for earlier in stage.after]
         hashes: InputHashes = {}
-        for earlier in filter(self._made.__contains__, stage.after):
-            hashes |= self._made[earlier].hashes
-        hashes |= stage.own_hashes(self.hashes) | {fact: self.hashes[fact] for fact in stage.watches}
+        for earlier in stage.after:
+            if earlier in self._products and earlier.inherited:
+                hashes |= self._products[earlier][1]
+        hashes |= self._hashes_of((*stage.reads, *stage.watches)) | stage.code()
         folder, forced = self._outputs / stage.name, stage.name in self.force
-        return Job(stage, inputs, hashes, self.plan, self.host, self.store, folder, forced)
+        return Job(stage, products, hashes, self.plan, self.inputs, self.host, self.store, folder, forced)
+
+    def finish(self, goal: str, inputs: str) -> None:
+        """Record that the run has published an index, and what a rerun from the same `inputs` may repeat."""
+        self.record.set_published(self.plan)
+        if inputs and self._repeatable:
+            notes = [(each.severity, str(each)) for each in self.messages if isinstance(each, Note)]
+            results = [
+                replace(each, cached=True, computed=0, reused=each.computed + each.reused, seconds=0)
+                for each in {result.name: result for result in self.results}.values()
+            ]
+            self.record.finished = FinishedRun(
+                goal, inputs, self.record.outputs_hash(self.plan), notes, results
+            )
+
+    def repeat(self, goal: str, only: Container[str] | None = None) -> bool:
+        """Report the results of `unchanged_since` again, or `only` some stages', if it had this goal."""
+        if self.unchanged_since is None or self.unchanged_since.goal != goal:
+            return False
+        for severity, text in self.unchanged_since.notes:
+            self.host.say(NOTE_TYPES[severity](text))
+        for result in self.unchanged_since.results:
+            if (only is None or result.name in only) and result not in self.results:
+                self.record.stages[result.name] = replace(
+                    self.record.stages[result.name], reused=result.reused
+                )
+                self.results.append(self.host.run_stage(result.name, partial(replace, result)))
+        return True
 
     def _attempt(self, job: Job) -> StageResult:
         name = self.unfinished = job.stage.name
-        with self._journal.running(name):
-            outcome, seconds = self._early.pop(job.stage) if job.stage in self._early else _timed(job)
-        hashes = {fact: value for fact, value in job.hashes.items() if fact not in outcome.unused_facts}
-        self._journal.finish(name, outcome, hashes)
+        self._record_stage(name, StageRecord("running"))
+        try:
+            outcome, seconds = self._computed.pop(job.stage) if job.stage in self._computed else _timed(job)
+        except Exception as error:
+            failures = error.failures if isinstance(error, StageFailed) else []
+            with suppress(OSError):  # a full disk must not hide the first error
+                self._record_stage(name, StageRecord("failed", str(error) or repr(error), failures=failures))
+            raise
+        hashes, counts = job.hashes | self._hashes_of(outcome.also_read), (outcome.computed, outcome.reused)
+        workdir, real = self.plan.workdir.resolve(), cache(Path.resolve)
+        files = {
+            os.path.relpath(real(path.parent) / path.name, workdir): each
+            for path, each in outcome.files.items()
+        }
+        self._record_stage(
+            name, StageRecord("done", "", *counts, time.time(), hashes, files, outcome.failures)
+        )
         self.unfinished = None
-        self._made[job.stage] = _Made(outcome.product, hashes)
-        self.settled &= outcome.settled
-        self.lasting_notes.update(outcome.lasting_notes)
-        counts = outcome.computed, outcome.reused
+        self._products[job.stage] = outcome.product, hashes
+        self._repeatable &= outcome.repeatable
         return StageResult(
             name, not outcome.computed, *counts, seconds, outcome.failures, outcome.metrics, outcome.verdict
         )
 
-    def _note(self, message: str) -> None:
-        if message not in self.notes:
-            self.notes.append(message)
+    def _hashes_of(self, names: Iterable[str]) -> InputHashes:
+        """Those of the named inputs that this run has looked at."""
+        return {name: self.inputs.hashes[name] for name in names if name in self.inputs.hashes}
+
+    def _record_stage(self, name: str, stage: StageRecord) -> None:
+        if self._recorded:
+            self.record.stages[name] = stage
+            self.record.save(self.plan.workdir)
+
+    def _need(self, name: str, paths: Iterable[Path]) -> None:
+        self.record.config(self.plan).needs[name] = [recorded_path(self.plan, path) for path in paths]
+        self.record.save(self.plan.workdir)
+
+    def _say_once(self, message: str) -> None:
+        if message not in self.messages:
+            self.messages.append(message)
             self._say(message)
 
 
 def _timed(job: Job) -> tuple[Outcome[Any], float]:
     began = time.monotonic()
-    return job.stage.work(job, *job.inputs), time.monotonic() - began
+    return job.stage.work(job, *job.products), time.monotonic() - began

@@ -9,14 +9,10 @@ from acp_retrieval.features.files import remove_partials, write_atomically
 from acp_retrieval.pipeline.engine.locks import READ_ONLY, WORKDIR_LOCK, locked
 from acp_retrieval.pipeline.plan import Plan
 
-POINTER, JOURNAL, SETTINGS, REPORT = "current.json", "journal.json", "config.json", "report.html"
-STAGES, CLAIMS, PARTIAL = "stages", "claims", ".partial-index"
+POINTER, RECORD, SETTINGS, REPORT = "current.json", "journal.json", "config.json", "report.html"
+STAGES, PARTIAL = "stages", ".partial-index"
 
-_REWRITTEN = (POINTER, JOURNAL, SETTINGS, REPORT)
-
-
-def stage_folder(workdir: Path, name: str) -> Path:
-    return workdir / STAGES / name
+_REWRITTEN = (POINTER, RECORD, SETTINGS, REPORT)
 
 
 @contextmanager
@@ -26,7 +22,7 @@ def holding(plan: Plan, say: Callable[[str], None]) -> Iterator[bool]:
     require_own_names(plan)
     with locked(workdir / WORKDIR_LOCK, say) as waited:
         with unless_read_only():
-            remove_partials(workdir, *workdir.glob(f"{STAGES}/*"), workdir / CLAIMS)
+            remove_partials(workdir, *workdir.glob(f"{STAGES}/*"))
         yield waited
 
 
@@ -34,7 +30,7 @@ def require_own_names(plan: Plan) -> None:
     """A folder becomes a workdir, which its lock file shows, only if that costs the user no file."""
     workdir, inputs = plan.workdir, {path.resolve() for path in plan.inputs()}
     ours = (workdir / WORKDIR_LOCK).exists() or any(workdir.glob(f"{STAGES}/*/*-*/manifest.json"))
-    ours = ours or any(workdir.glob(f"{CLAIMS}/*.npz"))
+    ours = ours or any(workdir.glob("claims/*.npz"))
     for path in (workdir / name for name in _REWRITTEN):
         if path.resolve() in inputs or (path.exists() and not ours):
             raise UserError(

@@ -1,24 +1,18 @@
 """Running the shards that make the rows which the store lacks."""
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 
 from acp_retrieval.features import encode
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.pipeline.devices import announce_found
-from acp_retrieval.pipeline.engine.job import Job
-from acp_retrieval.pipeline.engine.store import Wanted
+from acp_retrieval.pipeline.engine.stage import Job
 from acp_retrieval.pipeline.extraction.shards import MediaJob, Shard, ShardResult, TextJob
 
 Batch = tuple[tuple[Expert, ...], tuple[MediaJob, ...], tuple[TextJob, ...]]
 
 
-def run_batches(
-    job: Job,
-    batches: Sequence[Batch],
-    finished: Callable[[Shard, ShardResult], None] = lambda shard, result: None,
-) -> None:
-    """Run each batch as one shard, wherever the host puts it."""
+def run_batches(job: Job, batches: Sequence[Batch]) -> Iterator[ShardResult]:
+    """Run each batch as one shard, wherever the host puts it, and yield the results as they come."""
     if not batches:
         return
     plan = job.plan
@@ -42,8 +36,4 @@ def run_batches(
     tick(0)
     for result in job.host.run_shards(shards, tick):
         announce_found(plan, result.machine, job.host.say)
-        finished(shards[result.index], result)
-
-
-def shard_files(wanted: Wanted) -> dict[Path, str]:
-    return {path: path.stem for table, keys in wanted.items() for path in table.shards(keys)}
+        yield result

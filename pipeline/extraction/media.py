@@ -1,124 +1,162 @@
 """Giving a domain's items their rows in the store."""
 
 from collections import defaultdict
-from pathlib import Path
+from collections.abc import Iterator, Set
+from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
-import orjson
 
-from acp_retrieval.features.decoding.formats import READERS_VERSION
+from acp_retrieval.features.decoding.pieces import Failure
+from acp_retrieval.features.decoding.pool import were_misread
 from acp_retrieval.features.experts import Expert
-from acp_retrieval.features.files import write_atomically
+from acp_retrieval.pipeline.catalogue.file_table import MISREAD, UNDECODABLE, FileTable
 from acp_retrieval.pipeline.catalogue.items import Domain
-from acp_retrieval.pipeline.engine.job import Job
-from acp_retrieval.pipeline.engine.stage import Outcome, StageFailed
-from acp_retrieval.pipeline.extraction.batches import Batch, run_batches, shard_files
+from acp_retrieval.pipeline.engine.stage import Job, Outcome, StageFailed
+from acp_retrieval.pipeline.extraction.batches import Batch, run_batches
 from acp_retrieval.pipeline.extraction.estimate import gflops
-from acp_retrieval.pipeline.extraction.shards import SHARD_PIECES, MediaJob, Shard, ShardResult, cut
-from acp_retrieval.pipeline.extraction.upgrade import misread_rows
+from acp_retrieval.pipeline.extraction.shards import SHARD_PIECES, MediaJob, cut
 from acp_retrieval.pipeline.extraction.vectors import Vectors, seen_by
 
 _SHOWN_FAILURES = 5
+_OFFLINE = Failure("its drive is offline, and it has no features yet", transient=True)
+
+ByExpert = dict[Expert, np.ndarray]
 
 
 def extract_domain(job: Job, vectors: Vectors, domain: Domain) -> Outcome[Domain]:
-    """Give every item its rows. Returns the domain without the items that failed, or their captions."""
-    plan, items = job.plan, domain.items
-    _require_readable(plan.max_failed, vectors.side, domain)
-    seen = {expert: seen_by(expert, items) for expert in vectors.experts.values()}
-    keys = {expert: vectors.keys(expert, items) for expert, rows in seen.items() if rows.any()}
-    tables = {expert: vectors.table(expert) for expert in keys}
+    """Give every item its rows. Returns the domain without the items that failed, or their captions.
 
-    wanted = {tables[expert]: keys[expert][seen[expert]] for expert in keys}
-    with job.store.holding(job.stage.name, wanted, job.host.say):
-        misread = misread_rows(job, domain, {tables[expert]: keys[expert] for expert in keys})
-        online = np.array([not item.offline for item in items])
-        missing = {
-            expert: seen[expert] & (~table.has(keys[expert]) | (online & (misread[table] | job.forced)))
-            for expert, table in tables.items()
+    A photo that cannot be decoded gives way to its RAW file or its clip.
+    """
+    _require_readable(job.plan.max_failed, vectors.side, domain)
+    files, made, captions = FileTable(job.plan.store, writable=True), set[str](), len(domain.captions)
+    replaced: set[str] = set()
+    while True:
+        outcome = _extract(job, vectors, domain, files, made)
+        photos = {
+            row: failure.reason
+            for row, failure in outcome.product.items()
+            if domain.items[row].companions and not (failure.transient or domain.features)
         }
-        lacking = {
-            int(row): vectors.key(items[row]) for rows in missing.values() for row in rows.nonzero()[0]
-        }
-        failures = _Failures(plan.store, retry=set(lacking.values()) if job.forced else set())
-        # One item stands for all that have its content.
-        todo = {
-            key: row
-            for row, key in sorted(lacking.items(), reverse=True)
-            if online[row] and key not in failures.reasons
-        }
-        for key in set(lacking.values()) - todo.keys() - failures.reasons.keys():
-            failures.add(key, "its drive is offline, and it has no features yet", transient=True)
-        groups: dict[tuple[Expert, ...], list[MediaJob]] = defaultdict(list)
-        item_keys = {}
-        for row in sorted(todo.values()):
-            experts = tuple(expert for expert in keys if missing[expert][row])
-            media = MediaJob(
-                items[row].piece(domain.collections),
-                items[row].content,
-                domain.stamps.get(items[row].name),
-                tuple(keys[expert][row].decode() for expert in experts),
-                gflops(items[row].video, experts, plan.sampling),
-            )
-            groups[experts].append(media)
-            item_keys[media.piece] = lacking[row]
-
-        def finished(shard: Shard, result: ShardResult) -> None:
-            for position, failure in result.failures.items():
-                failures.add(item_keys[shard.media[position].piece], failure.reason, failure.transient)
-            failures.save()
-
-        batches: list[Batch] = [
-            (experts, group, ()) for experts, jobs in groups.items() for group in cut(jobs, SHARD_PIECES)
-        ]
-        run_batches(job, batches, finished)
-
-    failed = {row: failures.reasons[key] for row, key in sorted(lacking.items()) if key in failures.reasons}
-    usable = domain.without(failed)
-    _require_readable(plan.max_failed, vectors.side, usable)
-    kept = np.ones(len(items), bool)
-    kept[list(failed)] = False
-    computed = sum(row not in failed for row in todo.values())
-    files = shard_files({tables[expert]: keys[expert][seen[expert] & kept] for expert in keys})
-    if dropped := len(domain.captions) - len(usable.captions):
+        if not photos:
+            break
+        replaced.update(domain.items[row].id for row in photos)
+        domain, job = domain.with_companions_for(photos), replace(job, forced=False)
+    usable = domain.without({row: failure.reason for row, failure in outcome.product.items()})
+    _require_readable(job.plan.max_failed, vectors.side, usable, replaced)
+    if dropped := captions - len(usable.captions):
         job.host.say(f"Captions left out because their files could not be read: {dropped:,}")
-    return Outcome(
-        usable, computed, len(usable.items) - computed, files, usable.failures, settled=failures.all_last()
-    )
+    repeatable = not any(failure.transient for failure in outcome.product.values())
+    counts = len(made), len(usable.items) - len(made)
+    return Outcome(usable, *counts, outcome.files, usable.failures, repeatable=repeatable)
 
 
-class _Failures:
-    """Why items could not be decoded, by key. Faults of the content are kept, so are not tried again."""
+def _extract(
+    job: Job, vectors: Vectors, domain: Domain, files: FileTable, made: set[str]
+) -> Outcome[dict[int, Failure]]:
+    """Gives the failures by row, and adds the key of each item that it extracts to `made`."""
+    items = domain.items
+    seen = {expert: rows for expert in vectors.experts.values() if (rows := seen_by(expert, items)).any()}
+    keys = {expert: vectors.keys(expert, items) for expert in seen}
+    tables = {expert: vectors.table(expert) for expert in seen}
+    wanted = {tables[expert]: keys[expert][seen[expert]] for expert in seen}
+    with job.store.using(job.stage.name, wanted, job.host.say) as shards:
+        absent = {expert: seen[expert] & ~table.has(keys[expert]) for expert, table in tables.items()}
+        first_format = {expert: table.from_first_format(keys[expert]) for expert, table in tables.items()}
+        misread = _misread(job, domain, files, first_format)
+        lacking = {
+            expert: absent[expert] | (seen[expert] & job.forced) | (first_format[expert] & misread)
+            for expert in seen
+        }
+        item_keys = {row: vectors.key(items[row]) for row in _any_rows(lacking)}
+        known = {} if job.forced else files.answers(UNDECODABLE)
+        failures = {key: Failure(known[key], transient=False) for key in item_keys.values() if key in known}
+        # One item stands for all that have its content.
+        chosen = {
+            key: row
+            for row, key in reversed(item_keys.items())
+            if key not in failures and not domain.is_offline(items[row])
+        }
+        failures |= {
+            key: _OFFLINE
+            for row in _any_rows(absent)
+            if (key := item_keys[row]) not in chosen and key not in failures
+        }
+        rows = np.array(sorted(chosen.values()), np.int64)
+        todo = {expert: rows[lacking[expert][rows]] for expert in seen}
+        for share in job.store.reserve({tables[e]: keys[e][todo[e]] for e in seen}, job.host.say):
+            experts_of = defaultdict(list)
+            for expert in seen:
+                for row in todo[expert][share[tables[expert]]].tolist():
+                    experts_of[row].append(expert)
+            for row, failure in _run(job, domain, keys, experts_of, files):
+                key = item_keys[row]
+                files.put_answer(
+                    UNDECODABLE, key, failure.reason if failure and not failure.transient else None
+                )
+                if failure:
+                    failures[key] = failure
+                else:
+                    made.add(key)
+    made -= failures.keys()
+    return Outcome({row: failures[key] for row, key in item_keys.items() if key in failures}, 0, 0, shards)
 
-    def __init__(self, store: Path, retry: set[str]) -> None:
-        self._path = store / f"undecodable-{READERS_VERSION}.json"
-        try:
-            self._saved = dict(orjson.loads(self._path.read_bytes()))
-        except (FileNotFoundError, ValueError, TypeError):
-            self._saved = {}
-        self._lasting = {key: reason for key, reason in self._saved.items() if key not in retry}
-        self.reasons = dict(self._lasting)
 
-    def add(self, key: str, reason: str, transient: bool) -> None:
-        self.reasons[key] = reason
-        if not transient:
-            self._lasting[key] = reason
+def _run(
+    job: Job, domain: Domain, keys: ByExpert, experts_of: dict[int, list[Expert]], files: FileTable
+) -> Iterator[tuple[int, Failure | None]]:
+    """Extract each row with its experts, and yield it with its failure, if it has one."""
+    groups: dict[tuple[Expert, ...], dict[int, MediaJob]] = defaultdict(dict)
+    for row, experts in sorted(experts_of.items()):
+        item = domain.items[row]
+        groups[tuple(experts)][row] = MediaJob(
+            item.piece(domain.collections),
+            item.content,
+            domain.listings[item.collection].settled_stamp(item.file),
+            tuple(keys[expert][row].decode() for expert in experts),
+            gflops(item.video, experts, job.plan.sampling),
+        )
+    batches: list[Batch] = [
+        (experts, group, ()) for experts, jobs in groups.items() for group in cut(jobs.values(), SHARD_PIECES)
+    ]
+    rows = [row for jobs in groups.values() for row in jobs]
+    starts = [0, *accumulate(len(media) for _, media, _ in batches)]
+    for result in run_batches(job, batches):
+        own = rows[starts[result.index] : starts[result.index + 1]]
+        yield from ((row, result.failures.get(position)) for position, row in enumerate(own))
+        files.save()
 
-    def all_last(self) -> bool:
-        return self.reasons.keys() <= self._lasting.keys()
 
-    def save(self) -> None:
-        if self._lasting != self._saved:
-            write_atomically(self._path, orjson.dumps(self._lasting))
-            self._saved = dict(self._lasting)
+def _any_rows(masks: ByExpert) -> list[int]:
+    return np.flatnonzero(np.any(list(masks.values()), axis=0)).tolist()
 
 
-def _require_readable(max_failed: float, side: str, domain: Domain) -> None:
-    """Stop if too much failed. A video counts once, however many parts it has."""
+def _misread(job: Job, domain: Domain, files: FileTable, first_format: ByExpert) -> np.ndarray:
+    """Which items (N,) have a row of format 1 that was made from other pixels than they give today.
+
+    Each file is looked at once, unless it cannot be reached just now. Videos have had other keys since.
+    """
+    old = {row: domain.items[row] for row in _any_rows(first_format)}
+    known = files.answers(MISREAD) if old else {}
+    if unknown := {item.content: item for item in old.values() if item.content not in known}:
+        job.host.say(f"Looking for pictures that an earlier release misread, among {len(unknown):,}.")
+        answers = were_misread([item.piece(domain.collections).file for item in unknown.values()])
+        for content, answer in zip(unknown, answers, strict=True):
+            if not (isinstance(answer, Failure) and answer.transient):
+                files.put_answer(MISREAD, content, answer is not False)  # extraction says why it now fails
+        files.save()
+    misread = np.zeros(len(domain.items), bool)
+    misread[[row for row, item in old.items() if known.get(item.content)]] = True
+    return misread
+
+
+def _require_readable(max_failed: float, side: str, domain: Domain, replaced: Set[str] = frozenset()) -> None:
+    """Stop if too much failed. A video counts once, whatever its parts, and a `replaced` photo never."""
     if not domain.failures:
         return
     read = {item.whole for item in domain.items}
-    lost = {name.partition("#t=")[0] for name, _ in domain.failures} - read
+    lost = {name.partition("#t=")[0] for name, _ in domain.failures} - read - replaced
     if read and len(lost) <= max_failed * (len(read) + len(lost)):
         return
     examples = "".join(f"\n  {name}: {reason}" for name, reason in domain.failures[:_SHOWN_FAILURES])

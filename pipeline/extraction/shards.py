@@ -12,11 +12,10 @@ from acp_retrieval.errors import UserError
 from acp_retrieval.features import encode
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling
 from acp_retrieval.features.experts import Expert
-from acp_retrieval.features.files import MediaFile
 from acp_retrieval.features.frames import Features, Frames
 from acp_retrieval.features.kernels.machine import Machine
 from acp_retrieval.features.store import write_shard
-from acp_retrieval.pipeline.catalogue.files.stamps import CHANGED, Stamp, Watch
+from acp_retrieval.pipeline.collections.stamps import CHANGED, Stamp, Watch
 
 # A shard closes at either size: about ten seconds' work for two recent cores.
 SHARD_GFLOPS = 8000
@@ -42,7 +41,7 @@ class TextJob(NamedTuple):
     cost: float
 
 
-Job = TypeVar("Job", MediaJob, TextJob)
+Work = TypeVar("Work", MediaJob, TextJob)
 
 
 @dataclass(frozen=True)
@@ -72,9 +71,9 @@ class ShardResult:
     machine: Machine  # as it was at the end of the shard
 
 
-def cut(jobs: Iterable[Job], most: int) -> Iterator[tuple[Job, ...]]:
+def cut(jobs: Iterable[Work], most: int) -> Iterator[tuple[Work, ...]]:
     """Group jobs in order. The first groups are small, so that something can soon be searched."""
-    group: list[Job] = []
+    group: list[Work] = []
     cost, enough = 0.0, SHARD_GFLOPS / 16
     for job in jobs:
         group.append(job)
@@ -110,11 +109,11 @@ def _extract_media(shard: Shard, tick: Tick) -> dict[int, Failure]:
     failures: dict[int, Failure] = {}
     unsaved: list[tuple[MediaJob, Features]] = []
     saved_at = time.monotonic()
-    watches = {path: Watch(path) for path in {job.piece.file.path for job in shard.media}}
-    pieces = [replace(job.piece, file=MediaFile(watches[job.piece.file.path].path)) for job in shard.media]
+    watches = {file: Watch(file) for file in {job.piece.file for job in shard.media}}
+    pieces = [replace(job.piece, file=watches[job.piece.file].file) for job in shard.media]
     results = encode.encode_media(pieces, shard.experts, shard.sampling, shard.precision, shard.device)
     for position, (job, result) in enumerate(zip(shard.media, results, strict=True)):
-        if not watches[job.piece.file.path].held(job.content, job.stamp):
+        if not watches[job.piece.file].held(job.content, job.stamp):
             failures[position] = CHANGED
         elif isinstance(result, Failure):
             failures[position] = result

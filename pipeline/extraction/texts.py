@@ -1,5 +1,6 @@
 """The features of captions and queries."""
 
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -9,9 +10,8 @@ from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.files import digest
 from acp_retrieval.features.store import KEY, Table
 from acp_retrieval.models.arrays import unit
-from acp_retrieval.pipeline.engine.job import Job
-from acp_retrieval.pipeline.engine.stage import Outcome
-from acp_retrieval.pipeline.extraction.batches import Batch, run_batches, shard_files
+from acp_retrieval.pipeline.engine.stage import Job, Outcome
+from acp_retrieval.pipeline.extraction.batches import Batch, run_batches
 from acp_retrieval.pipeline.extraction.shards import SHARD_TEXTS, TextJob, cut
 
 
@@ -42,15 +42,16 @@ def extract_texts(job: Job, texts: Sequence[str], encoders: Sequence[Expert]) ->
     keys = text_keys(distinct)
     tables = {encoder: job.store.table(encoder) for encoder in encoders}
     wanted = dict.fromkeys(tables.values(), keys)
-    with job.store.holding(job.stage.name, wanted, job.host.say):
-        batches: list[Batch] = []
-        computed = np.zeros(len(keys), bool)
-        for encoder, table in tables.items():
-            missing = ~table.has(keys) | job.forced
-            computed |= missing
-            jobs = (TextJob(distinct[n], keys[n].decode(), encoder.gflops) for n in np.flatnonzero(missing))
-            batches += [((encoder,), (), group) for group in cut(jobs, SHARD_TEXTS)]
-        run_batches(job, batches)
+    computed = np.zeros(len(keys), bool)
+    with job.store.using(job.stage.name, wanted, job.host.say) as shards:
+        todo = {table: np.flatnonzero(~table.has(keys) | job.forced) for table in wanted}
+        for share in job.store.reserve({table: keys[rows] for table, rows in todo.items()}, job.host.say):
+            batches: list[Batch] = []
+            for encoder, table in tables.items():
+                computed[rows := todo[table][share[table]]] = True
+                jobs = (TextJob(distinct[row], keys[row].decode(), encoder.gflops) for row in rows)
+                batches += [((encoder,), (), group) for group in cut(jobs, SHARD_TEXTS)]
+            deque(run_batches(job, batches), maxlen=0)
     count = int(computed.sum())
     vectors = [TextVectors(tables[encoder]) for encoder in encoders]
-    return Outcome(vectors, count, len(texts) - count, shard_files(wanted))
+    return Outcome(vectors, count, len(texts) - count, shards)

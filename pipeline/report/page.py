@@ -17,6 +17,7 @@ from acp_retrieval.pipeline.engine.cache import Output
 from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.engine.workdir import REPORT, write_record
 from acp_retrieval.pipeline.evaluation import DIRECTIONS, MEASURES
+from acp_retrieval.pipeline.notes import WarningNote
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.index import Index
 
@@ -56,8 +57,8 @@ def write_report(
             made_from=[index.fingerprint, *([evaluation.fingerprint] if evaluation else [])],
             written=datetime.now().astimezone(),
             verdicts=did_it_help(index, metrics),
-            warnings=[note for note in run.notes if note.startswith("Warning")],
-            notes=[note for note in run.notes if not note.startswith("Warning")],
+            warnings=[each for each in run.messages if isinstance(each, WarningNote)],
+            notes=[each for each in run.messages if not isinstance(each, WarningNote)],
             domains={side: _contents(domain) for side, domain in domains.items()},
             results=run.results,
             metrics=metrics,

@@ -95,7 +95,7 @@ class Narrowing:
             kept &= self._dates >= conditions.after
         if conditions.before is not None:
             kept &= self._dates < conditions.before
-        kept[self._index.copies.spare(kept, self._index.column("offline"))] = False
+        kept[self._index.copies.spare(kept, [False] * len(kept))] = False
         return None if kept.all() else np.flatnonzero(kept)
 
     def _inside(self, name: str, place: str) -> np.ndarray:

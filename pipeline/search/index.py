@@ -15,8 +15,7 @@ from acp_retrieval.models.teaching.adapter import QueryAdapter
 from acp_retrieval.models.teaching.storage import load_adapter
 from acp_retrieval.pipeline.catalogue.items import Item
 from acp_retrieval.pipeline.engine.cache import Output
-from acp_retrieval.pipeline.engine.stage import InputHashes, changed
-from acp_retrieval.pipeline.inputs import EXPERTS, TEXT_ENCODER, setting_hashes
+from acp_retrieval.pipeline.inputs import EXPERTS, TEXT_ENCODER, InputHashes, changed, setting_hashes
 from acp_retrieval.pipeline.plan import Collections, Plan
 from acp_retrieval.pipeline.search.card import Card, parse_card
 from acp_retrieval.pipeline.search.gallery import arrays

@@ -14,7 +14,6 @@ from acp_retrieval.models.arrays import spaced
 from acp_retrieval.pipeline.catalogue.items import Item
 from acp_retrieval.pipeline.collections.folder import Folder
 from acp_retrieval.pipeline.engine.cache import Output, open_output, require_known_format
-from acp_retrieval.pipeline.engine.journal import migrated_facts
 from acp_retrieval.pipeline.engine.workdir import POINTER, write_record
 from acp_retrieval.pipeline.plan import Collections, Plan
 from acp_retrieval.pipeline.search.index import Index, Partial, Teaching
@@ -101,7 +100,7 @@ def _read(workdir: Path) -> dict[str, Any]:
         require_known_format(pointer, FORMAT_VERSION, path)
         if pointer["format_version"] == 1:
             pointer["collections"] = {"": pointer["media"]} if pointer["media"] else {}
-        pointer["facts"] = migrated_facts(pointer["facts"], pointer["format_version"])
+        pointer["facts"] = {k: v for k, v in pointer["facts"].items() if pointer["format_version"] > 1}
         pointer["partial"] = Partial(**pointer["partial"]) if pointer.get("partial") else None
         required = {key: pointer[key] for key in ("index", "collections", "weights", "facts", "partial")}
         return required | {"teaching": pointer.get("teaching")}

@@ -5,33 +5,25 @@ from functools import partial
 
 from acp_retrieval.pipeline import inputs
 from acp_retrieval.pipeline.catalogue.build import build_catalogue
+from acp_retrieval.pipeline.catalogue.file_table import FileTable
 from acp_retrieval.pipeline.catalogue.findings import brief, examine
 from acp_retrieval.pipeline.catalogue.items import Catalogue
-from acp_retrieval.pipeline.engine.job import Job
-from acp_retrieval.pipeline.engine.stage import Outcome, Stage
+from acp_retrieval.pipeline.catalogue.scanner import Scanner
+from acp_retrieval.pipeline.engine.stage import Job, Outcome, Stage
 from acp_retrieval.pipeline.search.pointer import indexed_items
 
-SOURCE_INPUTS = (inputs.SOURCE, inputs.SOURCE_FILES, inputs.SOURCE_CAPTIONS)
-TARGET_INPUTS = (inputs.TARGET, inputs.TARGET_FILES)
 
-
-def _survey(job: Job) -> Outcome[Catalogue]:
-    """A command that has not looked at the source, as `acp index` has not, gets the target alone."""
-    plan, whole = job.plan, bool(job.hashes[inputs.SOURCE_FILES])
-    found = build_catalogue(plan, True, job.progress, job.forced, partial(indexed_items, plan), whole)
-    findings = examine(plan if whole else replace(plan, evaluation=None), found)
-    for line in brief(findings):
+def _catalogue(job: Job) -> Outcome[Catalogue]:
+    """A command that has not listed the source, as `acp index` has not, gets the target alone."""
+    plan, listings = job.plan, job.inputs.listings
+    scanner = Scanner(FileTable(plan.store, writable=True), job.progress, retry=job.forced)
+    found = build_catalogue(plan, listings, scanner, partial(indexed_items, plan))
+    whole = inputs.SOURCE_FILES in job.hashes
+    for line in brief(examine(plan if whole else replace(plan, evaluation=None), found)):
         job.host.say(line)
     items = len(found.target.items) + (len(found.source.items) if found.source else 0)
     fresh = min(found.hashed, items)
-    return Outcome(
-        found,
-        fresh,
-        items - fresh,
-        unused_facts=() if whole else SOURCE_INPUTS,
-        settled=not found.unsettled,
-        lasting_notes=brief(replace(findings, downloads=[])),
-    )
+    return Outcome(found, fresh, items - fresh, repeatable=found.repeatable)
 
 
 CATALOGUE = Stage(
@@ -40,5 +32,6 @@ CATALOGUE = Stage(
     reads=(inputs.SOURCE, inputs.TARGET),
     watches=(inputs.SOURCE_FILES, inputs.SOURCE_CAPTIONS, inputs.TARGET_FILES),
     after=(),
-    work=_survey,
+    work=_catalogue,
+    inherited=False,
 )

@@ -8,8 +8,7 @@ from acp_retrieval.pipeline import inputs
 from acp_retrieval.pipeline.captions.entries import Span
 from acp_retrieval.pipeline.catalogue.evaluation_set import gallery_notes, read_evaluation_set
 from acp_retrieval.pipeline.engine.cache import Output, write_json
-from acp_retrieval.pipeline.engine.job import Job
-from acp_retrieval.pipeline.engine.stage import Outcome, Stage
+from acp_retrieval.pipeline.engine.stage import Job, Outcome, Stage
 from acp_retrieval.pipeline.evaluation import Queries, Scores, moment_metrics, read_queries, score
 from acp_retrieval.pipeline.extraction.texts import extract_texts
 from acp_retrieval.pipeline.search.index import TRAINED_ON, Index

@@ -10,14 +10,13 @@ from acp_retrieval.features.files import digest
 from acp_retrieval.pipeline import inputs
 from acp_retrieval.pipeline.catalogue.items import Catalogue, Domain, Item
 from acp_retrieval.pipeline.catalogue.sample import draw_items, draw_pairs
-from acp_retrieval.pipeline.engine.job import Job
-from acp_retrieval.pipeline.engine.stage import Outcome, Stage
+from acp_retrieval.pipeline.engine.stage import Job, Outcome, Stage
 from acp_retrieval.pipeline.extraction.media import extract_domain
 from acp_retrieval.pipeline.extraction.texts import TextVectors, extract_texts
 from acp_retrieval.pipeline.extraction.vectors import Vectors
-from acp_retrieval.pipeline.stages.catalogue import CATALOGUE, SOURCE_INPUTS, TARGET_INPUTS
+from acp_retrieval.pipeline.stages.catalogue import CATALOGUE
 
-_VISUAL = (inputs.EXPERTS, inputs.SAMPLING, inputs.CROPS, inputs.PRECISION)
+_VISUAL = (inputs.EXPERTS, inputs.PRECISION, inputs.TRAIN["max_items"])
 
 
 @dataclass(frozen=True)
@@ -54,24 +53,21 @@ class SourceCaptions:
 
 
 def _target(job: Job, catalogue: Catalogue) -> Outcome[DomainFeatures]:
-    return _features(job, "target", catalogue.target, unused=SOURCE_INPUTS)
+    return _features(job, "target", catalogue.target)
 
 
 def _source(job: Job, catalogue: Catalogue) -> Outcome[DomainFeatures]:
     assert catalogue.source
     plan = replace(job.plan, sampling=replace(job.plan.sampling, crops=False))  # training reads no crop
-    job = replace(job, plan=plan, store=replace(job.store, plan=plan))
-    return _features(job, "source", catalogue.source, unused=(*TARGET_INPUTS, inputs.CROPS))
+    return _features(replace(job, plan=plan, store=replace(job.store, plan=plan)), "source", catalogue.source)
 
 
-def _features(job: Job, side: str, domain: Domain, unused: tuple[str, ...]) -> Outcome[DomainFeatures]:
-    """`unused` are the facts about the other domain, which the catalogue also holds."""
+def _features(job: Job, side: str, domain: Domain) -> Outcome[DomainFeatures]:
     vectors = Vectors(job.store, side, domain.features)
     outcome = extract_domain(job, vectors, domain)
-    if not (vectors.experts and any(item.video for item in domain.items)):
-        unused += (inputs.SAMPLING,)
+    sampled = vectors.experts and any(item.video for item in outcome.product.items)
     features = DomainFeatures(outcome.product, vectors, job.plan.train.max_items)
-    return replace(outcome.giving(features), unused_facts=unused)
+    return replace(outcome.giving(features), also_read=(inputs.SAMPLING,) if sampled else ())
 
 
 def _captions(job: Job, source: DomainFeatures) -> Outcome[SourceCaptions]:
@@ -89,12 +85,19 @@ def _captions(job: Job, source: DomainFeatures) -> Outcome[SourceCaptions]:
 TARGET_FEATURES = Stage(
     "target-features",
     version=1,
-    reads=(*_VISUAL, inputs.TRAIN["max_items"]),
+    reads=(inputs.TARGET, inputs.CROPS, *_VISUAL),
+    watches=(inputs.TARGET_FILES,),
     after=(CATALOGUE,),
     work=_target,
 )
-SOURCE_FEATURES = replace(
-    TARGET_FEATURES, name="source-features", work=_source, applies=lambda plan: plan.source
+SOURCE_FEATURES = Stage(
+    "source-features",
+    version=1,
+    reads=(inputs.SOURCE, *_VISUAL),
+    watches=(inputs.SOURCE_FILES, inputs.SOURCE_CAPTIONS),
+    after=(CATALOGUE,),
+    work=_source,
+    applies=lambda plan: plan.source,
 )
 CAPTION_FEATURES = Stage(
     "caption-features",

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from acp_retrieval.pipeline.engine.cache import Output
-from acp_retrieval.pipeline.engine.job import Job
-from acp_retrieval.pipeline.engine.stage import Outcome, Stage
+from acp_retrieval.pipeline.engine.stage import Job, Outcome, Stage
 from acp_retrieval.pipeline.search.building import VERSION, write_index
 from acp_retrieval.pipeline.search.card import parse_card
 from acp_retrieval.pipeline.search.index import CARD, Index, item_columns

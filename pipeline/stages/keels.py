@@ -9,8 +9,7 @@ from safetensors.numpy import load_file, save
 from acp_retrieval.models.keels import Keels, fit_keels
 from acp_retrieval.pipeline import inputs
 from acp_retrieval.pipeline.engine.cache import Output
-from acp_retrieval.pipeline.engine.job import Job
-from acp_retrieval.pipeline.engine.stage import Outcome, Stage
+from acp_retrieval.pipeline.engine.stage import Job, Outcome, Stage
 from acp_retrieval.pipeline.search.index import KEELS
 from acp_retrieval.pipeline.stages.features import (
     CAPTION_FEATURES,

@@ -7,8 +7,7 @@ import numpy as np
 
 from acp_retrieval.models.arrays import unit
 from acp_retrieval.pipeline.engine.cache import Output, write_json
-from acp_retrieval.pipeline.engine.job import Job
-from acp_retrieval.pipeline.engine.stage import Outcome, Stage
+from acp_retrieval.pipeline.engine.stage import Job, Outcome, Stage
 from acp_retrieval.pipeline.extraction.texts import TextVectors, extract_texts
 from acp_retrieval.pipeline.groups import STAGE, VOCABULARY, Wording, keel_members, publish_words
 from acp_retrieval.pipeline.search.index import Index

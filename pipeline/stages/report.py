@@ -10,8 +10,7 @@ from typing import Any
 from acp_retrieval.pipeline import inputs
 from acp_retrieval.pipeline.catalogue.target_captions import target_captions
 from acp_retrieval.pipeline.engine.cache import Output, write_json
-from acp_retrieval.pipeline.engine.job import Job
-from acp_retrieval.pipeline.engine.stage import Outcome, Stage
+from acp_retrieval.pipeline.engine.stage import Job, Outcome, Stage
 from acp_retrieval.pipeline.extraction.texts import TextVectors
 from acp_retrieval.pipeline.groups import visual_groups
 from acp_retrieval.pipeline.report.exhibits import (

@@ -18,8 +18,7 @@ from acp_retrieval.pipeline import inputs
 from acp_retrieval.pipeline.captions.entries import Span
 from acp_retrieval.pipeline.catalogue.target_captions import distinct_rows, target_captions
 from acp_retrieval.pipeline.engine.cache import write_json
-from acp_retrieval.pipeline.engine.job import Job
-from acp_retrieval.pipeline.engine.stage import Outcome, Stage
+from acp_retrieval.pipeline.engine.stage import Job, Outcome, Stage
 from acp_retrieval.pipeline.extraction.texts import extract_texts
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.index import ADAPTER, CAPTIONED, VERDICT, Index, Ranking, Teaching

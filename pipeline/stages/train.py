@@ -15,10 +15,9 @@ from acp_retrieval.models.training.data import TrainingData
 from acp_retrieval.pipeline import inputs
 from acp_retrieval.pipeline.devices import query_device
 from acp_retrieval.pipeline.engine.cache import Output, write_json
-from acp_retrieval.pipeline.engine.job import Job
-from acp_retrieval.pipeline.engine.stage import Outcome, Stage
+from acp_retrieval.pipeline.engine.stage import Job, Outcome, Stage
 from acp_retrieval.pipeline.extraction.vectors import Widths
-from acp_retrieval.pipeline.plan import Plan
+from acp_retrieval.pipeline.plan import WITHOUT_EFFECT, Plan
 from acp_retrieval.pipeline.search.card import Card, origin_of
 from acp_retrieval.pipeline.search.index import CARD, HISTORY, KEELS, MODEL, TRAINED_ON, UNADAPTED
 from acp_retrieval.pipeline.stages.features import (
@@ -31,7 +30,7 @@ from acp_retrieval.pipeline.stages.features import (
 from acp_retrieval.pipeline.stages.keels import TEXT_KEELS, VISUAL_KEELS, read_keels
 
 # The config saved in a model leaves these out, so that they cannot change the file.
-_UNSAVED = {"evaluation", "workdir", "store", "scheduler", "device", "max_failed"}
+_UNSAVED = {"evaluation", *WITHOUT_EFFECT}
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import pytest
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.flows.cli.describe import describe_status
-from acp_retrieval.pipeline.catalogue import head
+from acp_retrieval.pipeline.catalogue import build
 from acp_retrieval.pipeline.commands.evaluate import evaluate
 from acp_retrieval.pipeline.commands.status import status
 from acp_retrieval.pipeline.engine.host import Host
@@ -72,7 +72,7 @@ def test_a_partial_index_never_replaces_a_whole_one(project):
 
 
 def test_a_large_target_is_searchable_before_it_is_catalogued(project, monkeypatch):
-    monkeypatch.setattr(head, "LARGE_FILES", 5)
+    monkeypatch.setattr(build, "LARGE_FILES", 5)
 
     def stop(stage, done, total):
         if stage == "catalogue":
@@ -88,6 +88,6 @@ def test_a_large_target_is_searchable_before_it_is_catalogued(project, monkeypat
 def test_a_resumed_run_does_not_shrink_the_partial_index(project, monkeypatch):
     stopped(project, after=4)
     before = open_index(project.plan(*TINY)).partial
-    monkeypatch.setattr(head, "LARGE_FILES", 5)
+    monkeypatch.setattr(build, "LARGE_FILES", 5)
     with open_run(project.plan(*TINY), Host(), early=True):
         assert open_index(project.plan(*TINY)).partial == before

@@ -5,8 +5,8 @@ import pytest
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.features.decoding.pieces import Failure
-from acp_retrieval.pipeline import rerun
-from acp_retrieval.pipeline.catalogue.files import listing, stamps
+from acp_retrieval.pipeline.collections import stamps
+from acp_retrieval.pipeline.collections.folder import Folder
 from acp_retrieval.pipeline.commands.status import status
 from acp_retrieval.pipeline.engine import cache
 from acp_retrieval.pipeline.engine.host import Host
@@ -38,12 +38,14 @@ def ran(tmp_path, monkeypatch):
 
 def is_repeated(project, *overrides, **options):
     with open_run(project.plan(*overrides), Host(), **options) as run:
-        return rerun.is_unchanged(run)
+        return run.unchanged_since is not None
 
 
 def test_a_rerun_lists_the_folder_once_and_gives_the_same_results(ran, monkeypatch):
-    (project, first), listed, said, walk = ran, [], [], listing._walk
-    monkeypatch.setattr(listing, "_walk", lambda root, *rest: listed.append(root.name) or walk(root, *rest))
+    (project, first), listed, said, walk = ran, [], [], Folder.list
+    monkeypatch.setattr(
+        Folder, "list", lambda self, *rest: listed.append(self.root.name) or walk(self, *rest)
+    )
     monkeypatch.setattr(catalogue, "build_catalogue", None)
     second = project.run(host=Host(say=said.append))
     assert listed == ["target"]

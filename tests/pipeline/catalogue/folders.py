@@ -4,6 +4,9 @@ import yaml
 from PIL import Image
 
 from acp_retrieval.pipeline.catalogue.build import build_catalogue
+from acp_retrieval.pipeline.catalogue.file_table import FileTable
+from acp_retrieval.pipeline.catalogue.scanner import Scanner
+from acp_retrieval.pipeline.inputs import scan_inputs
 from acp_retrieval.pipeline.plan import load_plan
 from tests.projects import write_video
 
@@ -29,12 +32,18 @@ def configure(folder, **keys):
     return load_plan(folder / "acp.yaml")
 
 
+def catalogue_of(plan, remember=False, **options):
+    """With `remember`, the file table keeps what is found."""
+    scanner = Scanner(FileTable(plan.store, writable=remember), **options)
+    return build_catalogue(plan, scan_inputs(plan).listings, scanner)
+
+
 def source_of(folder, files, captions, **keys):
     """The source domain for these files and this text of a caption file."""
     put(folder / "source", files)
     put(folder, {"target/t.jpg": "t", "captions.txt": captions})
     config = configure(folder, source={"media": "source", "captions": "captions.txt"} | keys)
-    return build_catalogue(config, remember=False).source
+    return catalogue_of(config).source
 
 
 def ids(domain):

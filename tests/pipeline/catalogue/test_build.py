@@ -8,11 +8,19 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from acp_retrieval.errors import UserError
-from acp_retrieval.pipeline.catalogue.build import build_catalogue
+from acp_retrieval.pipeline.catalogue.domain import MAX_WINDOWS, windows
 from acp_retrieval.pipeline.catalogue.items import part_id, split_id
-from acp_retrieval.pipeline.catalogue.parts import MAX_WINDOWS, windows
 from acp_retrieval.pipeline.plan import load_plan
-from tests.pipeline.catalogue.folders import configure, ids, pairs, put, snapshot, source_of, video
+from tests.pipeline.catalogue.folders import (
+    catalogue_of,
+    configure,
+    ids,
+    pairs,
+    put,
+    snapshot,
+    source_of,
+    video,
+)
 
 FILES = ["1.jpg", "2.jpg", "3.jpg"]
 KARPATHY = json.dumps(
@@ -51,7 +59,7 @@ def test_what_has_no_partner_is_left_out_and_counted(tmp_path):
 )
 def test_captions_are_found_in_the_media_folder_by_default(tmp_path, captions):
     put(put(tmp_path / "target", ["cat/1.jpg", "dog/1.jpg"]), captions)
-    source = build_catalogue(configure(tmp_path, source={"media": "target"}), remember=False).source
+    source = catalogue_of(configure(tmp_path, source={"media": "target"})).source
     assert pairs(source) == [("cat/1.jpg", "a cat"), ("cat/1.jpg", "a pet"), ("dog/1.jpg", "a dog")]
     assert not source.left_out
 
@@ -84,7 +92,7 @@ def test_one_folder_splits_into_source_and_target(tmp_path):
         source={"media": "all", "captions": "info.json", "split": "train"},
         target={"media": "all", "split": {"file": "info.json", "name": "test"}},
     )
-    catalogue = build_catalogue(config, remember=False)
+    catalogue = catalogue_of(config)
     assert (ids(catalogue.source), ids(catalogue.target)) == (["1.jpg", "2.jpg"], ["3.jpg"])
     assert catalogue.target.captions == []
 
@@ -102,7 +110,7 @@ def test_target_videos_over_a_minute_or_over_the_given_window_are_cut(tmp_path, 
     video(tmp_path / "target/long.mp4", 65)
     video(tmp_path / "target/short.mp4", 60)
     config = configure(tmp_path, target={"media": "target", "window_seconds": seconds})
-    target = build_catalogue(config, remember=False).target
+    target = catalogue_of(config).target
     assert ids(target) == [f"long.mp4{times}" for times in long] + [f"short.mp4{times}" for times in short]
     for item in target.items:
         assert split_id(item.id) == (item.file, None if item.start is None else (item.start, item.end))
@@ -129,7 +137,7 @@ def test_a_gif_is_a_video_only_if_it_moves(tmp_path):
     folder = put(tmp_path / "target", ["photo.jpg"])
     red.save(folder / "still.gif")
     red.save(folder / "moving.gif", save_all=True, append_images=[blue], duration=100)
-    items = build_catalogue(configure(tmp_path), remember=False).target.items
+    items = catalogue_of(configure(tmp_path)).target.items
     assert {item.id: item.video for item in items} == {
         "moving.gif": True,
         "photo.jpg": False,
@@ -197,11 +205,11 @@ def test_a_mistake_names_its_cause_and_stores_nothing(tmp_path, keys, message):
     put(tmp_path, {"acp.yaml": yaml.safe_dump({"target": {"media": "target"}, "source": SOURCE} | keys)})
     before = snapshot(tmp_path)
     with pytest.raises(UserError, match=message):
-        build_catalogue(load_plan(tmp_path / "acp.yaml"), remember=True)
+        catalogue_of(load_plan(tmp_path / "acp.yaml"), remember=True)
     assert snapshot(tmp_path) == before
 
 
 def test_the_catalogue_does_not_depend_on_anything_under_evaluation(tmp_path):
     put(tmp_path / "target", FILES)
     evaluated = configure(tmp_path, evaluation={"captions": "missing.csv", "split": ["1"]})
-    assert build_catalogue(evaluated, remember=False) == build_catalogue(configure(tmp_path), remember=False)
+    assert catalogue_of(evaluated) == catalogue_of(configure(tmp_path))

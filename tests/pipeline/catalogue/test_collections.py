@@ -1,11 +1,10 @@
 import pytest
 
 from acp_retrieval.errors import UserError
-from acp_retrieval.pipeline.catalogue.build import build_catalogue
 from acp_retrieval.pipeline.catalogue.evaluation_set import read_evaluation_set
 from acp_retrieval.pipeline.commands.check import check
 from acp_retrieval.pipeline.plan import load_plan
-from tests.pipeline.catalogue.folders import configure, ids, pairs, put
+from tests.pipeline.catalogue.folders import catalogue_of, configure, ids, pairs, put
 
 FILES = ["a/1.jpg", "a/sub/2.jpg", "a/.hidden/3.jpg", "b/1.jpg", "old/b/1.jpg"]
 
@@ -26,7 +25,7 @@ def test_each_file_of_several_folders_is_one_item_with_its_own_id(tmp_path, medi
     (work / "link").symlink_to("a")
     (work / "holder").mkdir()
     (work / "holder/to b").symlink_to("../b")
-    target = build_catalogue(configure(work, target={"media": media}), remember=False).target
+    target = catalogue_of(configure(work, target={"media": media})).target
     assert ids(target) == expected
     assert all(
         item.path(target.collections).read_text() == ascii(item.path(target.collections))
@@ -36,7 +35,7 @@ def test_each_file_of_several_folders_is_one_item_with_its_own_id(tmp_path, medi
 
 def test_adding_or_moving_a_folder_finds_only_what_is_new(tmp_path):
     def new(*media):
-        return build_catalogue(configure(tmp_path, target={"media": list(media)}), remember=True).hashed
+        return catalogue_of(configure(tmp_path, target={"media": list(media)}), remember=True).hashed
 
     put(tmp_path, FILES)
     assert (new("a"), new("a", "b")) == (2, 1)
@@ -59,7 +58,7 @@ def test_each_source_section_captions_its_own_folder(tmp_path):
         target={"media": ["a", "b"]},
         evaluation={"captions": "queries.csv"},
     )
-    found = build_catalogue(plan, remember=False)
+    found = catalogue_of(plan)
     assert pairs(found.source) == [("a/1.jpg", "one"), ("a/sub/2.jpg", "due"), ("b/1.jpg", "eins")]
     assert read_evaluation_set(plan, found.target.items).names == ["a/sub/2.jpg", "b/1.jpg"]
     assert check(plan).target.images == 3

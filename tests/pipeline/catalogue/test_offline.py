@@ -1,23 +1,25 @@
+import os
 import shutil
+from pathlib import Path
 
 import pytest
 
-from acp_retrieval.pipeline.catalogue.build import build_catalogue
-from acp_retrieval.pipeline.catalogue.files.listing import Listing
+from acp_retrieval.errors import UserError
+from acp_retrieval.pipeline.collections.folder import Availability
 from acp_retrieval.pipeline.commands.clean import free, unused
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.search.pointer import open_index
 from tests.image_text import write_image_text_model
-from tests.pipeline.catalogue.folders import configure, ids, put, video
+from tests.pipeline.catalogue.folders import catalogue_of, configure, ids, put, video
 from tests.projects import Project, shape
 
 
 def target(folder, media="target", **keys):
-    return build_catalogue(configure(folder, target={"media": media}, **keys), remember=True).target
+    return catalogue_of(configure(folder, target={"media": media}, **keys), remember=True).target
 
 
 def offline(domain):
-    return [item.id for item in domain.items if item.offline]
+    return [item.id for item in domain.items if item.availability(domain.collections) is Availability.OFFLINE]
 
 
 @pytest.mark.parametrize("how", ["link", "linked file", "mount point", "mount that vanishes", "own folder"])
@@ -30,7 +32,7 @@ def test_the_items_of_an_unplugged_drive_stay_until_they_are_dropped(tmp_path, m
     elif how == "linked file":
         (inside := tmp_path / "target/2.jpg").symlink_to(drive / "sub/2.jpg")
     elif how == "mount that vanishes":
-        monkeypatch.setattr(Listing, "mounts", lambda self: ["drive/"] if "drive/" in self.folders else [])
+        monkeypatch.setattr(os.path, "ismount", lambda path: path == str(inside))
     before = target(tmp_path, media)
     drive.rename(tmp_path / "away")
     if how == "mount point":
@@ -38,14 +40,45 @@ def test_the_items_of_an_unplugged_drive_stay_until_they_are_dropped(tmp_path, m
 
     for _ in range(2):
         after = target(tmp_path, media)
-        assert [item._replace(offline=False) for item in after.items] == before.items
+        assert after.items == before.items
         assert ([name[-5:] for name in offline(after)], after.failures) == (["2.jpg"], [])
         assert str(drive if how == "own folder" else inside) in after.notes[0]
 
-    if how == "own folder":
-        assert ids(target(tmp_path)) == ["1.jpg"]
-    else:
-        assert ids(target(tmp_path, offline="drop")) == ids(target(tmp_path)) == ["1.jpg"]
+    for keys in ({"offline": "drop"}, {}):
+        after = target(tmp_path, media, **keys)
+        assert [name[-5:] for name in ids(after)] == ["1.jpg"]
+        assert [name for name, _ in after.failures] == ["2.jpg"] * (how == "linked file")
+
+
+def test_a_folder_that_was_never_there_is_a_mistake(tmp_path):
+    put(tmp_path, ["target/1.jpg"])
+    with pytest.raises(UserError, match="does not exist"):
+        target(tmp_path, ["target", "mistyped"], offline="drop")
+
+
+@pytest.mark.parametrize("media", ["target", ["target/kept", "target/inbox"]])
+def test_deleting_a_folders_last_file_deletes_its_item(tmp_path, media):
+    folder = put(tmp_path / "target", ["kept/1.jpg", "inbox/2.jpg"])
+    target(tmp_path, media)
+    (folder / "inbox/2.jpg").unlink()
+    after = target(tmp_path, media)
+    assert ids(after) == ["kept/1.jpg"]
+    assert not any("offline" in note for note in after.notes)
+
+
+@pytest.mark.parametrize("how", ["renamed", "copied and deleted", "with their folder"])
+def test_files_that_were_moved_out_of_a_folder_leave_nothing_behind(tmp_path, how):
+    folder = put(tmp_path / "target", ["inbox/1.jpg", "inbox/2.jpg"])
+    contents = [item.content for item in target(tmp_path).items]
+    if how == "with their folder":
+        (folder / "inbox").rename(folder / "sorted")
+        (folder / "inbox").mkdir()
+    for path in list(folder.glob("inbox/*")):
+        move = Path.rename if how == "renamed" else shutil.copyfile
+        move(path, folder / f"beach {path.name}")
+        path.unlink(missing_ok=True)
+    after = target(tmp_path)
+    assert ([item.content for item in after.items], after.notes) == (contents, [])
 
 
 def test_an_offline_video_keeps_its_windows(tmp_path):

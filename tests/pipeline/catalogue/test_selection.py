@@ -5,9 +5,8 @@ import pytest
 from pyarrow.parquet import write_table
 
 from acp_retrieval.errors import UserError
-from acp_retrieval.pipeline.catalogue.build import build_catalogue
 from acp_retrieval.pipeline.catalogue.evaluation_set import read_evaluation_set
-from tests.pipeline.catalogue.folders import configure, ids, pairs, put, source_of
+from tests.pipeline.catalogue.folders import catalogue_of, configure, ids, pairs, put, source_of
 
 NAMESAKES = [f"{folder}/{number}.jpg" for folder in ("train", "val") for number in (1, 2, 3)]
 
@@ -20,7 +19,7 @@ def train_and_val(folder, captions, **keys):
         target={"media": "val"} | keys,
         evaluation={"captions": captions},
     )
-    catalogue = build_catalogue(plan, remember=False)
+    catalogue = catalogue_of(plan)
     return catalogue, read_evaluation_set(plan, catalogue.target.items)
 
 
@@ -59,12 +58,10 @@ def test_a_folder_of_caption_files_is_read_without_what_is_not_for_it(tmp_path):
     put(put(tmp_path, ["source/1.jpg", "source/2.jpg", "source/3.jpg", "source/cat/1.jpg"]) / "notes", files)
     source = {"media": "source", "captions": "notes"}
     keys = {"target": {"media": "source"}, "evaluation": {"captions": "notes/held-out.csv"}}
-    found = build_catalogue(configure(tmp_path, source=source, **keys), remember=False).source
+    found = catalogue_of(configure(tmp_path, source=source, **keys)).source
     assert pairs(found) == [("1.jpg", "one"), ("2.jpg", "two"), ("3.jpg", "three"), ("cat/1.jpg", "a cat")]
     assert ["boxes.csv" in why for why in found.left_out["caption files that are not read"]] == [True]
-    found = build_catalogue(
-        configure(tmp_path, source=source | {"split": "b"}, **keys), remember=False
-    ).source
+    found = catalogue_of(configure(tmp_path, source=source | {"split": "b"}, **keys), remember=False).source
     assert pairs(found) == [("2.jpg", "two")]
 
 
@@ -81,7 +78,7 @@ def test_a_folder_of_caption_files_is_read_without_what_is_not_for_it(tmp_path):
 def test_parquet_captions_are_read(tmp_path, columns, captions):
     write_table(pyarrow.table(columns), put(tmp_path / "source", ["7.jpg", "8.jpg"]) / "metadata.parquet")
     plan = configure(tmp_path, source={"media": "source", "captions": captions}, target={"media": "source"})
-    source = build_catalogue(plan, remember=False).source
+    source = catalogue_of(plan).source
     assert (pairs(source), source.left_out) == ([("7.jpg", "a dog"), ("8.jpg", "a cat")], {})
 
 
@@ -90,9 +87,7 @@ def test_a_parquet_file_that_was_cut_short_says_so(tmp_path):
     path.write_bytes(path.read_bytes()[:-20])
     put(tmp_path, ["target/7.jpg"])
     with pytest.raises(UserError, match="Parquet file is damaged"):
-        build_catalogue(
-            configure(tmp_path, source={"media": "target", "captions": "c.parquet"}), remember=False
-        )
+        catalogue_of(configure(tmp_path, source={"media": "target", "captions": "c.parquet"}), remember=False)
 
 
 def test_when_almost_nothing_pairs_on_either_side_an_id_is_shown_beside_a_file(tmp_path):

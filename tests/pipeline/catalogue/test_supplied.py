@@ -5,10 +5,9 @@ import pytest
 from acp_retrieval.errors import UserError
 from acp_retrieval.models.arrays import unit
 from acp_retrieval.pipeline.catalogue import supplied as feature_files
-from acp_retrieval.pipeline.catalogue.build import build_catalogue
-from acp_retrieval.pipeline.catalogue.files import stamps
 from acp_retrieval.pipeline.catalogue.supplied import read_precomputed
-from tests.pipeline.catalogue.folders import configure, ids, pairs, put, snapshot, video
+from acp_retrieval.pipeline.collections import stamps
+from tests.pipeline.catalogue.folders import catalogue_of, configure, ids, pairs, put, snapshot, video
 
 ROWS = {"b": [4.0, 5.0, 6.0], "a": [1.0, 2.0, 3.0], "sub/c": [7.0, 8.0, 9.0]}
 IN_ORDER = [ROWS[name] for name in sorted(ROWS)]
@@ -44,7 +43,7 @@ FORMS = [npy_folder, dataset_per_id, matrix, exported]
 def catalogue(folder, captions="a,one\nb,two\nsub/c,three\n", features="mine", **keys):
     put(folder, {"captions.csv": captions})
     keys = {"source": {"captions": "captions.csv"}, "target": {}, "features": {"mine": features}} | keys
-    return build_catalogue(configure(folder, **keys), remember=True)
+    return catalogue_of(configure(folder, **keys), remember=True)
 
 
 def vectors(domain, items=None):
@@ -94,7 +93,7 @@ def test_a_path_may_go_on_inside_the_file(tmp_path):
     exported(tmp_path / "all.h5", ROWS)
     assert catalogue(tmp_path, features="all.h5/target/timm/other").target.features["mine"].width == 5
     with pytest.raises(UserError, match=r"cannot tell.*/source/mine, /source/timm/other"):
-        build_catalogue(
+        catalogue_of(
             configure(tmp_path, source={"captions": "captions.csv"}, features={"x": "all.h5"}, target={}),
             False,
         )

@@ -61,7 +61,7 @@ def test_a_stage_is_running_and_then_failed_with_its_cause(finished, error, reas
     assert reason in describe_status(status(finished.plan()))
 
 
-def test_a_damaged_journal_costs_no_work(finished):
+def test_a_damaged_record_costs_no_work(finished):
     (finished.workdir / "journal.json").write_text('{"stages": {"train": {"sta')
     assert all(result.cached for result in finished.run().values())
     assert not_done(finished.plan()) == {}

@@ -113,6 +113,33 @@ def test_two_workdirs_on_one_store_share_the_work_and_the_second_says_that_it_wa
     assert sum(run["target-features"].computed for run in counts) == 12
 
 
+def test_a_run_does_not_wait_for_rows_that_only_another_run_needs(finished):
+    for folder, colour in (("slow", "black"), ("quick", "purple")):
+        (finished.folder / folder).mkdir()
+        shape(colour, "circle").save(finished.folder / folder / "1.png")
+    shared, results = ("store=run/store", "evaluation=null"), []
+
+    def run_the_others_meanwhile(planned, tick):
+        for target in ("target", "quick"):
+            keys = (f"workdir={target}-run", f"target.media={target}", *shared)
+            host = Host(say=lambda message: pytest.fail(message) if "Waiting" in message else None)
+            results.append(extracted(finished, *keys, host=host)[1]["target-features"].computed)
+        return map(shards.extract_shard, planned)
+
+    host = Host(run_shards=run_the_others_meanwhile)
+    slow = extracted(finished, "workdir=slow-run", "target.media=slow", *shared, host=host)[1]
+    assert (results, slow["target-features"].computed) == ([0, 1], 1)
+
+
+def test_rows_that_a_dead_run_had_reserved_are_extracted_by_the_next(project):
+    def die(planned, tick):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        extracted(project, "workdir=one", "store=shared", host=Host(run_shards=die))
+    assert extracted(project, "workdir=two", "store=shared")[1]["target-features"].computed == 12
+
+
 def test_a_link_repointed_during_the_run_stores_no_card_under_anothers_hashes(tmp_path):
     for card, colour in (("a", "red"), ("b", "blue")):
         (tmp_path / card).mkdir()

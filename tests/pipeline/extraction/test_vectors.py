@@ -6,7 +6,6 @@ import pytest
 from acp_retrieval.features.frames import Frames
 from acp_retrieval.features.store import write_shard
 from acp_retrieval.pipeline.catalogue.items import FeatureFile, Item, Supplied
-from acp_retrieval.pipeline.engine.claims import Claims
 from acp_retrieval.pipeline.engine.store import Store
 from acp_retrieval.pipeline.extraction.vectors import Vectors
 from acp_retrieval.pipeline.plan import load_plan
@@ -26,7 +25,7 @@ def vectors(tmp_path):
     plan, own = load_plan(tmp_path / "acp.yaml"), np.array([X, [0, 5], X], np.float32)
     file = FeatureFile("mine", [item.id for item in ITEMS], [], lambda rows: iter([own[rows]]))
     supplied = Supplied(file, {item.id: row for row, item in enumerate(ITEMS)}, 2, "", [])
-    vectors = Vectors(Store(plan, Claims(plan)), "target", {"mine": supplied})
+    vectors = Vectors(Store(plan, lambda name, paths: None), "target", {"mine": supplied})
     for name, items, frames in (
         ("resnet50", ITEMS[:2], Frames(3 * np.array([X, Y, X]), np.array([1, 3, 9]), np.array([0, 3]))),
         ("r2plus1d", [VIDEO], Frames(2 * np.array([Y, X]), np.array([2, 8]), np.array([2]))),

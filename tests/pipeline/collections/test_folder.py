@@ -3,16 +3,21 @@ import os
 import pytest
 
 from acp_retrieval.errors import UserError
-from acp_retrieval.pipeline.catalogue.build import build_catalogue
-from acp_retrieval.pipeline.catalogue.files.inputs import input_stamps
-from tests.pipeline.catalogue.folders import configure, ids, put, snapshot
+from acp_retrieval.pipeline.inputs import (
+    EVALUATION_CAPTIONS,
+    SOURCE_CAPTIONS,
+    SOURCE_FILES,
+    TARGET_FILES,
+    scan_inputs,
+)
+from tests.pipeline.catalogue.folders import catalogue_of, configure, ids, put, snapshot
 
 
 def target(folder, **keys):
-    return build_catalogue(configure(folder, **keys), remember=True).target
+    return catalogue_of(configure(folder, **keys), remember=True).target
 
 
-def test_folders_are_searched_recursively_in_order_and_litter_is_ignored(tmp_path):
+def test_folders_are_searched_recursively_in_order_and_bins_and_caches_are_ignored(tmp_path):
     media = ["a b.JPG", "cat/1.jpg", "dog/1.jpg", "dog/old/é.heic"]
     litter = [
         ".DS_Store",
@@ -54,7 +59,7 @@ def test_a_name_that_is_not_utf8_gets_a_readable_id(tmp_path):
     [item] = target(tmp_path).items
     assert item.id == "caf\\xe9.jpg"
     assert (tmp_path / "target" / item.file).is_file()
-    assert input_stamps(configure(tmp_path))["target_media"]
+    assert scan_inputs(configure(tmp_path)).hashes[TARGET_FILES]
 
 
 def test_a_workdir_or_store_inside_the_media_folder_is_not_input(tmp_path):
@@ -65,13 +70,13 @@ def test_a_workdir_or_store_inside_the_media_folder_is_not_input(tmp_path):
 @pytest.mark.parametrize(
     ("changed", "part"),
     [
-        ("source/new.jpg", "source_media"),
-        ("source/1.txt", "source_captions"),
-        ("target/1.jpg", "target_media"),
-        ("ids.txt", "target_media"),
-        ("rows/1.npy", "target_media"),
-        ("all.h5", "source_media"),
-        ("queries.csv", "evaluation"),
+        ("source/new.jpg", SOURCE_FILES),
+        ("source/1.txt", SOURCE_CAPTIONS),
+        ("target/1.jpg", TARGET_FILES),
+        ("ids.txt", TARGET_FILES),
+        ("rows/1.npy", TARGET_FILES),
+        ("all.h5", SOURCE_FILES),
+        ("queries.csv", EVALUATION_CAPTIONS),
         ("target/notes.txt", None),
     ],
 )
@@ -84,9 +89,9 @@ def test_a_changed_file_moves_only_its_own_stamp(tmp_path, changed, part):
         evaluation={"captions": "queries.csv"},
         features={"mine": {"source": "all.h5/source/mine", "target": "rows"}},
     )
-    before = input_stamps(config)
+    before = scan_inputs(config).hashes
     put(tmp_path, {changed: "changed"})
-    assert [key for key, stamp in input_stamps(config).items() if stamp != before[key]] == (
+    assert [key for key, stamp in scan_inputs(config).hashes.items() if stamp != before[key]] == (
         [part] if part else []
     )
 

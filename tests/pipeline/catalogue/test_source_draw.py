@@ -2,11 +2,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acp_retrieval.pipeline.captions.entries import Entry
-from acp_retrieval.pipeline.catalogue import sample
-from acp_retrieval.pipeline.catalogue.build import build_catalogue
-from acp_retrieval.pipeline.catalogue.files import reading
+from acp_retrieval.pipeline.catalogue import sample, scanner
 from acp_retrieval.pipeline.commands.check import check
-from tests.pipeline.catalogue.folders import configure, put
+from tests.pipeline.catalogue.folders import catalogue_of, configure, put
 
 
 def captioned(files, each, text=lambda file, n: f"caption {n} of {file}", name="{}.jpg"):
@@ -43,8 +41,8 @@ def test_captions_that_are_class_labels_give_every_class():
 def test_only_drawn_files_are_opened_unless_the_method_gains_from_all(tmp_path, monkeypatch):
     monkeypatch.setattr(sample, "PICTURES", 3)
     monkeypatch.setattr(sample, "CAPTIONS", 7)
-    opened, real = [], reading.file_digest
-    monkeypatch.setattr(reading, "file_digest", lambda path: opened.append(path) or real(path))
+    opened, real = [], scanner._hash
+    monkeypatch.setattr(scanner, "_hash", lambda *given: opened.append(given) or real(*given))
     put(tmp_path / "source", [f"{n}.jpg" for n in range(20)])
     put(
         tmp_path,
@@ -53,7 +51,7 @@ def test_only_drawn_files_are_opened_unless_the_method_gains_from_all(tmp_path, 
     source = {"media": "source", "captions": "s.csv"}
 
     def used(**keys):
-        found = build_catalogue(configure(tmp_path, source=source, **keys), remember=False).source
+        found = catalogue_of(configure(tmp_path, source=source, **keys)).source
         return len(found.items), len(found.unpaired)
 
     assert (used(), len(opened)) == ((3, 4), 4)

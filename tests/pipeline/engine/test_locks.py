@@ -1,6 +1,5 @@
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.engine.locks import WORKDIR_LOCK, is_locked
-from acp_retrieval.pipeline.engine.presence import run_under_way
+from acp_retrieval.pipeline.engine.locks import WORKDIR_LOCK, is_locked, run_under_way
 from acp_retrieval.pipeline.workflow import open_run
 
 

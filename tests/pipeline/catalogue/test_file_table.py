@@ -1,36 +1,41 @@
 import errno
 import os
+import sqlite3
+import time
+from contextlib import closing
 from datetime import datetime
-from pathlib import Path
 
 import pytest
 from PIL import Image
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.features.decoding import pool as prober
-from acp_retrieval.pipeline.catalogue.build import build_catalogue
-from acp_retrieval.pipeline.catalogue.files import listing, memory, reading, stamps
-from acp_retrieval.pipeline.catalogue.files.memory import Memory
+from acp_retrieval.features.files import MediaFile, file_digest
+from acp_retrieval.pipeline.catalogue import file_table, scanner
+from acp_retrieval.pipeline.catalogue.file_table import FILE_TABLE, PROBES, FileTable
+from acp_retrieval.pipeline.collections import folder as folders
+from acp_retrieval.pipeline.collections import stamps
 from acp_retrieval.pipeline.commands.check import check
 from acp_retrieval.pipeline.commands.clean import free, unused
 from acp_retrieval.pipeline.engine.host import Host
-from tests.pipeline.catalogue.folders import configure, ids, put, video
+from tests.pipeline.catalogue.folders import catalogue_of, configure, ids, put, video
 
 
 @pytest.fixture
 def opened(monkeypatch):
     """The names of the files that are hashed and probed. Files count as settled as soon as they are made."""
     log = {"hashed": [], "probed": []}
-    file_digest, probe = reading.file_digest, prober.probe
+    describe, probe = scanner._describe, prober.probe
 
-    def hashing(path):
-        log["hashed"].append(Path(path).name)
-        return file_digest(path)
+    def describing(file, name, status, content, skim):
+        log["hashed"] += [] if content or (skim and status.st_size > scanner.BLOCK_BYTES) else [name]
+        return describe(file, name, status, content, skim)
 
-    def probing(paths):
-        log["probed"] += [Path(path).name for path in paths]
-        return probe(paths)
+    def probing(files):
+        log["probed"] += [file.name for file in files]
+        return probe(files)
 
-    monkeypatch.setattr(reading, "file_digest", hashing)
+    monkeypatch.setattr(scanner, "_describe", describing)
     monkeypatch.setattr(prober, "probe", probing)
     monkeypatch.setattr(stamps, "SETTLED_NANOSECONDS", 0)
     return log
@@ -46,7 +51,7 @@ def config(tmp_path):
 def rebuilt(config, opened):
     opened["hashed"].clear()
     opened["probed"].clear()
-    return build_catalogue(config, remember=True)
+    return catalogue_of(config, remember=True)
 
 
 def test_a_rerun_opens_no_file_not_even_one_that_failed(config, opened):
@@ -85,9 +90,15 @@ def test_a_file_changed_moments_ago_is_not_trusted_by_its_stamp(config, opened, 
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda data: data[:-9], lambda data: data.replace(b"3", b"9"), lambda _: b""]
+    "damage",
+    [
+        lambda data: data[:-5000],
+        lambda data: data.replace(b"3", b"9"),
+        lambda data: data.replace(b"picture", b"picturf"),
+        lambda _: b"",
+    ],
 )
-def test_a_damaged_memory_is_rebuilt_and_never_believed(config, opened, damage):
+def test_a_damaged_table_is_rebuilt_and_never_believed(config, opened, damage):
     first = rebuilt(config, opened)
     for path in config.store.glob("fingerprints/*"):
         path.write_bytes(damage(path.read_bytes()))
@@ -96,17 +107,25 @@ def test_a_damaged_memory_is_rebuilt_and_never_believed(config, opened, damage):
     assert opened == {"hashed": [], "probed": []}
 
 
+def test_a_table_of_a_newer_format_is_refused(config, opened):
+    rebuilt(config, opened)
+    with closing(sqlite3.connect(config.store / FILE_TABLE)) as database:
+        database.execute(f"PRAGMA user_version = {file_table.FORMAT_VERSION + 1}")
+    with pytest.raises(UserError, match="newer"):
+        rebuilt(config, opened)
+
+
 def test_an_unreadable_file_fails_and_is_tried_again(config, opened, monkeypatch):
-    hashing = reading.file_digest
+    opening = MediaFile.open
 
-    def denying(path):
-        if path.endswith("1.jpg"):
+    def denying(file):
+        if file.name == "1.jpg":
             raise PermissionError(errno.EACCES, "Permission denied")
-        return hashing(path)
+        return opening(file)
 
-    monkeypatch.setattr(reading, "file_digest", denying)
+    monkeypatch.setattr(MediaFile, "open", denying)
     assert "Permission denied" in dict(rebuilt(config, opened).target.failures)["1.jpg"]
-    monkeypatch.setattr(reading, "file_digest", hashing)
+    monkeypatch.setattr(MediaFile, "open", opening)
     assert "1.jpg" in ids(rebuilt(config, opened).target)
 
 
@@ -114,29 +133,29 @@ def test_an_interrupted_run_keeps_what_it_had_hashed(config, opened, monkeypatch
     def interrupt(done, total):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(memory, "_SAVE_SECONDS", -1)
+    monkeypatch.setattr(file_table, "_SAVE_SECONDS", -1)
     with pytest.raises(KeyboardInterrupt):
-        build_catalogue(config, True, interrupt)
+        catalogue_of(config, True, tick=interrupt)
     rebuilt(config, opened)
     assert opened["hashed"] == []
 
 
 def test_two_runs_on_one_store_keep_what_both_added(tmp_path):
-    one, two = Memory(tmp_path, writable=True), Memory(tmp_path, writable=True)
-    one.put("table", "a", 1)
-    two.put("table", "b", 2)
+    one, two = FileTable(tmp_path, writable=True), FileTable(tmp_path, writable=True)
+    one.put_answer("table", "a", 1)
+    two.put_answer("table", "b", 2)
     one.save()
     two.save()
-    assert Memory(tmp_path, writable=False).table("table") == {"a": 1, "b": 2}
+    assert FileTable(tmp_path, writable=False).answers("table") == {"a": 1, "b": 2}
 
 
 def test_check_skims_large_files_and_uses_the_probes_of_a_run(config, opened, tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "SKIM_ABOVE_BYTES", 4096)
+    monkeypatch.setattr(scanner, "BLOCK_BYTES", 4096)
     with (tmp_path / "target/v.mp4").open("ab") as file:
         file.write(bytes(9000))
+    rebuilt(config, opened)
+    rebuilt(config, opened)
     put(tmp_path / "target", {"big.jpg": "x" * 9000, "copy.jpg": "x" * 9000, "other.jpg": "x" * 8999 + "y"})
-    rebuilt(config, opened)
-    rebuilt(config, opened)
     assert check(config).target.remarks["duplicate files (kept)"].examples == ["big.jpg = copy.jpg"]
     assert opened == {"hashed": [], "probed": []}
 
@@ -144,7 +163,7 @@ def test_check_skims_large_files_and_uses_the_probes_of_a_run(config, opened, tm
 def test_a_file_overwritten_between_hashing_and_probing_is_not_remembered_as_damaged(
     config, opened, monkeypatch
 ):
-    path, probe = config.target.collections[""] / "v.mp4", prober.probe
+    path, probe = config.target.collections[""].path("v.mp4"), prober.probe
     whole = path.read_bytes()
 
     def overwriting(paths):
@@ -161,7 +180,7 @@ def test_a_file_overwritten_between_hashing_and_probing_is_not_remembered_as_dam
 def test_a_forced_catalogue_probes_failed_files_again(config, opened):
     rebuilt(config, opened)
     opened["probed"].clear()
-    build_catalogue(config, True, retry=True)
+    catalogue_of(config, True, retry=True)
     assert opened["probed"] == ["bad.mp4"]
 
 
@@ -169,34 +188,52 @@ def test_a_forced_catalogue_probes_failed_files_again(config, opened):
     ("link", "inside"), [("target", ""), ("target/card", ""), ("target/1.jpg", "/1.jpg")]
 )
 def test_two_cards_with_equal_stamps_are_told_apart(tmp_path, opened, monkeypatch, link, inside):
-    for module in (listing, reading):
-        monkeypatch.setattr(module, "stamp", lambda status: (1, 1, 1, 1))
+    for module in (folders, scanner):
+        monkeypatch.setattr(module, "stamp", lambda status: stamps.STAMP.pack(1, 1, 1))
     put(tmp_path, {"a/1.jpg": "a", "b/1.jpg": "b"})
     (tmp_path / link).parent.mkdir(exist_ok=True)
     for card in "ab":
         (tmp_path / link).unlink(missing_ok=True)
         (tmp_path / link).symlink_to(f"{tmp_path}/{card}{inside}")
         [item] = rebuilt(configure(tmp_path), opened).target.items
-        assert item.content == reading.file_digest(tmp_path / card / "1.jpg")
+        assert item.content == file_digest(tmp_path / card / "1.jpg")
 
 
 def test_what_is_remembered_shrinks_with_the_folders(config, opened, tmp_path):
-    def remembered():
-        return b"".join(path.read_bytes() for path in config.store.glob("fingerprints/*"))
+    def table():
+        return FileTable(config.store, writable=False)
 
-    [content] = [item.content.encode() for item in rebuilt(config, opened).target.items if item.video]
-    assert remembered().count(content) == 2
+    [content] = [item.content for item in rebuilt(config, opened).target.items if item.video]
     (tmp_path / "target/v.mp4").unlink()
     rebuilt(config, opened)
-    assert content not in remembered()
-
+    assert content not in table().contents()
     (tmp_path / "target").rename(tmp_path / "moved")
     moved = configure(tmp_path, target={"media": "moved"})
     rebuilt(moved, opened)
-    assert len(free(moved, Host(), unused(moved))) == 1
-    assert remembered().count(b"1.jpg") == 1
+    assert table().files(str(tmp_path / "target")) and f"{content}.mp4" in table().answers(PROBES)
+    free(moved, Host(), unused(moved))
+    assert not table().files(str(tmp_path / "target")) and f"{content}.mp4" not in table().answers(PROBES)
     rebuilt(moved, opened)
     assert opened == {"hashed": [], "probed": []}
+
+
+def test_a_name_that_is_not_utf8_is_remembered(tmp_path, opened):
+    put(tmp_path / os.fsdecode(b"\xe9t\xe9"), [os.fsdecode(b"caf\xe9.jpg"), "new\nline.jpg"])
+    (tmp_path / "target").symlink_to(os.fsdecode(b"\xe9t\xe9"))
+    first = rebuilt(configure(tmp_path), opened)
+    assert (rebuilt(configure(tmp_path), opened).target, opened["hashed"]) == (first.target, [])
+
+
+def test_a_videos_date_follows_the_time_zone_of_whoever_asks(tmp_path, opened, monkeypatch):
+    video(tmp_path / "target/v.mp4", 2, creation_time="2020-01-01T23:00:00Z")
+    dates = []
+    for zone in ("UTC+5", "UTC-9"):
+        with monkeypatch.context() as patch:
+            patch.setenv("TZ", zone)
+            time.tzset()
+            dates.append(rebuilt(configure(tmp_path), opened).target.items[0].local_date)
+        time.tzset()
+    assert (dates, opened["hashed"]) == (["2020-01-01T18:00:00", "2020-01-02T08:00:00"], [])
 
 
 def test_an_item_has_the_date_that_it_was_taken_or_else_its_files(tmp_path):
@@ -205,5 +242,5 @@ def test_an_item_has_the_date_that_it_was_taken_or_else_its_files(tmp_path):
     Image.new("RGB", (8, 8)).save(folder / "dated.jpg", exif=exif)
     os.utime(folder / "plain.jpg", (datetime(2021, 6, 30, 23, 59).timestamp(),) * 2)
     for _ in ("read", "remembered"):
-        dates = [item.date for item in build_catalogue(configure(tmp_path), remember=True).target.items]
+        dates = [item.local_date for item in catalogue_of(configure(tmp_path), remember=True).target.items]
         assert dates == ["2019-07-01T12:30:00", "2021-06-30T23:59:00"]

@@ -1,1 +1,0 @@
-"""The files under a folder, and what is remembered about them."""

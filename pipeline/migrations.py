@@ -1,0 +1,94 @@
+"""Reading what earlier releases wrote. Each function gives old data in today's form, and changes no file."""
+
+import os
+from ast import literal_eval
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile, ZipFile
+
+import orjson
+import xxhash
+
+from acp_retrieval.features.files import digest
+from acp_retrieval.pipeline.collections.stamps import STAMP, utc_date
+
+# What the run record and the file table have taken the place of.
+REPLACED_IN_WORKDIR = ("claims/claimants.json", "claims/*.npz", "stages/results.json", "stages/last-run")
+REPLACED_IN_STORE = ("fingerprints/*.json", "undecodable-*.json")
+
+
+def run_record(journal: dict[str, Any], workdir: Path, config: str) -> dict[str, Any]:
+    """The run record, from a journal of format 1 or 2 and the claims and results beside it.
+
+    Inputs are hashed otherwise now, so its stages have no hashes, and count as run by an earlier release.
+    """
+    stages = journal["stages"]
+    if (workdir / "claims/claimants.json").exists():
+        claimants = _read_json(workdir / "claims/claimants.json")["claimants"]
+    else:
+        held = {f"{keys.stem} claims": f"claims/{keys.name}" for keys in workdir.glob("claims/*.npz")}
+        for name, stage in stages.items():
+            held |= {f"{name} stages": str(Path(f).parent) for f in stage["files"] if f.startswith("stages/")}
+        claimants = [{"config": config, "overrides": [], "published": held, "latest": held}]
+    configs = [
+        each | {"needs": _needs(workdir, each["latest"]), "indexed": _needs(workdir, each["published"])}
+        for each in claimants
+    ]
+    results = []
+    with suppress(OSError, ValueError):
+        results = _read_json(workdir / "stages/results.json")["results"]
+    return {"stages": stages, "configs": configs, "results": results}
+
+
+def _needs(workdir: Path, claims: dict[str, str]) -> dict[str, list[str]]:
+    """A claim on features listed their keys, table by table. The whole of each such table is now needed."""
+    needs = {}
+    for claim, path in claims.items():
+        name = claim.replace("trial ", "variant ").rpartition(" ")[0]
+        if not path.endswith(".npz"):
+            needs[f"{name} output"] = [path]
+            continue
+        try:
+            with suppress(FileNotFoundError), ZipFile(workdir / path) as keys:
+                needs[f"{name} features"] = [f"store:{each.partition('/')[0]}" for each in keys.namelist()]
+        except BadZipFile:
+            needs[f"{name} features"] = ["store:"]
+    return needs
+
+
+def fingerprints(store: Path, root: str) -> tuple[list[tuple[Any, ...]], list[str]]:
+    """A collection's rows for the file table, and the folders at which a drive was mounted.
+
+    Dates in UTC were stored in the local time of that day. So a video keeps its hash but not its kind, which
+    has its first bytes read again.
+    """
+    entries = _fingerprint_table(store, f"files-{digest(ascii(Path(root)))}")
+    mounts = list(map(literal_eval, entries.pop("/", {}).get("mounts", ())))
+    rows = []
+    for name, entry in entries.items():
+        content, size, modified, changed, link, kind, taken = (entry + [""] * 3)[:7]
+        stamp = STAMP.pack(size, modified % 2**64, changed) + os.fsencode(literal_eval(link or "''"))
+        date = taken or utc_date(modified / 1e9)
+        rows.append((literal_eval(name), stamp, content, kind * (kind != "video"), date, int(bool(taken))))
+    return rows, mounts
+
+
+def answers(store: Path, topic: str) -> dict[str, Any]:
+    """A topic of the file table, which had a JSON file of its own."""
+    with suppress(OSError, ValueError, TypeError):
+        return dict(_read_json(store / f"{topic}.json"))
+    return _fingerprint_table(store, topic)
+
+
+def _fingerprint_table(store: Path, name: str) -> dict[str, Any]:
+    with suppress(OSError, ValueError, KeyError):
+        stored = (store / "fingerprints" / f"{name}.json").read_bytes()
+        table = orjson.loads(stored)
+        if table["checksum"] == xxhash.xxh3_128_hexdigest(stored.partition(b"\n")[2].removesuffix(b"}")):
+            return table["entries"]
+    return {}
+
+
+def _read_json(path: Path) -> Any:
+    return orjson.loads(path.read_bytes())
