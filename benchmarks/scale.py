@@ -8,6 +8,8 @@ The larger size needs about 15 GB of temporary disk.
 
 import argparse
 import multiprocessing
+import operator
+import os
 import resource
 import statistics
 import tempfile
@@ -26,6 +28,7 @@ from acp_retrieval.pipeline.search.searcher import Searcher
 from acp_retrieval.pipeline.workflow import reindex
 
 ADDED = 100
+ROUNDS = 3
 TEXTS = [f"a dog beside {number} red cars" for number in range(20)] + [
     "dog",
     "kitchen",
@@ -36,20 +39,52 @@ TEXTS = [f"a dog beside {number} red cars" for number in range(20)] + [
 
 
 def first_run(config: Plan) -> dict[str, float]:
-    return {f"{result.name} (s)": result.seconds for result in run_with_drawn_features(config)} | _peak("run")
+    walk = _bare_walk(config, "source", "target")
+    seconds = {result.name: result.seconds for result in run_with_drawn_features(config)}
+    figures = {"baseline: scandir and stat (s)": walk, "catalogue (× baseline)": seconds["catalogue"] / walk}
+    return figures | {f"{name} (s)": each for name, each in seconds.items()} | _peak("run")
 
 
 def rerun(config: Plan) -> dict[str, float]:
-    began = time.perf_counter()
-    assert all(result.cached for result in run_with_drawn_features(config))
-    return {"rerun with nothing to do (s)": time.perf_counter() - began}
+    def idle() -> None:
+        assert all(result.cached for result in run_with_drawn_features(config))
+
+    idle()  # the first run's newest files were too young for it to be repeated
+    return _against_walk("rerun with nothing to do", [idle] * ROUNDS, config, "source", "target")
 
 
 def add_files(size: int, config: Plan) -> dict[str, float]:
-    write_files(config.path.parent, "target", range(size, size + ADDED))
+    def add(turn: int) -> None:
+        write_files(config.path.parent, "target", range(size + turn * ADDED, size + (turn + 1) * ADDED))
+        run_with_drawn_features(config, reindex)
+
+    rounds = [partial(add, turn) for turn in range(ROUNDS)]
+    return _against_walk(f"`acp index` with {ADDED} new files", rounds, config, "target")
+
+
+def _against_walk(
+    name: str, rounds: list[Callable[[], None]], config: Plan, *folders: str
+) -> dict[str, float]:
+    """The median time of the rounds, and of their ratios to a bare walk of the same folders just before."""
+    walks, times = zip(*((_bare_walk(config, *folders), _seconds(work)) for work in rounds), strict=True)
+    ratios = map(operator.truediv, times, walks)
+    return {f"{name} (s)": statistics.median(times), f"{name} (× baseline)": statistics.median(ratios)}
+
+
+def _bare_walk(config: Plan, *folders: str) -> float:
+    """The seconds that `os.scandir` and a `stat` of each file take, once the system has cached the tree."""
+
+    def walk(folder: Path | str) -> None:
+        for entry in os.scandir(folder):
+            walk(entry.path) if entry.is_dir() else entry.stat()
+
+    return min(_seconds(lambda: [walk(config.path.parent / each) for each in folders]) for _ in range(2))
+
+
+def _seconds(work: Callable[[], object]) -> float:
     began = time.perf_counter()
-    run_with_drawn_features(config, reindex)
-    return {f"`acp index` with {ADDED} new files (s)": time.perf_counter() - began}
+    work()
+    return time.perf_counter() - began
 
 
 def queries(config: Plan) -> dict[str, float]:
