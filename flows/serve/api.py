@@ -12,7 +12,7 @@ from fastapi.responses import FileResponse
 from pydantic import BaseModel, ValidationError
 
 from acp_retrieval.errors import UserError
-from acp_retrieval.flows.serve.dependencies import Asked, Current, Id, TheSite, limited_body
+from acp_retrieval.flows.serve.dependencies import Params, CurrentLibrary, Id, CurrentSite, limited_body
 from acp_retrieval.flows.serve.retraining import Progress
 from acp_retrieval.flows.serve.search_params import MAX_TOP
 from acp_retrieval.pipeline.captions.typed import save_caption
@@ -25,20 +25,20 @@ router = APIRouter()
 
 @router.get("/api/search")
 def search(
-    site: TheSite,
-    collection: Current,
-    wanted: Asked,
+    site: CurrentSite,
+    library: CurrentLibrary,
+    params: Params,
     top: Annotated[int, Query(ge=1, le=MAX_TOP)] = 10,
     adapted: bool = True,
 ) -> Response:
-    hits = [hit.as_json() for hit in wanted.hits(collection, site.examples, top, adapted)]
-    headers = {"Acp-Notices": json.dumps([*collection.notices, *collection.query_notices(wanted.q)])}
+    hits = [hit.as_json() for hit in params.hits(library, site.examples, top, adapted)]
+    headers = {"Acp-Notices": json.dumps([*library.notices, *library.query_notices(params.q)])}
     # FastAPI's own encoder refuses a path that is not UTF-8, which `acp search` gives escaped.
     return Response(json.dumps(hits), headers=headers, media_type="application/json")
 
 
 @router.post("/api/pictures")
-async def add_picture(site: TheSite, request: Request) -> dict[str, str]:
+async def add_picture(site: CurrentSite, request: Request) -> dict[str, str]:
     """The request's body is the picture itself."""
     refusal = f"A picture may be {MAX_UPLOAD_BYTES >> 20} MB at most. Choose a smaller one."
     content = await limited_body(request, MAX_UPLOAD_BYTES, refusal)
@@ -46,7 +46,7 @@ async def add_picture(site: TheSite, request: Request) -> dict[str, str]:
 
 
 @router.get("/api/pictures/{token}")
-def uploaded_picture(site: TheSite, token: str) -> Response:
+def uploaded_picture(site: CurrentSite, token: str) -> Response:
     return Response(site.examples.thumbnail(token), media_type="image/jpeg")
 
 
@@ -55,15 +55,15 @@ _LATEST_SECONDS = 1e9
 
 @router.get("/api/thumbnail")
 def thumbnail(
-    site: TheSite,
-    collection: Current,
+    site: CurrentSite,
+    library: CurrentLibrary,
     name: Id,
     t: Annotated[float | None, Query(ge=0, le=_LATEST_SECONDS)] = None,
     large: bool = False,
     if_none_match: Annotated[str, Header()] = "",
 ) -> Response:
     """The browser asks before each use of its copy, so it never shows a file that has gone or changed."""
-    jpeg = site.thumbnails.get(collection.index, collection.item(name), t, large)
+    jpeg = site.thumbnails.get(library.index, library.item(name), t, large)
     headers = {"ETag": f'"{xxhash.xxh3_64_hexdigest(jpeg)}"'}
     if if_none_match == headers["ETag"]:
         return Response(status_code=304, headers=headers)
@@ -71,10 +71,10 @@ def thumbnail(
 
 
 @router.api_route("/api/file", methods=["GET", "HEAD"])
-def file(collection: Current, name: Id) -> Response:
+def file(library: CurrentLibrary, name: Id) -> Response:
     """The item's whole file, with the byte ranges that seeking needs."""
-    item = collection.item(name)
-    path, filename = indexed_piece(collection.index, item).file.path, Path(item.whole).name
+    item = library.item(name)
+    path, filename = indexed_piece(library.index, item).file.path, Path(item.whole).name
     kind = mimetypes.guess_type(path)[0] or ""
     if not kind.startswith(("image/", "video/")):  # the system's table takes `.ts` for a text file
         kind = "application/octet-stream"
@@ -82,8 +82,8 @@ def file(collection: Current, name: Id) -> Response:
 
 
 @router.get("/api/clock")
-def clock(collection: Current, name: Id) -> dict[str, float]:
-    return {"start": clock_start(collection.index, collection.item(name))}
+def clock(library: CurrentLibrary, name: Id) -> dict[str, float]:
+    return {"start": clock_start(library.index, library.item(name))}
 
 
 _MAX_BODY_BYTES = 1 << 20
@@ -102,24 +102,22 @@ def _require_json(content_type: Annotated[str, Header()] = "") -> None:
 
 
 @router.post("/api/captions", dependencies=[Depends(_require_json)])
-async def caption(collection: Current, request: Request) -> dict[str, list[str]]:
+async def caption(library: CurrentLibrary, request: Request) -> dict[str, list[str]]:
     """Answers once the caption is on disk, with all that were typed for its item."""
     try:
         edit = _Edit.model_validate_json(await limited_body(request, _MAX_BODY_BYTES, "That is too long."))
     except ValidationError:
         raise UserError('Send a caption as {"id": "dog.jpg", "text": "a dog on a beach"}.') from None
-    name = collection.item(edit.id).id
-    return {
-        "captions": await run_in_threadpool(save_caption, collection.plan, name, edit.text, edit.replaces)
-    }
+    name = library.item(edit.id).id
+    return {"captions": await run_in_threadpool(save_caption, library.plan, name, edit.text, edit.replaces)}
 
 
 @router.post("/api/retraining", dependencies=[Depends(_require_json)], status_code=202)
-def retrain(site: TheSite, collection: Current) -> Progress:
-    site.retraining.start(collection.plan)
+def retrain(site: CurrentSite, library: CurrentLibrary) -> Progress:
+    site.retraining.start(library.plan)
     return site.retraining.progress
 
 
 @router.get("/api/retraining")
-def retraining(site: TheSite) -> Progress:
+def retraining(site: CurrentSite) -> Progress:
     return site.retraining.progress

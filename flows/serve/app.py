@@ -81,7 +81,7 @@ def create_app(site: Site) -> ASGIApp:
         status, message = _describe(error)
         if request.url.path.startswith("/api/"):
             return JSONResponse({"error": message.encode(errors="backslashreplace").decode()}, status)
-        return render(request, site.collection(), "failed.html", status, message=message)
+        return render(request, site.library(), "failed.html", status, message=message)
 
     for kind in (HTTPException, RequestValidationError, UserError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, tell)

@@ -13,13 +13,13 @@ def site_of(request: Request) -> Site:
     return request.app.state.site
 
 
-def _collection(request: Request) -> Library:
-    return site_of(request).collection()
+def _library(request: Request) -> Library:
+    return site_of(request).library()
 
 
-TheSite = Annotated[Site, Depends(site_of)]
-Current = Annotated[Library, Depends(_collection)]
-Asked = Annotated[SearchParams, Depends()]
+CurrentSite = Annotated[Site, Depends(site_of)]
+CurrentLibrary = Annotated[Library, Depends(_library)]
+Params = Annotated[SearchParams, Depends()]
 Id = Annotated[str, Query(alias="id")]
 
 

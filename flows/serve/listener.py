@@ -27,10 +27,10 @@ def serve(plan: Plan, port: int) -> None:
     with listen(port) as listener:
         _wait_for_first_index(plan)
         site = Site(plan)
-        collection = site.collection()
-        for notice in collection.notices:
+        library = site.library()
+        for notice in library.notices:
             note(notice)
-        collection.search("warm up", 1)  # loads the text model, so that the first real query is quick
+        library.search("warm up", 1)  # loads the text model, so that the first real query is quick
         server = web_server(site)
         for number in (signal.SIGINT, signal.SIGTERM):  # from here on, being stopped is the normal end
             signal.signal(number, server.handle_exit)

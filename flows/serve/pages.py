@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse
 
 from acp_retrieval.flows.serve.api import MAX_UPLOAD_BYTES
-from acp_retrieval.flows.serve.dependencies import Asked, Current, TheSite, site_of
+from acp_retrieval.flows.serve.dependencies import Params, CurrentLibrary, CurrentSite, site_of
 from acp_retrieval.flows.serve.library import Library
 from acp_retrieval.flows.serve.search_params import MAX_TOP, SearchParams
 from acp_retrieval.flows.serve.site import Site
@@ -41,17 +41,15 @@ class Paging:
         return slice((self.number - 1) * self.size, min(self.number * self.size, self.known))
 
 
-def render(
-    request: Request, collection: Library, name: str, status: int = 200, **values: Any
-) -> HTMLResponse:
+def render(request: Request, library: Library, name: str, status: int = 200, **values: Any) -> HTMLResponse:
     def page_link(page: int) -> str:
         return "?" + request.url.remove_query_params(["open", "t"]).include_query_params(page=page).query
 
     content = _templates.get_template(name).render(
         site=site_of(request),
-        collection=collection,
-        index=collection.index,
-        asked=request.query_params,
+        library=library,
+        index=library.index,
+        url_params=request.query_params,
         page_link=page_link,
         **values,
     )
@@ -70,101 +68,104 @@ Page = Annotated[int, Query(ge=1)]
 
 @router.get("/")
 def home(
-    request: Request, site: TheSite, collection: Current, wanted: Asked, compare: bool = False, page: Page = 1
+    request: Request,
+    site: CurrentSite,
+    library: CurrentLibrary,
+    params: Params,
+    compare: bool = False,
+    page: Page = 1,
 ) -> HTMLResponse:
     """Results, or something to browse while nothing is searched for."""
-    if wanted.is_search:
-        show = _comparison if compare and wanted.q and collection.is_adapted else _results
-        return show(request, site, collection, wanted.with_known_marks(collection), page)
-    if wanted.is_filtered or collection.index.partial:  # a partial index is grouped afresh as it grows
-        return _items(request, collection, wanted, np.arange(len(collection.index)), page, group=None)
-    return _groups(request, collection, page)
+    if params.is_search:
+        show = _comparison if compare and params.q and library.is_adapted else _results
+        return show(request, site, library, params.with_known_marks(library), page)
+    if params.is_filtered or library.index.partial:  # a partial index is grouped afresh as it grows
+        return _items(request, library, params, np.arange(len(library.index)), page, group=None)
+    return _groups(request, library, page)
 
 
 @router.get("/keels/{keel}")
 def group_by_number(
-    request: Request, collection: Current, wanted: Asked, keel: int, page: Page = 1
+    request: Request, library: CurrentLibrary, params: Params, keel: int, page: Page = 1
 ) -> HTMLResponse:
-    if not (group := collection.groups().get(keel)):
+    if not (group := library.groups().get(keel)):
         raise Unavailable(f"The index has no keel {keel}. A new model numbers its keels afresh.")
-    return _items(request, collection, wanted, group.rows, page, group=group)
+    return _items(request, library, params, group.rows, page, group=group)
 
 
 @router.get("/group")
 def group_of_item(
-    request: Request, collection: Current, wanted: Asked, of: str, page: Page = 1
+    request: Request, library: CurrentLibrary, params: Params, of: str, page: Page = 1
 ) -> HTMLResponse:
     """Unlike a keel's number, an item means the same after the next run."""
-    return group_by_number(request, collection, wanted, int(collection.index.keels[collection.row(of)]), page)
+    return group_by_number(request, library, params, int(library.index.keels[library.row(of)]), page)
 
 
 @router.get("/captions")
 def captioning(
-    request: Request, collection: Current, skip: Annotated[int, Query(ge=0, le=MAX_TOP)] = 0
+    request: Request, library: CurrentLibrary, skip: Annotated[int, Query(ge=0, le=MAX_TOP)] = 0
 ) -> HTMLResponse:
     """The next items to caption, after the first `skip`."""
-    rows = suggested_rows(collection.plan, collection.index, skip + SUGGESTED)[skip:]
-    tiles = row_tiles(collection, rows)
-    return render(request, collection, "captioning.html", tiles=tiles, skip=skip, verdict=True)
+    rows = suggested_rows(library.plan, library.index, skip + SUGGESTED)[skip:]
+    tiles = row_tiles(library, rows)
+    return render(request, library, "captioning.html", tiles=tiles, skip=skip, verdict=True)
 
 
 @router.get("/notices")
-def notices(request: Request, collection: Current, verdict: bool = False) -> HTMLResponse:
+def notices(request: Request, library: CurrentLibrary, verdict: bool = False) -> HTMLResponse:
     """The part of every page that follows a run."""
-    return render(request, collection, "notices.html", verdict=verdict)
+    return render(request, library, "notices.html", verdict=verdict)
 
 
-def _results(
-    request: Request, site: Site, collection: Library, wanted: SearchParams, page: int
-) -> HTMLResponse:
+def _results(request: Request, site: Site, library: Library, params: SearchParams, page: int) -> HTMLResponse:
     top = min(page * PAGE_SIZE + 1, MAX_TOP)  # one more than is shown tells whether a page follows
-    hits = wanted.hits(collection, site.examples, top)
+    hits = params.hits(library, site.examples, top)
     paging = Paging(page, PAGE_SIZE, len(hits), whole=len(hits) < top)
     return _listing(
         request,
-        collection,
+        library,
         "results.html",
-        hit_tiles(collection, hits[paging.span]),
+        hit_tiles(library, hits[paging.span]),
         paging=paging,
-        wanted=wanted,
-        examples=row_tiles(collection, [collection.row(wanted.like)] if wanted.like else []),
-        rejected=row_tiles(collection, map(collection.row, wanted.wrong)),
+        params=params,
+        examples=row_tiles(library, [library.row(params.like)] if params.like else []),
+        rejected=row_tiles(library, map(library.row, params.wrong)),
     )
 
 
 def _comparison(
-    request: Request, site: Site, collection: Library, wanted: SearchParams, page: int
+    request: Request, site: Site, library: Library, params: SearchParams, page: int
 ) -> HTMLResponse:
     depth = min(max(page * PAGE_SIZE + 1, _COMPARED_RANKS), MAX_TOP)
-    rankings = [wanted.hits(collection, site.examples, depth, adapted) for adapted in (True, False)]
+    rankings = [params.hits(library, site.examples, depth, adapted) for adapted in (True, False)]
     known = max(map(len, rankings))
     paging = Paging(page, PAGE_SIZE, known, whole=known < depth)
-    adapted, unadapted = (hit_tiles(collection, hits[paging.span]) for hits in rankings)
+    adapted, unadapted = (hit_tiles(library, hits[paging.span]) for hits in rankings)
     ranks = [{hit.id: rank for rank, hit in enumerate(hits, 1)} for hits in rankings]
     sides = {"adapted": (adapted, ranks[1]), "unadapted": (unadapted, ranks[0])}
     return _listing(
-        request, collection, "compare.html", adapted + unadapted, sides=sides, depth=depth, paging=paging
+        request, library, "compare.html", adapted + unadapted, sides=sides, depth=depth, paging=paging
     )
 
 
 def _items(
-    request: Request, collection: Library, wanted: SearchParams, rows: np.ndarray, page: int, **values: Any
+    request: Request, library: Library, params: SearchParams, rows: np.ndarray, page: int, **values: Any
 ) -> HTMLResponse:
-    rows = _passing(rows, collection.searcher.allowed(**wanted.filters))
+    rows = _passing(rows, library.searcher.allowed(**params.filters))
     paging = Paging(page, PAGE_SIZE, len(rows))
-    tiles = row_tiles(collection, rows[paging.span])
-    return _listing(request, collection, "items.html", tiles, paging=paging, wanted=wanted, **values)
+    tiles = row_tiles(library, rows[paging.span])
+    return _listing(request, library, "items.html", tiles, paging=paging, params=params, **values)
 
 
-def _groups(request: Request, collection: Library, page: int) -> HTMLResponse:
-    allowed = collection.searcher.allowed()
-    members = [(group, _passing(group.rows, allowed)) for group in collection.groups().values()]
+def _groups(request: Request, library: Library, page: int) -> HTMLResponse:
+    allowed = library.searcher.allowed()
+    members = [(group, _passing(group.rows, allowed)) for group in library.groups().values()]
     members = [(group, rows) for group, rows in members if len(rows)]
     paging = Paging(page, PAGE_SIZE // 2, len(members))
     covers = [
-        (group, len(rows), row_tiles(collection, rows[:_COVER_ITEMS])) for group, rows in members[paging.span]
+        (group, len(rows), row_tiles(library, rows[:_COVER_ITEMS])) for group, rows in members[paging.span]
     ]
-    return render(request, collection, "groups.html", covers=covers, paging=paging)
+    return render(request, library, "groups.html", covers=covers, paging=paging)
 
 
 def _passing(rows: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
@@ -172,10 +173,10 @@ def _passing(rows: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
 
 
 def _listing(
-    request: Request, collection: Library, template: str, tiles: list[Tile], **values: Any
+    request: Request, library: Library, template: str, tiles: list[Tile], **values: Any
 ) -> HTMLResponse:
     """The item that the URL opens is `unlisted` if a newer index has moved it to another page."""
     opened = request.query_params.get("open", "")
-    elsewhere = opened in collection and all(tile.id != opened for tile in tiles)
-    unlisted = row_tiles(collection, [collection.row(opened)] if elsewhere else [])
-    return render(request, collection, template, tiles=tiles, unlisted=unlisted, **values)
+    elsewhere = opened in library and all(tile.id != opened for tile in tiles)
+    unlisted = row_tiles(library, [library.row(opened)] if elsewhere else [])
+    return render(request, library, template, tiles=tiles, unlisted=unlisted, **values)

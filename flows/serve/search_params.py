@@ -44,18 +44,18 @@ class SearchParams:
         folders = [folder for folder in self.folder if folder]
         return Filters(type=self.type, folder=folders, after=self.after, before=self.before)
 
-    def with_known_marks(self, collection: Library) -> "SearchParams":
+    def with_known_marks(self, library: Library) -> "SearchParams":
         """A link should still open after a marked file has left the index."""
-        right, wrong = ([name for name in names if name in collection] for names in (self.right, self.wrong))
+        right, wrong = ([name for name in names if name in library] for names in (self.right, self.wrong))
         return replace(self, right=right, wrong=wrong)
 
-    def hits(self, collection: Library, examples: Examples, top: int, adapted: bool = True) -> list[Hit]:
+    def hits(self, library: Library, examples: Examples, top: int, adapted: bool = True) -> list[Hit]:
         if sum(map(bool, (self.q, self.like, self.picture))) > 1:
             raise UserError("Search by one of `q`, `like` and `picture` at a time.")
         if (self.right or self.wrong) and not self.q:
             raise UserError("The marks `right` and `wrong` belong to a search by text, `q`.")
         if self.like:
-            return collection.searcher.like_row(collection.row(self.like), top, **self.filters)
+            return library.searcher.like_row(library.row(self.like), top, **self.filters)
         if self.picture:
-            return collection.like_picture(examples.path(self.picture), top, **self.filters)
-        return collection.search(self.q, top, adapted, self.right, self.wrong, **self.filters)
+            return library.like_picture(examples.path(self.picture), top, **self.filters)
+        return library.search(self.q, top, adapted, self.right, self.wrong, **self.filters)

@@ -23,7 +23,7 @@ class Site:
         self._plan = plan
         self._opening = threading.Lock()
         self._seen = stamps(plan.workdir / POINTER)
-        self._collection = Library(plan)
+        self._library = Library(plan)
         self.retraining = Retraining()
         folder = plan.workdir
         if not os.access(folder, os.W_OK):
@@ -32,21 +32,21 @@ class Site:
         self.thumbnails = Thumbnails(folder / PREVIEWS / "thumbnails")
         self.examples = Examples(folder / PREVIEWS / "examples")
 
-    def collection(self) -> Library:
+    def library(self) -> Library:
         """The workdir's newest index. While a newer one cannot be opened, the one before goes on serving."""
         with self._opening:
             if (pointer := stamps(self._plan.workdir / POINTER)) != self._seen:
                 self._seen = pointer
                 try:
-                    self._collection = Library(self._edited_plan())
+                    self._library = Library(self._edited_plan())
                     gc.collect()  # an index's caches form cycles, and can hold gigabytes
                 except UserError as error:
-                    kept = self._collection
+                    kept = self._library
                     kept.notices = [
                         *kept.searcher.notices,
                         f"These results are from the earlier index. {error}",
                     ]
-            return self._collection
+            return self._library
 
     def is_changing(self) -> bool:
         return self.retraining.progress.running or is_locked(self._plan.workdir / WORKDIR_LOCK)

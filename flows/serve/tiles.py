@@ -33,16 +33,16 @@ class Tile:
     other_captions: list[str]
 
 
-def hit_tiles(collection: Library, hits: Iterable[Hit]) -> list[Tile]:
-    return _tiles(collection, ((hit.row, hit.score, hit.time) for hit in hits))
+def hit_tiles(library: Library, hits: Iterable[Hit]) -> list[Tile]:
+    return _tiles(library, ((hit.row, hit.score, hit.time) for hit in hits))
 
 
-def row_tiles(collection: Library, rows: Iterable[int]) -> list[Tile]:
-    return _tiles(collection, ((int(row), None, None) for row in rows))
+def row_tiles(library: Library, rows: Iterable[int]) -> list[Tile]:
+    return _tiles(library, ((int(row), None, None) for row in rows))
 
 
-def _tiles(collection: Library, shown: Iterable[tuple[int, float | None, float | None]]) -> list[Tile]:
-    index, captions, groups = collection.index, collection.captions(), collection.groups()
+def _tiles(library: Library, shown: Iterable[tuple[int, float | None, float | None]]) -> list[Tile]:
+    index, captions, groups = library.index, library.captions(), library.groups()
 
     def tile(row: int, score: float | None, time: float | None) -> Tile:
         item = index.item(row)
