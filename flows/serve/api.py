@@ -12,15 +12,29 @@ from fastapi.responses import FileResponse
 from pydantic import BaseModel, ValidationError
 
 from acp_retrieval.errors import UserError
-from acp_retrieval.flows.serve.dependencies import Params, CurrentLibrary, Id, CurrentSite, limited_body
+from acp_retrieval.flows.serve.dependencies import CurrentLibrary, CurrentSite, Id, Params
 from acp_retrieval.flows.serve.retraining import Progress
 from acp_retrieval.flows.serve.search_params import MAX_TOP
 from acp_retrieval.pipeline.captions.typed import save_caption
 from acp_retrieval.pipeline.previews import clock_start, indexed_piece
 
 MAX_UPLOAD_BYTES = 64 << 20
+_MAX_BODY_BYTES = 1 << 20
+_LATEST_SECONDS = 1e9
 
 router = APIRouter()
+
+
+class _Edit(BaseModel):
+    id: str
+    text: str
+    replaces: str = ""
+
+
+def _require_json(content_type: Annotated[str, Header()] = "") -> None:
+    """A browser sends this type to another site only with that site's consent, which is never given."""
+    if content_type.partition(";")[0].strip().lower() != "application/json":
+        raise HTTPException(415, "Send this request with `Content-Type: application/json`.")
 
 
 @router.get("/api/search")
@@ -41,16 +55,13 @@ def search(
 async def add_picture(site: CurrentSite, request: Request) -> dict[str, str]:
     """The request's body is the picture itself."""
     refusal = f"A picture may be {MAX_UPLOAD_BYTES >> 20} MB at most. Choose a smaller one."
-    content = await limited_body(request, MAX_UPLOAD_BYTES, refusal)
+    content = await _limited_body(request, MAX_UPLOAD_BYTES, refusal)
     return {"picture": await run_in_threadpool(site.examples.add, content)}
 
 
 @router.get("/api/pictures/{token}")
 def uploaded_picture(site: CurrentSite, token: str) -> Response:
     return Response(site.examples.thumbnail(token), media_type="image/jpeg")
-
-
-_LATEST_SECONDS = 1e9
 
 
 @router.get("/api/thumbnail")
@@ -86,26 +97,11 @@ def clock(library: CurrentLibrary, name: Id) -> dict[str, float]:
     return {"start": clock_start(library.index, library.item(name))}
 
 
-_MAX_BODY_BYTES = 1 << 20
-
-
-class _Edit(BaseModel):
-    id: str
-    text: str
-    replaces: str = ""
-
-
-def _require_json(content_type: Annotated[str, Header()] = "") -> None:
-    """A browser sends this type to another site only with that site's consent, which is never given."""
-    if content_type.partition(";")[0].strip().lower() != "application/json":
-        raise HTTPException(415, "Send this request with `Content-Type: application/json`.")
-
-
 @router.post("/api/captions", dependencies=[Depends(_require_json)])
 async def caption(library: CurrentLibrary, request: Request) -> dict[str, list[str]]:
     """Answers once the caption is on disk, with all that were typed for its item."""
     try:
-        edit = _Edit.model_validate_json(await limited_body(request, _MAX_BODY_BYTES, "That is too long."))
+        edit = _Edit.model_validate_json(await _limited_body(request, _MAX_BODY_BYTES, "That is too long."))
     except ValidationError:
         raise UserError('Send a caption as {"id": "dog.jpg", "text": "a dog on a beach"}.') from None
     name = library.item(edit.id).id
@@ -121,3 +117,15 @@ def retrain(site: CurrentSite, library: CurrentLibrary) -> Progress:
 @router.get("/api/retraining")
 def retraining(site: CurrentSite) -> Progress:
     return site.retraining.progress
+
+
+async def _limited_body(request: Request, max_bytes: int, refusal: str) -> bytes:
+    """A body past the limit is refused before the rest of it is read."""
+    if int(request.headers.get("content-length", 0)) > max_bytes:
+        raise HTTPException(413, refusal)
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > max_bytes:
+            raise HTTPException(413, refusal)
+    return bytes(body)

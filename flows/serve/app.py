@@ -17,9 +17,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from acp_retrieval.errors import UserError
 from acp_retrieval.flows.errors import explain
 from acp_retrieval.flows.serve import api, pages
+from acp_retrieval.flows.serve.dependencies import Site
 from acp_retrieval.flows.serve.pages import render
 from acp_retrieval.flows.serve.search_params import MAX_TOP
-from acp_retrieval.flows.serve.site import Site
 from acp_retrieval.pipeline.previews import Unavailable
 from acp_retrieval.pipeline.report.page import THEME
 
@@ -30,36 +30,6 @@ _RESPONSE_HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-
-
-def guarded(app: ASGIApp) -> ASGIApp:
-    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_with_headers(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                headers = MutableHeaders(scope=message)
-                headers.update(_RESPONSE_HEADERS)
-                headers.setdefault("Cache-Control", "no-cache")
-            await send(message)
-
-        refusal = _refusal(scope["method"], Headers(scope=scope))
-        await (refusal or app)(scope, receive, send_with_headers)
-
-    return answer
-
-
-def _refusal(method: str, headers: Headers) -> PlainTextResponse | None:
-    host = headers.get("host", "")
-    name, _, port = host.lower().partition(":")
-    if name not in _OWN_HOSTS or not (port or "0").isdigit():  # a site can point its own name at 127.0.0.1
-        return PlainTextResponse("Open this page as 127.0.0.1 or localhost.", 400)
-    foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
-    foreign |= headers.get("origin", f"http://{host}") != f"http://{host}"
-    followed_link = method == "GET" and headers.get("sec-fetch-dest") == "document"
-    if foreign and not followed_link:
-        return PlainTextResponse("Requests from other sites are refused.", 403)
-    return None
-
-
 _ADVICE = {
     "page": "Pages are numbered from 1.",
     "keel": "Keels are numbered from 0.",
@@ -111,3 +81,31 @@ def _bad_parameter(found: dict[str, Any]) -> str:
     if found["type"] == "missing":
         return f"The address lacks `{name}`."
     return f"The address gives `{name}` as “{str(found['input'])[:40]}”. {_ADVICE.get(name, '')}".strip()
+
+
+def guarded(app: ASGIApp) -> ASGIApp:
+    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.update(_RESPONSE_HEADERS)
+                headers.setdefault("Cache-Control", "no-cache")
+            await send(message)
+
+        refusal = _refusal(scope["method"], Headers(scope=scope))
+        await (refusal or app)(scope, receive, send_with_headers)
+
+    return answer
+
+
+def _refusal(method: str, headers: Headers) -> PlainTextResponse | None:
+    host = headers.get("host", "")
+    name, _, port = host.lower().partition(":")
+    if name not in _OWN_HOSTS or not (port or "0").isdigit():  # a site can point its own name at 127.0.0.1
+        return PlainTextResponse("Open this page as 127.0.0.1 or localhost.", 400)
+    foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
+    foreign |= headers.get("origin", f"http://{host}") != f"http://{host}"
+    followed_link = method == "GET" and headers.get("sec-fetch-dest") == "document"
+    if foreign and not followed_link:
+        return PlainTextResponse("Requests from other sites are refused.", 403)
+    return None

@@ -23,18 +23,11 @@ from acp_retrieval.pipeline.search.filters import Filters
 from acp_retrieval.pipeline.search.index import Index
 from acp_retrieval.pipeline.search.searcher import Hit, Searcher
 
+_EMBEDDED_PICTURES = 64
+_OFFERED_FOLDERS = 300
+_encoding = threading.Lock()  # tokenizers and networks take one caller at a time, and indexes share them
+
 Stamps = tuple[tuple[int, ...], ...]
-
-
-def stamps(*paths: Path) -> Stamps:
-    return tuple(map(_stamp, paths))
-
-
-def _stamp(path: Path) -> tuple[int, ...]:
-    with suppress(OSError):
-        status = path.stat()
-        return status.st_ino, status.st_size, status.st_mtime_ns
-    return ()
 
 
 @dataclass(frozen=True)
@@ -61,11 +54,6 @@ def read_all_captions(plan: Plan, index: Index) -> PageCaptions:
             by_row[row].append(text)
     unlearnt = index.teaching.captions != matched.fingerprint if index.teaching else bool(matched.texts)
     return PageCaptions(typed, matched, dict(by_row), unlearnt)
-
-
-_EMBEDDED_PICTURES = 64
-_OFFERED_FOLDERS = 300
-_encoding = threading.Lock()  # tokenizers and networks take one caller at a time, and indexes share them
 
 
 class Library:
@@ -142,3 +130,14 @@ class Library:
 
     def _caption_stamps(self) -> Stamps:
         return stamps(self.plan.typed_captions, *self.plan.teaching.captions)
+
+
+def stamps(*paths: Path) -> Stamps:
+    return tuple(map(_stamp, paths))
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
+    return ()

@@ -11,7 +11,7 @@ import uvicorn
 from acp_retrieval.errors import UserError
 from acp_retrieval.flows.cli.terminal import note
 from acp_retrieval.flows.serve.app import create_app
-from acp_retrieval.flows.serve.site import Site
+from acp_retrieval.flows.serve.dependencies import Site
 from acp_retrieval.pipeline.engine.presence import run_under_way
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.pointer import has_index

@@ -1,26 +1,60 @@
 """The routes that give HTML. All of a page's state is in its URL."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import urlencode
 
 import numpy as np
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse
 
 from acp_retrieval.flows.serve.api import MAX_UPLOAD_BYTES
-from acp_retrieval.flows.serve.dependencies import Params, CurrentLibrary, CurrentSite, site_of
+from acp_retrieval.flows.serve.dependencies import CurrentLibrary, CurrentSite, Params, Site, site_of
 from acp_retrieval.flows.serve.library import Library
 from acp_retrieval.flows.serve.search_params import MAX_TOP, SearchParams
-from acp_retrieval.flows.serve.site import Site
-from acp_retrieval.flows.serve.tiles import Tile, hit_tiles, row_tiles
 from acp_retrieval.pipeline.captions.entries import MAX_CAPTION_CHARACTERS
-from acp_retrieval.pipeline.previews import Unavailable
+from acp_retrieval.pipeline.catalogue.items import Item, readable
+from acp_retrieval.pipeline.previews import Kind, Offline, Unavailable, kind_of, present_file
 from acp_retrieval.pipeline.report.page import template_environment
+from acp_retrieval.pipeline.search.index import Index
+from acp_retrieval.pipeline.search.searcher import Hit
 from acp_retrieval.pipeline.search.suggestions import suggested_rows
+
+PAGE_SIZE = 48
+SUGGESTED = 12
+_COMPARED_RANKS = 1000
+_COVER_ITEMS = 4
+
+router = APIRouter()
+
+Page = Annotated[int, Query(ge=1)]
 
 _templates = template_environment(Path(__file__).parent / "templates")
 _templates.globals |= {"max_upload": MAX_UPLOAD_BYTES, "max_caption": MAX_CAPTION_CHARACTERS}
+
+
+@dataclass(frozen=True)
+class Tile:
+    id: str
+    name: str
+    path: str
+    copies: list[str]
+    companions: list[str]  # a Live Photo's clip, or a RAW file
+    date: str
+    kind: Kind
+    score: float | None
+    time: float  # where a video starts to play, in seconds
+    moment: str  # that, as a clock shows it
+    span: str  # of a part of a video
+    thumbnail: str
+    file: str
+    absence: str  # why the file cannot be opened
+    offline: bool
+    group: str
+    caption: str  # the one that the page edits
+    other_captions: list[str]
 
 
 @dataclass(frozen=True)
@@ -39,31 +73,6 @@ class Paging:
     @property
     def span(self) -> slice:
         return slice((self.number - 1) * self.size, min(self.number * self.size, self.known))
-
-
-def render(request: Request, library: Library, name: str, status: int = 200, **values: Any) -> HTMLResponse:
-    def page_link(page: int) -> str:
-        return "?" + request.url.remove_query_params(["open", "t"]).include_query_params(page=page).query
-
-    content = _templates.get_template(name).render(
-        site=site_of(request),
-        library=library,
-        index=library.index,
-        url_params=request.query_params,
-        page_link=page_link,
-        **values,
-    )
-    return HTMLResponse(content.encode(errors="backslashreplace"), status)
-
-
-PAGE_SIZE = 48
-SUGGESTED = 12
-_COMPARED_RANKS = 1000
-_COVER_ITEMS = 4
-
-router = APIRouter()
-
-Page = Annotated[int, Query(ge=1)]
 
 
 @router.get("/")
@@ -115,6 +124,21 @@ def captioning(
 def notices(request: Request, library: CurrentLibrary, verdict: bool = False) -> HTMLResponse:
     """The part of every page that follows a run."""
     return render(request, library, "notices.html", verdict=verdict)
+
+
+def render(request: Request, library: Library, name: str, status: int = 200, **values: Any) -> HTMLResponse:
+    def page_link(page: int) -> str:
+        return "?" + request.url.remove_query_params(["open", "t"]).include_query_params(page=page).query
+
+    content = _templates.get_template(name).render(
+        site=site_of(request),
+        library=library,
+        index=library.index,
+        url_params=request.query_params,
+        page_link=page_link,
+        **values,
+    )
+    return HTMLResponse(content.encode(errors="backslashreplace"), status)
 
 
 def _results(request: Request, site: Site, library: Library, params: SearchParams, page: int) -> HTMLResponse:
@@ -180,3 +204,60 @@ def _listing(
     elsewhere = opened in library and all(tile.id != opened for tile in tiles)
     unlisted = row_tiles(library, [library.row(opened)] if elsewhere else [])
     return render(request, library, template, tiles=tiles, unlisted=unlisted, **values)
+
+
+def hit_tiles(library: Library, hits: Iterable[Hit]) -> list[Tile]:
+    return _tiles(library, ((hit.row, hit.score, hit.time) for hit in hits))
+
+
+def row_tiles(library: Library, rows: Iterable[int]) -> list[Tile]:
+    return _tiles(library, ((int(row), None, None) for row in rows))
+
+
+def _tiles(library: Library, shown: Iterable[tuple[int, float | None, float | None]]) -> list[Tile]:
+    index, captions, groups = library.index, library.captions(), library.groups()
+
+    def tile(row: int, score: float | None, time: float | None) -> Tile:
+        item = index.item(row)
+        absence, caption = _absence(index, item), captions.typed.get(item.id, [""])[0]
+        start = (item.start or 0) if time is None else time
+        return Tile(
+            id=item.id,
+            name=item.whole.rpartition("/")[2],
+            path=_place(index, item),
+            copies=[_place(index, index.item(copy)) for copy in index.copies.of(row)],
+            companions=[readable(name) for name in item.companions.split("/") if name],
+            date=item.local_date.replace("T", " ")[:16],
+            kind=kind_of(index, item),
+            score=score,
+            time=start,
+            moment="" if time is None and item.start is None else _clock(start),
+            span="–".join(_clock(edge) for edge in (item.start, item.end) if edge is not None),
+            thumbnail="/api/thumbnail?" + urlencode({"id": item.id} | ({} if time is None else {"t": time})),
+            file="/api/file?" + urlencode({"id": item.id}),
+            absence=str(absence or ""),
+            offline=isinstance(absence, Offline),
+            group=groups[int(index.keels[row])].label,
+            caption=caption,
+            other_captions=[text for text in captions.by_row.get(row, ()) if text != caption],
+        )
+
+    return [tile(*each) for each in shown]
+
+
+def _absence(index: Index, item: Item) -> Unavailable | None:
+    try:
+        present_file(index, item)
+    except Unavailable as error:
+        return error
+    return None
+
+
+def _place(index: Index, item: Item) -> str:
+    return readable(str(index.path(item) or item.id))
+
+
+def _clock(time: float) -> str:
+    minutes, seconds = divmod(int(time), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"

@@ -3,8 +3,8 @@ from contextlib import contextmanager
 
 import httpx
 
+from acp_retrieval.flows.serve.dependencies import Site
 from acp_retrieval.flows.serve.listener import listen, web_server
-from acp_retrieval.flows.serve.site import Site
 
 
 @contextmanager

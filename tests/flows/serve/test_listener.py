@@ -58,7 +58,7 @@ def test_it_waits_for_the_first_index_of_a_run_that_is_under_way(own, monkeypatc
         threading.Timer(0.3, hidden.rename, [pointer]).start()
 
     def stop(site):
-        raise SystemExit(len(site.collection().index))
+        raise SystemExit(len(site.library().index))
 
     monkeypatch.setattr(listener, "_SECONDS_FOR_A_RUN_TO_START", 0)
     monkeypatch.setattr(listener, "note", publish_later)
