@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 
 def escape(text: str) -> str:
-    """Text that already starts with apostrophes gets one more, so that `unescape` is an exact inverse."""
+    """Put an apostrophe before a formula, even after other apostrophes, so that `unescape` is exact."""
     return f"'{text}" if _is_formula(text.lstrip("'")) else text
 
 
@@ -21,7 +21,7 @@ def _is_formula(text: str) -> bool:
 
 
 def csv_bytes(rows: Iterable[Iterable[str | float]], delimiter: str = ",") -> bytes:
-    """With a byte-order mark, without which Excel does not read the file as UTF-8."""
+    """Write rows as CSV with a byte-order mark, without which Excel does not read the file as UTF-8."""
     text = io.StringIO()
     cells = ([escape(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     csv.writer(text, delimiter=delimiter).writerows(cells)

@@ -9,30 +9,33 @@ import xxhash
 from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.flows.serve.dependencies import CurrentLibrary, CurrentSite, Id, Params
 from acp_retrieval.flows.serve.retraining import Progress
 from acp_retrieval.flows.serve.search_params import MAX_TOP
-from acp_retrieval.pipeline.captions.typed import save_caption
+from acp_retrieval.pipeline.catalogue.target_captions import save_caption
 from acp_retrieval.pipeline.previews import clock_start, indexed_piece
 
 MAX_UPLOAD_BYTES = 64 << 20
 _MAX_BODY_BYTES = 1 << 20
+_MAX_ID_CHARACTERS = 20_000
 _LATEST_SECONDS = 1e9
 
 router = APIRouter()
 
 
 class _Edit(BaseModel):
-    id: str
+    id: str = Field(max_length=_MAX_ID_CHARACTERS)
     text: str
     replaces: str = ""
+    # The hash of the file that the page showed, since a new index may have given the id to another.
+    content: str = Field("", pattern="^[0-9a-f]{32}$")
 
 
 def _require_json(content_type: Annotated[str, Header()] = "") -> None:
-    """A browser sends this type to another site only with that site's consent, which is never given."""
+    """Refuse other content types: a browser posts JSON across sites only if the server allows it."""
     if content_type.partition(";")[0].strip().lower() != "application/json":
         raise HTTPException(415, "Send this request with `Content-Type: application/json`.")
 
@@ -53,7 +56,7 @@ def search(
 
 @router.post("/api/pictures")
 async def add_picture(site: CurrentSite, request: Request) -> dict[str, str]:
-    """The request's body is the picture itself."""
+    """Keep a picture to search by. The request's body is the picture itself."""
     refusal = f"A picture may be {MAX_UPLOAD_BYTES >> 20} MB at most. Choose a smaller one."
     content = await _limited_body(request, MAX_UPLOAD_BYTES, refusal)
     return {"picture": await run_in_threadpool(site.examples.add, content)}
@@ -73,7 +76,7 @@ def thumbnail(
     large: bool = False,
     if_none_match: Annotated[str, Header()] = "",
 ) -> Response:
-    """The browser asks before each use of its copy, so it never shows a file that has gone or changed."""
+    """The browser revalidates a thumbnail at each use, so it never shows a file that has gone or changed."""
     jpeg = site.thumbnails.get(library.index, library.item(name), t, large)
     headers = {"ETag": f'"{xxhash.xxh3_64_hexdigest(jpeg)}"'}
     if if_none_match == headers["ETag"]:
@@ -83,7 +86,7 @@ def thumbnail(
 
 @router.api_route("/api/file", methods=["GET", "HEAD"])
 def file(library: CurrentLibrary, name: Id) -> Response:
-    """The item's whole file, with the byte ranges that seeking needs."""
+    """Serve the item's whole file, with the byte ranges that seeking needs."""
     item = library.item(name)
     path, filename = indexed_piece(library.index, item).file.path, Path(item.whole).name
     kind = mimetypes.guess_type(path)[0] or ""
@@ -99,13 +102,17 @@ def clock(library: CurrentLibrary, name: Id) -> dict[str, float]:
 
 @router.post("/api/captions", dependencies=[Depends(_require_json)])
 async def caption(library: CurrentLibrary, request: Request) -> dict[str, list[str]]:
-    """Answers once the caption is on disk, with all that were typed for its item."""
+    """Save a caption. The answer comes once it is on disk, and lists all that were typed for its item."""
     try:
         edit = _Edit.model_validate_json(await _limited_body(request, _MAX_BODY_BYTES, "That is too long."))
     except ValidationError:
         raise UserError('Send a caption as {"id": "dog.jpg", "text": "a dog on a beach"}.') from None
-    name = library.item(edit.id).id
-    return {"captions": await run_in_threadpool(save_caption, library.plan, name, edit.text, edit.replaces)}
+    content = edit.content or library.item(edit.id).content
+
+    def save() -> list[str]:
+        return save_caption(library.plan, library.index.items, edit.id, content, edit.text, edit.replaces)
+
+    return {"captions": await run_in_threadpool(save)}
 
 
 @router.post("/api/retraining", dependencies=[Depends(_require_json)], status_code=202)
@@ -120,7 +127,7 @@ def retraining(site: CurrentSite) -> Progress:
 
 
 async def _limited_body(request: Request, max_bytes: int, refusal: str) -> bytes:
-    """A body past the limit is refused before the rest of it is read."""
+    """Read a request's body, and refuse it as soon as it passes the limit."""
     if int(request.headers.get("content-length", 0)) > max_bytes:
         raise HTTPException(413, refusal)
     body = bytearray()

@@ -23,6 +23,8 @@ PREVIEWS = "previews"
 
 
 class Site:
+    """What the server holds while it runs: the newest index, the kept pictures and any retraining."""
+
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._opening = threading.Lock()
@@ -37,7 +39,7 @@ class Site:
         self.examples = Examples(folder / PREVIEWS / "examples")
 
     def library(self) -> Library:
-        """The workdir's newest index. While a newer one cannot be opened, the one before goes on serving."""
+        """Return the workdir's newest index, or the one before while the newest cannot be opened."""
         with self._opening:
             if (pointer := stamps(self._plan.workdir / POINTER)) != self._seen:
                 self._seen = pointer
@@ -56,7 +58,7 @@ class Site:
         return self.retraining.progress.running or is_locked(self._plan.workdir / WORKDIR_LOCK)
 
     def _edited_plan(self) -> Plan:
-        """A new index usually follows an edit of the config, without which it would look out of date."""
+        """Load the config again, so that an index made after an edit of it does not look out of date."""
         with suppress(UserError):
             edited = load_plan(self._plan.path, self._plan.overrides)
             if edited.workdir == self._plan.workdir:

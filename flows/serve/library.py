@@ -1,10 +1,10 @@
-"""One index as the page uses it, with the user's captions and the groups."""
+"""An index as the search page uses it."""
 
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Unpack
@@ -13,14 +13,13 @@ import numpy as np
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.flows.errors import explain
-from acp_retrieval.pipeline.captions.typed import read_captions
+from acp_retrieval.pipeline.captions.anchors import anchors_path
 from acp_retrieval.pipeline.catalogue.items import Item
 from acp_retrieval.pipeline.catalogue.target_captions import TargetCaptions, target_captions
 from acp_retrieval.pipeline.groups import Group, visual_groups, words_file
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.previews import Unavailable
 from acp_retrieval.pipeline.search.filters import Filters
-from acp_retrieval.pipeline.search.index import Index
 from acp_retrieval.pipeline.search.searcher import Hit, Searcher
 
 _EMBEDDED_PICTURES = 64
@@ -32,38 +31,22 @@ Stamps = tuple[tuple[int, ...], ...]
 
 @dataclass(frozen=True)
 class PageCaptions:
-    typed: dict[str, list[str]] = field(default_factory=dict)  # by id; only these can be edited on the page
-    matched: TargetCaptions | None = None  # those, and `target.captions`
-    by_row: dict[int, list[str]] = field(default_factory=dict)
-    unlearnt: bool = False  # whether they differ from those that the index was taught
-    problem: str | None = None
-
-    def __len__(self) -> int:
-        return len(self.matched.texts) if self.matched else 0
-
-
-def read_all_captions(plan: Plan, index: Index) -> PageCaptions:
-    """A file that cannot be read is a `problem`, and must not stop searches."""
-    try:
-        typed, matched = read_captions(plan), target_captions(plan, index.items if plan.teaches() else [])
-    except (UserError, OSError) as error:
-        return PageCaptions(problem=explain(error) or str(error))
-    by_row = defaultdict(list)
-    for text, rows in zip(matched.texts, matched.rows, strict=True):
-        for row in rows:
-            by_row[row].append(text)
-    unlearnt = index.teaching.captions != matched.fingerprint if index.teaching else bool(matched.texts)
-    return PageCaptions(typed, matched, dict(by_row), unlearnt)
+    matched: TargetCaptions
+    by_row: dict[int, list[str]]
+    unlearnt: bool  # whether they differ from those that the index was taught
+    notices: list[str]
 
 
 class Library:
+    """One index, open for searching, with the user's captions and the groups."""
+
     def __init__(self, plan: Plan) -> None:
         self.plan, self.searcher = plan, Searcher(plan)
         self.index, self.notices = self.searcher.index, list(self.searcher.notices)
         self._rows = {name: row for row, name in enumerate(self.index.column("id"))}
         self._embedded = lru_cache(_EMBEDDED_PICTURES)(self._embed)
         # These are read again only when the stamps of their files change.
-        self._captions = lru_cache(1)(lambda _: read_all_captions(plan, self.index))
+        self._captions = lru_cache(1)(lambda _: self._read_captions())
         self._groups = lru_cache(1)(
             lambda _: visual_groups(plan.workdir, self.index, self.captions().matched)
         )
@@ -74,7 +57,7 @@ class Library:
 
     @cached_property
     def folders(self) -> list[str]:
-        """Choices for the filter, the shallowest first. Those of a single target are relative to it."""
+        """The folders that the filter offers, shallowest first, and relative to the target if it is one."""
         roots = [each.root for each in self.index.collections.values()]
         held = map(Path, self.searcher.folders())
         above = {folder for path in held for folder in (path, *path.parents)}
@@ -95,7 +78,7 @@ class Library:
         return self.index.item(self.row(name))
 
     def version(self) -> str:
-        """Differs once a run has published anything that changes what the page lists."""
+        """Return a text that changes whenever a run publishes anything that the page lists."""
         return f"{self.index.fingerprint}/{hash(stamps(words_file(self.plan.workdir)))}"
 
     def captions(self) -> PageCaptions:
@@ -121,15 +104,29 @@ class Library:
             return self.searcher.query_notices([text] if text else [])
 
     def like_picture(self, path: Path, top: int, **filters: Unpack[Filters]) -> list[Hit]:
-        """The picture's name must settle its content."""
+        """Search by an uploaded picture. Its embedding is cached by path, as uploads are named by content."""
         return self.searcher.similar(self._embedded(path), top, **filters)
 
     def _embed(self, path: Path) -> np.ndarray:
         with _encoding:
             return self.searcher.embed_files([path])[0]
 
+    def _read_captions(self) -> PageCaptions:
+        """A caption file that cannot be read gives a notice, and does not stop searches."""
+        plan, index = self.plan, self.index
+        try:
+            matched = target_captions(plan, index.items if plan.teaches() else [])
+        except (UserError, OSError) as error:
+            return PageCaptions(TargetCaptions([], [], [], {}), {}, False, [explain(error) or str(error)])
+        by_row = defaultdict(list)
+        for text, rows in zip(matched.texts, matched.rows, strict=True):
+            for row in rows:
+                by_row[row].append(text)
+        unlearnt = index.teaching.captions != matched.fingerprint if index.teaching else bool(matched.texts)
+        return PageCaptions(matched, dict(by_row), unlearnt, matched.warnings)
+
     def _caption_stamps(self) -> Stamps:
-        return stamps(self.plan.typed_captions, *self.plan.teaching.captions)
+        return stamps(self.plan.typed_captions, anchors_path(self.plan), *self.plan.teaching.captions)
 
 
 def stamps(*paths: Path) -> Stamps:

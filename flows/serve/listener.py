@@ -67,7 +67,7 @@ def web_server(site: Site) -> uvicorn.Server:
 
 
 def _wait_for_first_index(plan: Plan) -> None:
-    """For as long as a run is under way, or may just have been started beside this command."""
+    """Wait while a first run is under way, and for a few seconds in case one has only just been started."""
     last_sign, told = time.monotonic(), False
     while not has_index(plan):
         if run_under_way(plan):

@@ -14,7 +14,7 @@ from acp_retrieval.flows.serve.api import MAX_UPLOAD_BYTES
 from acp_retrieval.flows.serve.dependencies import CurrentLibrary, CurrentSite, Params, Site, site_of
 from acp_retrieval.flows.serve.library import Library
 from acp_retrieval.flows.serve.search_params import MAX_TOP, SearchParams
-from acp_retrieval.pipeline.captions.entries import MAX_CAPTION_CHARACTERS
+from acp_retrieval.pipeline.captions.entries import MAX_CAPTION_CHARACTERS, storable
 from acp_retrieval.pipeline.catalogue.items import Item, readable
 from acp_retrieval.pipeline.previews import Kind, Offline, Unavailable, kind_of, present_file
 from acp_retrieval.pipeline.report.page import template_environment
@@ -37,7 +37,10 @@ _templates.globals |= {"max_upload": MAX_UPLOAD_BYTES, "max_caption": MAX_CAPTIO
 
 @dataclass(frozen=True)
 class Tile:
+    """What the page shows of one item. The viewer's script gets it as JSON."""
+
     id: str
+    content: str
     name: str
     path: str
     copies: list[str]
@@ -46,7 +49,7 @@ class Tile:
     kind: Kind
     score: float | None
     time: float  # where a video starts to play, in seconds
-    moment: str  # that, as a clock shows it
+    moment: str  # `time` as a clock shows it
     span: str  # of a part of a video
     thumbnail: str
     file: str
@@ -59,7 +62,7 @@ class Tile:
 
 @dataclass(frozen=True)
 class Paging:
-    """One page of a list, of which `known` things are known. Only if it is `whole` are those all."""
+    """One page of a list. `known` is the list's length if it is `whole`, and otherwise a lower bound."""
 
     number: int
     size: int
@@ -84,7 +87,7 @@ def home(
     compare: bool = False,
     page: Page = 1,
 ) -> HTMLResponse:
-    """Results, or something to browse while nothing is searched for."""
+    """Show a search's results, or without a search the groups or the filtered items."""
     if params.is_search:
         show = _comparison if compare and params.q and library.is_adapted else _results
         return show(request, site, library, params.with_known_marks(library), page)
@@ -106,7 +109,7 @@ def group_by_number(
 def group_of_item(
     request: Request, library: CurrentLibrary, params: Params, of: str, page: Page = 1
 ) -> HTMLResponse:
-    """Unlike a keel's number, an item means the same after the next run."""
+    """Show an item's group. Unlike a link by a keel's number, this one still works after the next run."""
     return group_by_number(request, library, params, int(library.index.keels[library.row(of)]), page)
 
 
@@ -114,7 +117,7 @@ def group_of_item(
 def captioning(
     request: Request, library: CurrentLibrary, skip: Annotated[int, Query(ge=0, le=MAX_TOP)] = 0
 ) -> HTMLResponse:
-    """The next items to caption, after the first `skip`."""
+    """Show the next items to caption, after the first `skip`."""
     rows = suggested_rows(library.plan, library.index, skip + SUGGESTED)[skip:]
     tiles = row_tiles(library, rows)
     return render(request, library, "captioning.html", tiles=tiles, skip=skip, verdict=True)
@@ -122,7 +125,7 @@ def captioning(
 
 @router.get("/notices")
 def notices(request: Request, library: CurrentLibrary, verdict: bool = False) -> HTMLResponse:
-    """The part of every page that follows a run."""
+    """Render the notices alone, which the page polls for during a run."""
     return render(request, library, "notices.html", verdict=verdict)
 
 
@@ -199,7 +202,7 @@ def _passing(rows: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
 def _listing(
     request: Request, library: Library, template: str, tiles: list[Tile], **values: Any
 ) -> HTMLResponse:
-    """The item that the URL opens is `unlisted` if a newer index has moved it to another page."""
+    """Render a grid. The item that the URL opens is added as `unlisted` if it is now on another page."""
     opened = request.query_params.get("open", "")
     elsewhere = opened in library and all(tile.id != opened for tile in tiles)
     unlisted = row_tiles(library, [library.row(opened)] if elsewhere else [])
@@ -219,10 +222,12 @@ def _tiles(library: Library, shown: Iterable[tuple[int, float | None, float | No
 
     def tile(row: int, score: float | None, time: float | None) -> Tile:
         item = index.item(row)
-        absence, caption = _absence(index, item), captions.typed.get(item.id, [""])[0]
+        typed = captions.matched.typed_for(item.id, item.content)
+        absence, caption = _absence(index, item), typed[0].text if typed else ""
         start = (item.start or 0) if time is None else time
         return Tile(
             id=item.id,
+            content=item.content,
             name=item.whole.rpartition("/")[2],
             path=_place(index, item),
             copies=[_place(index, index.item(copy)) for copy in index.copies.of(row)],
@@ -239,7 +244,7 @@ def _tiles(library: Library, shown: Iterable[tuple[int, float | None, float | No
             offline=isinstance(absence, Offline),
             group=groups[int(index.keels[row])].label,
             caption=caption,
-            other_captions=[text for text in captions.by_row.get(row, ()) if text != caption],
+            other_captions=[text for text in captions.by_row.get(row, ()) if text != storable(caption)],
         )
 
     return [tile(*each) for each in shown]

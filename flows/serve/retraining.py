@@ -36,7 +36,7 @@ class Retraining:
         self._starting = threading.Lock()
 
     def start(self, plan: Plan) -> None:
-        """Does nothing while a run is under way."""
+        """Start a run, unless one is under way."""
         with self._starting:
             if not self.progress.running:
                 self.progress = Progress(running=True)

@@ -20,13 +20,14 @@ _CAPTION = (
     r"\w*(caption|sentence|description)(?!\w*(id|ids|number|index|count|length)$)\w*|encap|raw|annotations",
     "title|alt|alttext|prompt|query|desc",
 )
+_CAPTION_WORDS = "cap|text|sentence|comment|desc|raw|annot|title|alt|prompt|query"  # what `_CAPTION` needs
 _SPLIT = ("split|subset|partition",)
 _START = ("(start|begin)(time|s|sec|secs|seconds)?",)
 _END = ("(end|stop)(time|s|sec|secs|seconds)?",)
 
 
 class Columns(NamedTuple):
-    """Positions among the names."""
+    """The position of each column that is read."""
 
     id: int
     captions: list[int]
@@ -42,8 +43,12 @@ def is_file_name(value: str) -> bool:
     return _FILE_NAME.search(value) is not None
 
 
+def mostly(answers: list[bool]) -> bool:
+    return 2 * sum(answers) > len(answers)
+
+
 def roles_named(names: Sequence[str], request: Request) -> int:
-    """How many of the id and the caption are among `names`: 2 makes them a header beyond doubt."""
+    """Count 1 if `names` has an id column, and 1 if it has a caption column. At 2 they are a header."""
     present = set(map(simplified, names))
     has_id = (request.id_column and simplified(request.id_column) in present) or _fitting(
         names, _ID + _VAGUE_ID
@@ -52,13 +57,20 @@ def roles_named(names: Sequence[str], request: Request) -> int:
     return bool(has_id) + bool(has_caption)
 
 
+def caption_words(request: Request) -> re.Pattern[str]:
+    """A pattern that occurs in any line, in lower case, that names a column of captions."""
+    return re.compile(
+        "|".join([_CAPTION_WORDS, *(re.escape(name.lower()) for name in request.caption_column)])
+    )
+
+
 def caption_field(names: Sequence[str]) -> str | None:
     """The field that holds the text, in a record that is itself one caption."""
     return next((names[position] for position in _fitting(names, _CAPTION)), None)
 
 
 def choose_columns(names: Sequence[str], sample: Sequence[Sequence[str]], request: Request) -> Columns:
-    """Go by the config, else the names (blank if there is no header), else the `sample` of rows."""
+    """Choose by the config, else by the `names` (blank without a header), else by the `sample` of rows."""
     values = [[row[at] for row in sample if at < len(row) and row[at].strip()] for at in range(len(names))]
     filled = [at for at, column in enumerate(values) if column]
 
@@ -80,7 +92,7 @@ def choose_columns(names: Sequence[str], sample: Sequence[Sequence[str]], reques
             )
         return found
 
-    def settled(key: str, role: str, found: list[int], several: bool = False) -> list[int]:
+    def require_one(key: str, role: str, found: list[int], several: bool = False) -> list[int]:
         if len(found) == 1 or (found and several):
             return found
         raise request.mistake(
@@ -94,12 +106,12 @@ def choose_columns(names: Sequence[str], sample: Sequence[Sequence[str]], reques
     ids = (
         given("id_column", request.id_column)
         or _fitting(names, _ID)
-        or [at for at in others if _mostly([is_file_name(v) and "://" not in v for v in values[at]])]
+        or [at for at in others if mostly([is_file_name(v) and "://" not in v for v in values[at]])]
         or _fitting(names, _VAGUE_ID)
         or (others if len(others) == 1 else [])
         or ([] if any(names) else [at for at in others if not _is_prose(values[at])][:1])
     )
-    [id_at] = settled("id_column", "file names or ids", _fullest(ids, values))
+    [id_at] = require_one("id_column", "file names or ids", _fullest(ids, values))
 
     if request.ids_only:
         captions = []
@@ -112,15 +124,19 @@ def choose_columns(names: Sequence[str], sample: Sequence[Sequence[str]], reques
             raise request.mistake(
                 f"it has ids but no captions. Add a `caption` column beside {label(id_at)}."
             )
-        found = [at for at in found if at in filled] or found
-        captions = settled("caption_column", "captions", found, _numbered([names[at] for at in found]))
+        if not _numbered([names[at] for at in found]):  # those may be filled only below the sample
+            found = [at for at in found if at in filled] or found
+        captions = require_one("caption_column", "captions", found, _numbered([names[at] for at in found]))
 
     split = given("split_column", request.split_column) or _fitting(names, _SPLIT)
     start = given("start_column", request.start_column) or _fitting(names, _START)
     end = given("end_column", request.end_column) or _fitting(names, _END)
     times = None
     if start and end and request.timed and not request.ids_only:
-        times = settled("start_column", "start times", start)[0], settled("end_column", "end times", end)[0]
+        times = (
+            require_one("start_column", "start times", start)[0],
+            require_one("end_column", "end times", end)[0],
+        )
     return Columns(id_at, captions, split[0] if split else None, times)
 
 
@@ -133,8 +149,8 @@ def _fitting(names: Sequence[str], patterns: Sequence[str]) -> list[int]:
 
 
 def _fullest(ids: list[int], values: list[list[str]]) -> list[int]:
-    """The id columns that hold file names, or just the longest if the others only shorten it."""
-    ids = [at for at in ids if _mostly(list(map(is_file_name, values[at])))] or ids
+    """Keep the id columns that hold file names, and only the longest if the others are its endings."""
+    ids = [at for at in ids if mostly(list(map(is_file_name, values[at])))] or ids
     for at in ids:
         others = [values[other] for other in ids]
         if all(len(each) == len(values[at]) and all(map(str.endswith, values[at], each)) for each in others):
@@ -143,14 +159,10 @@ def _fullest(ids: list[int], values: list[list[str]]) -> list[int]:
 
 
 def _numbered(names: list[str]) -> bool:
-    """Whether they run caption_1, caption_2 and so on, so that all are meant."""
+    """Whether the names run caption_1, caption_2 and so on, in which case all are read."""
     stems = {simplified(name).rstrip("0123456789") for name in names}
     return len(stems) == 1 and len(set(names)) == len(names) and bool(_fitting(names, _CAPTION))
 
 
 def _is_prose(values: list[str]) -> bool:
-    return _mostly([len(value.split()) > 1 and not is_file_name(value) for value in values])
-
-
-def _mostly(answers: list[bool]) -> bool:
-    return 2 * sum(answers) > len(answers)
+    return mostly([len(value.split()) > 1 and not is_file_name(value) for value in values])

@@ -2,6 +2,7 @@
 
 import math
 import reprlib
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,11 +13,19 @@ from typing import NamedTuple, TextIO
 
 from acp_retrieval.errors import UserError
 
+MAX_FILE_BYTES = 512 << 20
+MAX_CAPTIONS = 10_000_000
+MAX_CAPTION_CHARACTERS = 20_000
+MAX_LINE_CHARACTERS = 1 << 20  # JSON is not read by the line, and is exempt
+
+_HEAD_LINES = 50
+_TO_SPACES = dict.fromkeys({*range(32), *map(ord, "\xa0\u202f\ufeff")} - {ord("\t"), ord("\n")}, " ")
+
 Span = tuple[float, float]  # start and end, in seconds
 
 
 class Entry(NamedTuple):
-    """One caption, or with no text the mere mention of an id."""
+    """One caption and its id. The text is empty where a file only lists the id."""
 
     id: str
     text: str = ""
@@ -37,12 +46,13 @@ class Request:
     start_column: str | None = None
     end_column: str | None = None
     timed: bool = True
+    padded_ids: bool = False  # keep the spaces before an id in a table, since a file's name may have them
 
     def mistake(self, message: str, place: str = "") -> UserError:
         return UserError(f"{self.path}{place and ', '}{place}: {message}")
 
     def span(self, start: object, end: object, place: str) -> Span | None:
-        """Two times, in seconds or as H:M:S. Two blanks mean the whole video."""
+        """Parse two times, in seconds or as H:M:S. Two blanks mean the whole video."""
         if not self.timed or (start in ("", None) and end in ("", None)):
             return None
         try:
@@ -55,36 +65,19 @@ class Request:
             ) from None
 
 
-def _seconds(time: object) -> float:
-    total = 0.0
-    for part in str(time).replace(",", ".").split(":", 2):
-        total = total * 60 + float(part)
-    if not math.isfinite(total):
-        raise ValueError(time)
-    return round(max(0.0, total), 3)
-
-
-MAX_FILE_BYTES = 512 << 20
-MAX_CAPTIONS = 10_000_000
-MAX_CAPTION_CHARACTERS = 20_000
-MAX_LINE_CHARACTERS = 1 << 20  # JSON is not read by the line, and is exempt
-
-_HEAD_LINES = 50
-
-
 class Text:
-    """Lines are streamed, so that a wrong file is refused before much of it is in memory."""
+    """A text file. Its lines are streamed, so that a wrong file is refused before much is in memory."""
 
     def __init__(self, request: Request, once: bool = False) -> None:
         self.request = request
-        self._once = once  # then it may be a pipe
+        self._once = once  # a file that is read only once may be a pipe
 
     def read(self, characters: int = -1) -> str:
         with self._open() as file:
             return file.read(characters)
 
-    def lines(self) -> Iterator[tuple[int, str]]:
-        """Each line's number and its text."""
+    def __iter__(self) -> Iterator[tuple[int, str]]:
+        """Yield each line's number and text, from the start of the file."""
         with self._open() as file:
             for number, line in enumerate(iter(partial(file.readline, MAX_LINE_CHARACTERS), ""), start=1):
                 if len(line) == MAX_LINE_CHARACTERS:
@@ -99,7 +92,7 @@ class Text:
     @cached_property
     def head(self) -> list[tuple[int, str]]:
         """The first lines that are not blank: enough to recognise a layout."""
-        head = list(islice((pair for pair in self.lines() if pair[1].strip()), _HEAD_LINES))
+        head = list(islice((pair for pair in self if pair[1].strip()), _HEAD_LINES))
         if head and head[0][1].count("\0") > 1:
             raise self.request.mistake("this is not UTF-8 text. Save it as UTF-8 CSV or JSON.")
         return head
@@ -124,3 +117,19 @@ class Text:
             ) from None
         except OSError as error:
             raise mistake(f"it cannot be read: {error.strerror}.") from None
+
+
+def storable(text: str) -> str:
+    """Normalise a caption's spaces and accents. HDF5 can store neither a NUL nor half of a surrogate pair."""
+    if text.isascii() and text.isprintable():
+        return text
+    return unicodedata.normalize("NFC", text.translate(_TO_SPACES).encode(errors="ignore").decode()).strip()
+
+
+def _seconds(time: object) -> float:
+    total = 0.0
+    for part in str(time).replace(",", ".").split(":", 2):
+        total = total * 60 + float(part)
+    if not math.isfinite(total):
+        raise ValueError(time)
+    return round(max(0.0, total), 3)

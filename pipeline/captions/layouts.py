@@ -1,10 +1,16 @@
 """The table of layouts. To add one, write its function in `tables` or `records` and list it here."""
 
-import unicodedata
 from collections.abc import Iterator
 
 from acp_retrieval.pipeline.captions import records, tables
-from acp_retrieval.pipeline.captions.entries import MAX_CAPTION_CHARACTERS, MAX_CAPTIONS, Entry, Request, Text
+from acp_retrieval.pipeline.captions.entries import (
+    MAX_CAPTION_CHARACTERS,
+    MAX_CAPTIONS,
+    Entry,
+    Request,
+    Text,
+    storable,
+)
 from acp_retrieval.pipeline.captions.records import is_parquet, looks_like_json, parse_json, read_parquet
 
 # The first that recognises a file reads it.
@@ -26,11 +32,9 @@ LINE_LAYOUTS = (
     tables.id_and_text,
 )
 
-_TO_SPACES = dict.fromkeys({*range(32), *map(ord, "\xa0\u202f\ufeff")} - {ord("\t"), ord("\n")}, " ")
-
 
 def read_file(request: Request) -> list[Entry]:
-    """Every caption or id in a file, in the file's order."""
+    """Read every caption or id in a file, in the file's order."""
     return checked(_recognised(request), request)
 
 
@@ -45,7 +49,7 @@ def _recognised(request: Request) -> Iterator[Entry]:
 
 
 def checked(entries: Iterator[Entry], request: Request) -> list[Entry]:
-    """The entries, within the limits and with text that can be stored."""
+    """Check the entries against the limits, and clean their text so that it can be stored."""
     kept: list[Entry] = []
     for entry in entries:
         if len(kept) == MAX_CAPTIONS:
@@ -55,9 +59,5 @@ def checked(entries: Iterator[Entry], request: Request) -> list[Entry]:
                 f"a caption of `{entry.id[:100]}` has {len(entry.text):,} characters, over the limit of "
                 f"{MAX_CAPTION_CHARACTERS:,}. Shorten it: the text models read only its start."
             )
-        if not (entry.text.isascii() and entry.text.isprintable()):
-            # HDF5 can store neither a NUL nor half of a surrogate pair.
-            storable = entry.text.translate(_TO_SPACES).encode(errors="ignore").decode()
-            entry = entry._replace(text=unicodedata.normalize("NFC", storable).strip())
-        kept.append(entry)
+        kept.append(entry if (text := storable(entry.text)) == entry.text else entry._replace(text=text))
     return kept

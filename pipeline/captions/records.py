@@ -1,4 +1,4 @@
-"""Layouts of JSON, JSON Lines and Parquet. Each layout's function gives None for any other."""
+"""Layouts of JSON, JSON Lines and Parquet. A layout's function returns None for any other."""
 
 import json
 import re
@@ -8,16 +8,17 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from acp_retrieval.pipeline.captions.columns import (
-    caption_field,
-    choose_columns,
-    is_file_name,
-    roles_named,
-)
+from acp_retrieval.pipeline.captions.columns import caption_field, choose_columns, is_file_name, roles_named
 from acp_retrieval.pipeline.captions.entries import MAX_CAPTIONS, MAX_FILE_BYTES, Entry, Request, Span, Text
 
 _OPENING = re.compile(r"""\s*(\{\s*["'}/]|\[\s*[\[\]{"'/]|\[\s*\d+\s*,)""")
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")
+_SAMPLE_RECORDS = 50
+_MAX_FIELDS = 50  # an object with more keys is a mapping of ids
+_SPAN_FIELDS = ("timestamps", "timestamp", "segment")
+_KEY = "(key)"  # the field under which a mapping's key joins its record
+
+_caption_field = lru_cache(64)(caption_field)
 
 
 def looks_like_json(text: Text) -> bool:
@@ -27,7 +28,7 @@ def looks_like_json(text: Text) -> bool:
 
 
 def parse_json(text: Text) -> Any:
-    """The file's value, or a list of them if it has several. Numbers stay as written, since ids are text."""
+    """Return the file's value, or a list if it has several. Numbers stay as written, since ids are text."""
     mistake = text.request.mistake
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -73,7 +74,7 @@ def is_parquet(request: Request) -> bool:
 
 
 def read_parquet(request: Request) -> list[dict[str, Any]]:
-    """Pictures that the table embeds are not read. Hugging Face's keep their file name beside them."""
+    """Read the rows as records, without embedded pictures. Hugging Face stores their file names too."""
     import pyarrow
     from pyarrow.parquet import ParquetFile
 
@@ -100,7 +101,7 @@ def read_parquet(request: Request) -> list[dict[str, Any]]:
 
 
 def _as_written(value: Any) -> Any:
-    """Numbers as text, since ids are text, and an embedded picture as its file name."""
+    """Turn numbers into text, since ids are text, and an embedded picture into its file name."""
     if isinstance(value, list):
         return list(map(_as_written, value))
     if isinstance(value, dict):
@@ -110,12 +111,6 @@ def _as_written(value: Any) -> Any:
     if isinstance(value, float) and value.is_integer():  # pandas turns a column with a gap into floats
         return str(int(value))
     return None if value is None or value != value else str(value)
-
-
-_SAMPLE_RECORDS = 50
-_MAX_FIELDS = 50  # an object with more keys is a mapping of ids
-_SPAN_FIELDS = ("timestamps", "timestamp", "segment")
-_KEY = "(key)"  # the field under which a mapping's key joins its record
 
 
 def coco(value: Any, request: Request) -> Iterator[Entry] | None:
@@ -259,7 +254,7 @@ def _entries(each: list[dict[Any, Any]], request: Request) -> Iterator[Entry]:
 
 
 def _captions(value: Any, request: Request, place: str) -> list[tuple[str, Span | None]]:
-    """From a text, a list of texts, or a list of records that each hold one."""
+    """Read the captions in a field: a text, a list of texts, or a list of records that each hold one."""
     if isinstance(value, str):
         return [(value.strip(), None)]
     found = []
@@ -278,9 +273,6 @@ def _captions(value: Any, request: Request, place: str) -> list[tuple[str, Span 
             )
         found.append(((text or "").strip(), span))
     return found
-
-
-_caption_field = lru_cache(64)(caption_field)
 
 
 def _spans(times: list[Any], count: int, request: Request, place: str) -> list[Span | None]:

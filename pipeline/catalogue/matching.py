@@ -20,19 +20,35 @@ from acp_retrieval.pipeline.config.messages import listed
 from acp_retrieval.pipeline.plan import Collections, Dataset, Plan
 
 _DOT_FOLDERS = re.compile(r"(?:^|/)(?:\.{0,2}/)+")
+_URL = re.compile(r"https?://[^/]*/([^?#]*)", re.IGNORECASE)
+_CAPTION_NUMBER = re.compile(r"#\d+$")
 _SHORTEST_PART_OF_A_NAME = 3
 
 Folder = tuple[str, ...]  # its parts, as written
+_Rows = dict[str, list[int]]
 
 
 def plain(name: str) -> str:
-    """One spelling for what differs between systems: accents and separators."""
+    """Normalise the accents and separators in a name, which differ between systems."""
     name = unicodedata.normalize("NFC", name).replace("\\", "/")
     return _DOT_FOLDERS.sub("/", name).lstrip("/") if "/" in name else name
 
 
+def base_name(name: str) -> str:
+    """Return the part of a name that every id which fits it shares: no folders, extension or capitals."""
+    if not name.isascii() or "\\" in name:
+        name = plain(name)
+    return name.rpartition("/")[2].partition(".")[0].partition("#")[0].lower().strip()
+
+
+def id_path(name: str) -> str:
+    """Return the path in an id, which may be a URL."""
+    url = _URL.match(name.lstrip())
+    return plain(unquote(url[1]) if url else name.lstrip())
+
+
 class Place:
-    """A folder of media, under each of its names."""
+    """A folder of media, with the ways to spell it: its path, its real path and its collection's name."""
 
     def __init__(self, root: Path, name: str = "") -> None:
         self.root, self.real = root, os.path.realpath(root)
@@ -41,7 +57,7 @@ class Place:
         }
 
     def likeness(self, folder: Folder) -> float:
-        """How many of the folder's last parts are this one's. `train` is half of `train2017`."""
+        """Count the last parts of `folder` that agree with this one. `train` is half of `train2017`."""
         return max(_shared_ending(folder, spelling) for spelling in self._spellings)
 
 
@@ -58,9 +74,9 @@ class Places:
         return not folder or (place is not None and place.likeness(folder) == len(folder))
 
     def foreign(self, folders: set[Folder], vague: bool) -> dict[str, set[Folder]]:
-        """For each collection, those of the folders in one file's ids that cannot be its own.
+        """For each collection, return the folders in one file's ids that cannot mean that collection.
 
-        `vague` folders, as in URLs, say little, so both the file and the config must be against one.
+        `vague` folders, as in URLs, are ruled out only if both the other ids and the config say so.
         """
         found: dict[str, set[Folder]] = {name: set() for name in self._own}
         for name, place in self._own.items():
@@ -78,21 +94,6 @@ class Places:
         own = self._own.get(collection)
         others = (place for place in self._all if own is None or place.real != own.real)
         return any(os.path.isfile(f"{place.root}/{file}") for place in others)  # noqa: PTH113 - never raises
-
-
-def _shared_ending(folder: Folder, path: Folder) -> float:
-    count = 0
-    for written, real in zip(map(str.lower, reversed(folder)), reversed(path), strict=False):
-        if written != real:
-            return count + (len(written) >= _SHORTEST_PART_OF_A_NAME and written in real) / 2
-        count += 1
-    return count
-
-
-_URL = re.compile(r"https?://[^/]*/([^?#]*)", re.IGNORECASE)
-_CAPTION_NUMBER = re.compile(r"#\d+$")
-
-_Rows = dict[str, list[int]]
 
 
 class _Fit(NamedTuple):
@@ -132,16 +133,23 @@ class Names:
         return cls(names, dataset.collections, others, aliases)
 
     def match(
-        self, ids: Iterable[str], origin: object, fix: str, prefer: Container[int] = (), guess: bool = True
+        self,
+        ids: Iterable[str],
+        origin: object,
+        fix: str,
+        prefer: Container[int] = (),
+        guess: bool = True,
+        optional: Container[str] = (),
     ) -> dict[str, int]:
-        """The row of each id that has one. `origin` and `fix` word the error for an id that fits two.
+        """Return the row of each id that has one.
 
-        A guess ignores the id's folder or extension. It yields to an id that names the same file outright.
+        An ambiguous id is left out if it is `optional`, and is otherwise an error, worded with `origin` and
+        `fix`. A guess ignores the id's folder or extension, and yields to an id that names the file in full.
         """
         rows: dict[str, int] = {}
         fits = {}
         for name in dict.fromkeys(ids):
-            if (row := self._exact.get(name)) is not None:
+            if (row := self._exact.get(name, self._exact.get(name.lstrip()))) is not None:
                 rows[name] = row
             else:
                 fits[name] = self._fit(name)
@@ -149,6 +157,8 @@ class Names:
         for name, found in self._in_their_folders(fits):
             if len(found) > 1:
                 found = [row for row in found if row in prefer] or found
+            if len(found) > 1 and name in optional:
+                continue
             if len(found) > 1:
                 files = listed(self.names[row] for row in found)
                 raise UserError(
@@ -162,14 +172,15 @@ class Names:
             elif guess and not self._places.has_elsewhere(fit.written, collection):
                 guesses[found[0]][name] = folder, fit.suffix
         named = set(rows.values()) if guesses else set()
-        for row, claims in guesses.items():
+        for row, ignored in guesses.items():
             if row in named:
                 continue
-            if len(set(claims.values())) > 1:
+            if len(set(ignored.values())) == 1:
+                rows.update(dict.fromkeys(ignored, row))
+            elif any(name not in optional for name in ignored):
                 raise UserError(
-                    f"{origin}: {listed(claims)} all fit `{self.names[row]}`. Keep the ids of one, or {fix}."
+                    f"{origin}: {listed(ignored)} all fit `{self.names[row]}`. Keep the ids of one, or {fix}."
                 )
-            rows.update(dict.fromkeys(claims, row))
         return rows
 
     def rows(self, names: Iterable[str]) -> Iterator[int]:
@@ -180,7 +191,7 @@ class Names:
         return name in self._exact or bool((fit := self._fit(name)).rows and not fit.folder)
 
     def not_of_other_folders(self, tables: list[PurePosixPath]) -> list[PurePosixPath]:
-        """Of `train.csv` and `val.csv`, the first if this is `train` and the config also has `val`."""
+        """Drop the tables that are named for another folder of the config, as `val.csv` is for `val`."""
         words = {
             table: {(word,) for word in re.split(r"[\W_]+", str(table.with_suffix("")))} for table in tables
         }
@@ -189,7 +200,7 @@ class Names:
         return [table for table in tables if words[table].isdisjoint(nowhere)]
 
     def _in_their_folders(self, fits: dict[str, _Fit]) -> Iterator[tuple[str, list[int]]]:
-        """Each id that has any, with those of its rows that lie in a folder which it can mean."""
+        """Yield each id with the rows that fit it and lie in a folder that it can mean, if there are any."""
         foreign = {
             url: self._places.foreign({fit.folder for fit in fits.values() if fit.url == url}, url)
             for url in (False, True)
@@ -227,8 +238,7 @@ class Names:
 
     def _fit(self, name: str) -> _Fit:
         _, whole, endings = tiers = self._index
-        url = _URL.match(name)
-        written = plain(unquote(url[1]) if url else name)
+        url, written = _URL.match(name.lstrip()), id_path(name)
         stem, suffixes = _split_suffixes(written.lower())
         if not any(stem in tier for tier in tiers):
             written = _CAPTION_NUMBER.sub("", written)
@@ -247,7 +257,7 @@ class Names:
         return _Fit(written, found, tuple(folders[:depth]), "" if same_kind else suffixes, bool(url))
 
     def _of_kind(self, rows: list[int], suffixes: str) -> list[int]:
-        """Those whose extension agrees. A downloader may have added a second: `a.avi` is `a.avi.mp4`."""
+        """Keep the rows whose extension agrees. A downloader may add a second: `a.avi` is `a.avi.mp4`."""
         if not suffixes:
             return rows
         own = (_split_suffixes(self.names[row].lower())[1] for row in rows)
@@ -259,8 +269,17 @@ class Names:
 
 
 def _split_suffixes(name: str) -> tuple[str, str]:
-    """`a.avi.mp4` as `a` and `.avi.mp4`. A bare dot at the end, as in DiDeMo's ids, counts for nothing."""
+    """Split `a.avi.mp4` into `a` and `.avi.mp4`. A bare dot at the end, as in DiDeMo's ids, is dropped."""
     stem, suffixes = name.rstrip("."), ""
     while (last := stem[(dot := stem.rfind(".")) :]) in MEDIA_SUFFIXES:
         stem, suffixes = stem[:dot].rstrip("."), last + suffixes
     return stem, suffixes
+
+
+def _shared_ending(folder: Folder, path: Folder) -> float:
+    count = 0
+    for written, real in zip(map(str.lower, reversed(folder)), reversed(path), strict=False):
+        if written != real:
+            return count + (len(written) >= _SHORTEST_PART_OF_A_NAME and written in real) / 2
+        count += 1
+    return count

@@ -21,13 +21,17 @@ ORPHANS = "captions without a file"
 
 _ALMOST_NONE = 0.1
 _COMPARED_NAMES = 2000
+_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")  # Hugging Face's image and video folders
+_SIDECARS = (".txt", ".caption")
+_MOST_TABLES = 100  # more texts than this are meant to lie beside files, even if none is named so
+_NOT_CAPTIONS = ("readme", "license", "licence", "dataset_info", "dataset_infos")
 
 LeftOut = dict[str, list[str]]
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Rows count into a `Names`."""
+    """What a dataset selects, by row of its `Names`."""
 
     rows: list[int]  # those in the split, or all
     captions: dict[int, list[Entry]]  # of those rows, in the file's order
@@ -158,7 +162,7 @@ def _captions(
 def _require_enough_pairs(
     origin: object, key: str, ids: list[str], found: Mapping[str, int], names: Names, rows: Collection[int]
 ) -> None:
-    """Few of the ids or few of the files is a subset. Few of both means that they are spelt differently."""
+    """Refuse a pairing that leaves out nearly all ids and files, since their spellings must differ."""
     paired = set(found.values())
     files = sum(row in rows for row in paired)
     if files > _ALMOST_NONE * len(rows):
@@ -179,12 +183,12 @@ def _require_enough_pairs(
 
 
 def read_entries(plan: Plan, request: Request, key: str, names: Names, left_out: LeftOut) -> list[Entry]:
-    """What a caption file holds, or a folder of them."""
+    """Read a caption file, or a folder of them."""
     require(request.path, key)
     if not request.path.is_dir():
         return read_file(request)
     files = list(list_folder(request.path, CAPTION_SUFFIXES, plan).files)
-    entries, mistakes = read_folder(request, files, names, set(plan.inputs()))
+    entries, mistakes = _read_folder(request, files, names, set(plan.inputs()))
     if mistakes:
         left_out["caption files that are not read"] += mistakes
     return entries
@@ -194,16 +198,10 @@ def _media_key(key: str) -> str:
     return "source.media" if key == "source" else "target.media"
 
 
-_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")  # Hugging Face's image and video folders
-_SIDECARS = (".txt", ".caption")
-_MOST_TABLES = 100  # more texts than this are meant to lie beside files, even if none is named so
-_NOT_CAPTIONS = ("readme", "license", "licence", "dataset_info", "dataset_infos")
-
-
-def read_folder(
+def _read_folder(
     request: Request, files: list[str], names: Names, reserved: Container[Path]
 ) -> tuple[list[Entry], list[str]]:
-    """The captions among a folder's `files`, and why each table that was passed over could not be read.
+    """Return the captions among a folder's `files`, and the error of each table that could not be read.
 
     `reserved` are tables that the config gives another use.
     """
@@ -218,7 +216,7 @@ def read_folder(
     entries: list[Entry] = []
     mistakes = []
     if len(texts) <= _MOST_TABLES and not any(names.fits(_stem(path)) for path in texts):
-        # What is named for a file is that file's own record, such as the JSON that Google Takeout adds.
+        # A file named after a picture holds its metadata, such as the JSON that Google Takeout adds.
         tables = [
             path for path in paths if request.path / path not in reserved and not names.fits(_stem(path))
         ]
@@ -238,11 +236,11 @@ def _stem(path: PurePosixPath) -> str:
 
 def _sidecar(request: Request, path: PurePosixPath) -> list[Entry]:
     text, name = Text(replace(request, path=request.path / path)), _stem(path)
-    return checked((Entry(name, line.strip()) for _, line in text.lines() if line.strip()), text.request)
+    return checked((Entry(name, line.strip()) for _, line in text if line.strip()), text.request)
 
 
 def _table(request: Request, path: PurePosixPath, names: Names) -> list[Entry]:
-    """A table that names no splits is one itself, as `train.csv` is."""
+    """Read one of a folder's tables. If it names no splits, its name is the split, as with `train.csv`."""
     entries = read_file(replace(request, path=request.path / path))
     if not (request.ids_only or any(entry.text for entry in entries)):
         return []

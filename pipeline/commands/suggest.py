@@ -1,12 +1,15 @@
 """`acp suggest`: the items whose captions would help most, and a CSV in which to write them."""
 
+import re
 from dataclasses import replace
 from itertools import count as counting
 from pathlib import Path
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.features.files import write_atomically
-from acp_retrieval.pipeline.captions.typed import Sheet, read_sheet
+from acp_retrieval.pipeline.captions.columns import is_file_name
+from acp_retrieval.pipeline.captions.typed import COLUMNS, read_sheet
+from acp_retrieval.pipeline.catalogue.target_captions import remember_suggestions
 from acp_retrieval.pipeline.cells import csv_bytes
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.stage import changed
@@ -20,7 +23,7 @@ from acp_retrieval.pipeline.workflow import open_run
 
 
 def suggest(plan: Plan, host: Host, count: int, output: Path | None) -> list[dict[str, str | None]]:
-    """The id and path of up to `count` items, best first. An `output` gets them as a CSV."""
+    """Return the id and path of up to `count` items, best first. An `output` gets them as a CSV."""
     if count < 1:
         raise UserError(f"Ask for at least 1 item, not {count}.")
     if output:
@@ -33,7 +36,8 @@ def suggest(plan: Plan, host: Host, count: int, output: Path | None) -> list[dic
         host.say(f"Only {len(items):,} distinct items are left without a caption.")
     if output:
         _require_blank(output)  # extraction can take long enough for someone to fill it in
-        write_atomically(output.resolve(), csv_bytes([Sheet().names, *([item.id, ""] for item in items)]))
+        write_atomically(output.resolve(), csv_bytes([COLUMNS, *([item.id, ""] for item in items)]))
+        remember_suggestions(plan, output, items)
     paths = (item.path(index.collections) for item in items)
     return [
         {"id": item.id, "path": str(path) if path else None} for item, path in zip(items, paths, strict=True)
@@ -41,7 +45,7 @@ def suggest(plan: Plan, host: Host, count: int, output: Path | None) -> list[dic
 
 
 def default_output(plan: Plan) -> Path:
-    """A CSV that `target.captions` names but that is not there yet, or else one beside the config."""
+    """Return a CSV that `target.captions` names but that is not there yet, or else one beside the config."""
     for path in plan.teaching.captions:
         if path.suffix.lower() == ".csv" and not path.exists():
             return path
@@ -50,7 +54,7 @@ def default_output(plan: Plan) -> Path:
 
 
 def _index_of_target(plan: Plan, host: Host) -> Index:
-    """The current index, unless the target has changed. One that is made here is cached but not published."""
+    """Open the current index, or if the target has changed make one, which is cached but not published."""
     if has_whole_index(plan):
         index = open_index(plan)
         if not {TARGET, TARGET_FILES}.intersection(changed(index.hashes, input_hashes(plan))):
@@ -60,12 +64,16 @@ def _index_of_target(plan: Plan, host: Host) -> Index:
 
 
 def _is_blank(path: Path) -> bool:
-    """Whether it is missing, or holds no more than an earlier list of suggestions."""
+    """Whether a file is missing, or holds no more than an earlier list of suggestions."""
     try:
         sheet = read_sheet(path)
     except UserError:
         return False
-    return sheet.names == Sheet().names and sheet.revision is None and not sheet.captions()
+    return sheet is None or (
+        (sheet.names, sheet.revision, sheet.titles, sheet.entries()) == (COLUMNS, None, [], [])
+        # A caption after some other separator than the header's is part of the id's cell.
+        and all(is_file_name(name) or not re.search(r"[\s,;|]", name) for name, _ in sheet.rows)
+    )
 
 
 def _require_blank(path: Path) -> None:

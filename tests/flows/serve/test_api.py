@@ -128,6 +128,7 @@ def test_a_thumbnail_shows_the_time_asked_for_and_is_not_sent_twice(client):
         ('{"id": "absent.png", "text": "a dog"}', 404),
         ('{"id": "red-circle.png"}', 400),
         ('{"id": "red-circle.png", "text": "\\ud800"}', 400),
+        ('{"id": "absent.png", "content": "no hash", "text": "a dog"}', 400),
         ("a dog", 400),
         pytest.param(" " * (2 << 20), 413, id="huge"),
     ],

@@ -296,3 +296,17 @@ def test_captions_come_in_one_spelling_that_hdf5_can_store(read):
 )
 def test_a_list_of_ids_needs_no_captions(read, content):
     assert [entry.id for entry in read(content, ids_only=True)] == ["007", "my clip"]
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ""])
+@pytest.mark.parametrize("above", [1, 30, 70, 80])
+def test_a_table_that_was_sorted_with_its_header_among_the_rows_is_read_whole(read, suffix, above):
+    rows = [(f"v{number}{suffix}", f"dog, {number}" if number % 9 == 0 else "") for number in range(80)]
+    lines = [f"{name},{text}" for name, text in rows]
+    entries = read("\n".join([*lines[:above], "id,caption", *lines[above:]]))
+    assert pairs(entries) == [row for row in rows if row[1]]
+
+
+def test_a_second_caption_column_is_read_though_its_first_caption_is_far_down(read):
+    rows = "".join(f"{number}.jpg,a dog,\n" for number in range(80))
+    assert pairs(read(f"id,caption,caption_2\n{rows}z.jpg,,a cat"))[-1] == ("z.jpg", "a cat")

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.captions import typed
-from acp_retrieval.pipeline.captions.typed import read_captions, save_caption
 from acp_retrieval.pipeline.plan import load_plan
+from tests.pipeline.captions.page_file import read_captions, save_caption
 
 
 def plan_in(folder):
@@ -111,3 +111,59 @@ def test_any_text_reads_back_unchanged_and_no_cell_is_a_formula(tmp_path_factory
     save_caption(plan, "other.jpg", "a dog")
     assert read_captions(plan) == {f"{text}.jpg": [text], "other.jpg": ["a dog"]}
     assert not any(cell.startswith(tuple("=+-@")) for row in cells(plan) for cell in row)
+
+
+@pytest.mark.parametrize("above", [2, 60])
+def test_sorting_the_header_in_among_the_rows_loses_none_of_them(plan, above):
+    expected = {f"{name}{number:02}.jpg": ["a dog"] for number in range(above) for name in "az"}
+    plan.typed_captions.write_text("id,caption\n" + "".join(f"{name},a dog\n" for name in expected))
+    save_caption(plan, "b.jpg", "a cat")
+    plan.typed_captions.write_text("".join(",".join(row) + "\n" for row in sorted(cells(plan))))
+    assert read_captions(plan) == expected | {"b.jpg": ["a cat"]}
+    save_caption(plan, "c.jpg", "a cow")
+    assert read_captions(plan) == expected | {"b.jpg": ["a cat"], "c.jpg": ["a cow"]}
+
+
+def test_a_title_and_a_note_survive_a_save_and_a_deletion(plan):
+    plan.typed_captions.write_text("Our photos, 2024\nid,caption,note\na.jpg,a dog,ask Ann\n")
+    save_caption(plan, "b.jpg", "a cat")
+    assert read_captions(plan) == {"a.jpg": ["a dog"], "b.jpg": ["a cat"]}
+    sheet = typed.read_typed(plan)
+    typed.write_change(plan, sheet, "a.jpg", "", replaces="a dog")
+    assert cells(plan)[0] == ["Our photos", " 2024"]
+    assert cells(plan)[2] == ["a.jpg", "", "ask Ann"]
+
+
+def test_an_editor_that_opened_a_plain_header_loses_nothing_however_often_it_saves(plan):
+    opened = "id,caption\na.jpg,a dog\n"
+    plan.typed_captions.write_text(opened + "b.jpg,a mistake\n")
+    expected = {"a.jpg": ["a dog"]}
+    for name in ("c.jpg", "d.jpg"):
+        save_caption(plan, name, "typed meanwhile")
+        plan.typed_captions.write_text(opened)
+        expected[name] = ["typed meanwhile"]
+        assert read_captions(plan) == expected
+
+
+@pytest.mark.parametrize("start", ["", "id,caption\n"])
+def test_a_row_that_is_deleted_along_with_the_revision_stays_deleted(plan, start):
+    plan.typed_captions.write_text(start)
+    save_caption(plan, "a.jpg", "a mistake")
+    save_caption(plan, "b.jpg", "a cat")
+    plan.typed_captions.write_text("id,caption\nb.jpg,a cat\n")
+    save_caption(plan, "c.jpg", "a cow")
+    assert read_captions(plan) == {"b.jpg": ["a cat"], "c.jpg": ["a cow"]}
+
+
+@pytest.mark.parametrize(
+    ("log", "content"),
+    [
+        (".acp.captions.csv.log", '[1,"a.jpg","a dog","",null,3,"more"]'),
+        (".acp.captions.csv.anchors", '{"format_version": 2}'),
+    ],
+)
+def test_a_log_or_anchors_of_a_newer_format_are_refused_and_left_alone(plan, log, content):
+    plan.path.with_name(log).write_text(content)
+    with pytest.raises(UserError, match="newer acp-retrieval"):
+        save_caption(plan, "b.jpg", "a cat")
+    assert plan.path.with_name(log).read_text() == content

@@ -4,6 +4,7 @@ import pytest
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.catalogue.matching import Names
+from acp_retrieval.pipeline.collections.folder import Folder
 from tests.pipeline.catalogue.folders import put
 
 FILES = [
@@ -18,7 +19,9 @@ FILES = [
 
 
 def matched(ids, files=FILES, root="/data/val", others=(), **keys):
-    found = Names(files, {"": Path(root)}, map(Path, others)).match(ids, "captions.csv", "set a key", **keys)
+    found = Names(files, {"": Folder(Path(root))}, map(Path, others)).match(
+        ids, "captions.csv", "set a key", **keys
+    )
     return {name: files[row] for name, row in found.items()}
 
 
@@ -107,7 +110,7 @@ def test_a_second_extension_on_either_side_is_no_obstacle():
 
 def test_ids_find_their_files_among_several_folders():
     files = ["a/1.jpg", "a/2.jpg", "b/1.jpg", "b/3.jpg"]
-    names = Names(files, {"a": Path("/data/a"), "b": Path("/mnt/b")})
+    names = Names(files, {"a": Folder(Path("/data/a")), "b": Folder(Path("/mnt/b"))})
     found = names.match(["a/1", "/mnt/b/1.jpg", "2.jpg", "a/3.jpg"], "captions.csv", "")
     assert found == {"a/1": 0, "2.jpg": 1, "/mnt/b/1.jpg": 2}
     with pytest.raises(UserError, match=r"fits 2 files: a/1\.jpg, b/1\.jpg"):

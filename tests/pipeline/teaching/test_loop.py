@@ -9,7 +9,6 @@ from click.testing import CliRunner
 from acp_retrieval.errors import UserError
 from acp_retrieval.flows.cli.commands import acp
 from acp_retrieval.flows.cli.summary import describe_run, summarise_run
-from acp_retrieval.pipeline.captions.typed import read_captions, save_caption
 from acp_retrieval.pipeline.commands.clean import free, unused
 from acp_retrieval.pipeline.commands.evaluate import evaluate
 from acp_retrieval.pipeline.commands.status import status
@@ -18,6 +17,7 @@ from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.search.pointer import open_index
 from acp_retrieval.pipeline.search.searcher import Searcher
 from acp_retrieval.pipeline.workflow import open_run, reindex
+from tests.pipeline.captions.page_file import read_captions, save_caption
 from tests.projects import shape, write_video
 
 NAMED = "large-red-circle.png"

@@ -3,8 +3,9 @@ import { post, say, tell } from "./requests.js";
 
 const PAUSE_MILLISECONDS = 1000;
 const KEY_PREFIX = `${document.body.dataset.captions}#`; // another project may be served on this port later
-const drafts = new Map(); // by id. Each has `text`, and the saved caption that it `replaces`
+const drafts = new Map(); // by `itemKey`. Each has `text`, and the saved caption that it `replaces`
 const listeners = [];
+const itemKey = ({ id, content }) => `${content} ${id}`; // a new index may give an id to another picture
 let sending = Promise.resolve();
 
 export const onSaved = (listener) => listeners.push(listener);
@@ -27,10 +28,11 @@ export class CaptionBox {
     });
   }
 
-  show({ id, caption, other_captions: others }) {
+  show({ id, content, caption, other_captions: others }) {
     this.save();
-    if (!drafts.has(id)) drafts.set(id, { id, text: caption, replaces: caption, key: KEY_PREFIX + Math.random() });
-    this.#draft = drafts.get(id);
+    const saved = { id, content, text: caption, replaces: caption, key: KEY_PREFIX + Math.random() };
+    this.#draft = drafts.get(itemKey(saved)) ?? saved;
+    drafts.set(itemKey(saved), this.#draft);
     this.input.value = this.#draft.text;
     this.#report("");
     say(this.#others, others.length ? `Also: ${others.join(" · ")}` : "");
@@ -68,7 +70,7 @@ export class CaptionBox {
 export function sendUnsaved() {
   for (const key of Object.keys(storage() ?? {}).filter((key) => key.startsWith(KEY_PREFIX))) {
     const draft = JSON.parse(storage().getItem(key));
-    drafts.set(draft.id, draft);
+    drafts.set(itemKey(draft), draft);
     send(draft).catch((error) => {
       tellUnsaved(draft, error);
       if (error.status === 404) storage().removeItem(key); // its item has left the index for good
@@ -81,7 +83,7 @@ function send(draft) {
   const sent = sending.then(async () => {
     const text = asSaved(draft.text);
     const changed = text !== draft.replaces;
-    if (changed) await post("/api/captions", { id: draft.id, text, replaces: draft.replaces });
+    if (changed) await post("/api/captions", { id: draft.id, content: draft.content, text, replaces: draft.replaces });
     draft.replaces = text;
     keep(draft);
     if (changed) for (const listener of listeners) listener(draft);

@@ -9,8 +9,8 @@ from marionette_driver.keys import Keys
 from marionette_driver.marionette import Marionette
 
 from acp_retrieval.flows.serve.listener import listen
-from acp_retrieval.pipeline.captions.typed import read_captions
 from tests.flows.serve.browser.reading import COLOUR, ranked
+from tests.pipeline.captions.page_file import read_captions
 
 FIREFOX = shutil.which("firefox-esr") or shutil.which("firefox")
 SHOWN = "[...document.querySelectorAll('.tile')].map(tile => tile.dataset.id)"
