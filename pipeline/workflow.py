@@ -9,6 +9,7 @@ import orjson
 from acp_retrieval.errors import UserError, did_you_mean
 from acp_retrieval.pipeline import partial, rerun
 from acp_retrieval.pipeline.catalogue.files.listing import listing_once
+from acp_retrieval.pipeline.catalogue.target_captions import remember_captions
 from acp_retrieval.pipeline.devices import announce_start, require_device
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.presence import starting
@@ -81,6 +82,7 @@ def extract(run: Run) -> None:
     """The stages of `extract-features`."""
     if rerun.repeat(run, "train", only=[stage.name for stage in (CATALOGUE, *_EXTRACTING)]):
         return
+    remember_captions(run.plan, run.ensure(CATALOGUE).target.items)
     if partial.wanted(run.plan):
         partial.extract_target(run)
     for stage in _EXTRACTING:
@@ -121,6 +123,7 @@ def reindex(run: Run) -> None:
         )
     trained_from = {fact: value for fact, value in current.hashes.items() if fact not in _TEACHING_FACTS}
     run.adopt(TRAIN, current.model, trained_from)
+    remember_captions(run.plan, run.ensure(CATALOGUE).target.items)
     _publish(run.plan, _taught_index(run))
     run.store.claims.settle()
     rerun.remember(run, "index")
