@@ -1,11 +1,11 @@
 from playwright.sync_api import expect
 
 from acp_retrieval.flows.serve import pages
-from acp_retrieval.pipeline.captions.typed import read_captions, save_caption
 from acp_retrieval.pipeline.search.pointer import open_index
 from acp_retrieval.pipeline.search.suggestions import suggested_rows
 from tests.flows.serve.browser.reading import open_item, ranked, shown
 from tests.flows.serve.server import served
+from tests.pipeline.captions.page_file import index_again, read_captions, save_caption, swap
 
 
 def type_caption(page, text):
@@ -90,3 +90,30 @@ def test_one_button_retrains_switches_to_the_new_index_and_gives_the_verdict(pag
     expect(page.locator("#verdict")).to_contain_text("too few to tell")
     expect(page.locator(".tile").first).to_have_attribute("data-id", "scan.tiff")
     assert shown(page) == ranked(client, q="Zorblax") != before
+
+
+def test_a_caption_is_shown_edited_and_deleted_after_its_picture_moved_and_a_lost_one_is_named(
+    page, own, serve
+):
+    client, target = serve(own), own.folder / "target"
+    for name, text in (("red-circle.png", "a ball"), ("scan.tiff", "a letter")):
+        client.post("/api/captions", json={"id": name, "text": text}).raise_for_status()
+    earlier = page.context.new_page()
+    earlier.goto(f"{client.base_url}/?q=red&open=blue-circle.png")
+    swap(target / "red-circle.png", target / "blue-circle.png")
+    (target / "scan.tiff").unlink()
+    index_again(own.plan())
+    type_caption(earlier, "a blue one")
+    expect(earlier.locator("#viewer-caption output")).to_have_text("Saved")
+    box = page.get_by_role("textbox", name="Caption")
+    page.goto(f"{client.base_url}/?q=red&open=red-circle.png")
+    expect(box).to_have_value("a blue one")
+    page.goto(f"{client.base_url}/?q=red&open=blue-circle.png")
+    expect(page.locator("#notices")).to_contain_text("not in the target: scan.tiff")
+    expect(box).to_have_value("a ball")
+    for text, answer in (("a red ball", "Saved"), ("", "Deleted")):
+        type_caption(page, text)
+        expect(page.locator("#viewer-caption output")).to_have_text(answer)
+        page.reload()
+        expect(box).to_have_value(text)
+    assert read_captions(own.plan()) == {"scan.tiff": ["a letter"], "blue-circle.png": ["a blue one"]}
