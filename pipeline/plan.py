@@ -82,6 +82,11 @@ class Plan:
         """The page's changes to that file, which may not all have reached it."""
         return self.path.with_name(f".{self.typed_captions.name}.log")
 
+    @property
+    def anchors(self) -> Path:
+        """The file that ties each of the user's captions to its picture's content."""
+        return self.typed_log.with_suffix(".anchors")
+
     def teaches(self) -> bool:
         return bool(self.teaching.captions) or self.typed_captions.exists()
 

@@ -11,6 +11,7 @@ from acp_retrieval.errors import UserError, did_you_mean
 from acp_retrieval.features.decoding.formats import READERS_VERSION
 from acp_retrieval.features.files import digest
 from acp_retrieval.pipeline import partial
+from acp_retrieval.pipeline.catalogue.target_captions import remember_captions
 from acp_retrieval.pipeline.devices import announce_start, require_device
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.locks import starting
@@ -97,6 +98,7 @@ def extract(run: Run) -> None:
     """The stages of `extract-features`."""
     if run.repeat("train", only=[stage.name for stage in (CATALOGUE, *_EXTRACTING)]):
         return
+    remember_captions(run.plan, run.ensure(CATALOGUE).target.items)
     if partial.wanted(run.plan):
         partial.extract_target(run)
     for stage in _EXTRACTING:
@@ -136,6 +138,7 @@ def reindex(run: Run) -> None:
         )
     trained_from = {name: each for name, each in current.hashes.items() if name not in _TEACHING_INPUTS}
     run.provide(TRAIN, current.model, trained_from)
+    remember_captions(run.plan, run.ensure(CATALOGUE).target.items)
     _publish(run.plan, _taught_index(run))
     run.finish("index", _starting_point(run))
 

@@ -11,7 +11,7 @@ import uvicorn
 from acp_retrieval.errors import UserError
 from acp_retrieval.flows.cli.terminal import note
 from acp_retrieval.flows.serve.app import create_app
-from acp_retrieval.flows.serve.site import Site
+from acp_retrieval.flows.serve.dependencies import Site
 from acp_retrieval.pipeline.engine.locks import run_under_way
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.pointer import has_index
@@ -27,10 +27,10 @@ def serve(plan: Plan, port: int) -> None:
     with listen(port) as listener:
         _wait_for_first_index(plan)
         site = Site(plan)
-        collection = site.collection()
-        for notice in collection.notices:
+        library = site.library()
+        for notice in library.notices:
             note(notice)
-        collection.search("warm up", 1)  # loads the text model, so that the first real query is quick
+        library.search("warm up", 1)  # loads the text model, so that the first real query is quick
         server = web_server(site)
         for number in (signal.SIGINT, signal.SIGTERM):  # from here on, being stopped is the normal end
             signal.signal(number, server.handle_exit)
@@ -67,7 +67,7 @@ def web_server(site: Site) -> uvicorn.Server:
 
 
 def _wait_for_first_index(plan: Plan) -> None:
-    """For as long as a run is under way, or may just have been started beside this command."""
+    """Wait while a first run is under way, and for a few seconds in case one has only just been started."""
     last_sign, told = time.monotonic(), False
     while not has_index(plan):
         if run_under_way(plan):

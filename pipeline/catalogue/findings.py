@@ -73,7 +73,7 @@ def examine(plan: Plan, catalogue: Catalogue) -> Findings:
         if plan.source or captions
         else [Note("There is no `source`, so search is zero-shot: nothing is adapted.")]
     )
-    notes += [note for domain in (source, target) if domain for note in domain.notes]
+    notes += [note for domain in (source, target) if domain for note in domain.notes] + own.warnings
     if source and len(source.items) < 2:
         notes.append(warning("training needs at least 2 captioned source items. Check `source.captions`."))
     if drawn := catalogue.drawn:

@@ -150,6 +150,7 @@ class Record:
         """A hash of the stamps of all that runs have left. Damage that is found in a file moves its stamp."""
         files = {plan.workdir / name for stage in self.stages.values() for name in stage.files}
         files.update(plan.workdir / name for name in (POINTER, SETTINGS, REPORT))
+        files.add(plan.anchors)
         files.update(_shards_beside(files, (located(plan, path) for path in self.needed(plan))))
         stamps = {}
         for path in files:
