@@ -9,8 +9,7 @@ from acp_retrieval.errors import UserError
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.kernels.machine import Machine
-from acp_retrieval.features.weights.download import locate
-from acp_retrieval.features.weights.quiet import quiet_libraries
+from acp_retrieval.features.weights.download import locate, quiet_libraries
 
 if TYPE_CHECKING:
     import numpy as np
@@ -71,7 +70,7 @@ def encode_media(
 
 def encode_texts(texts: Sequence[str], encoder: Expert, precision: str, device: str = "auto") -> "np.ndarray":
     """Float32 (len(texts), D). A repeated text is encoded once."""
-    from acp_retrieval.features.kernels.lanes import lanes
+    from acp_retrieval.features.kernels.inference_threads import lanes
     from acp_retrieval.features.kernels.onednn import retrying
 
     rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
@@ -96,7 +95,7 @@ def logit_scale(expert: Expert) -> float | None:
     """What an image-text model multiplied its cosines by in training. None for other experts."""
     if expert.text_tower is None:
         return None
-    from acp_retrieval.features.backbones.image_text.towers import read_logit_scale
+    from acp_retrieval.features.backbones.image_text import read_logit_scale
     from acp_retrieval.features.weights.checkpoints import checkpoint_errors
 
     path = locate(expert)
@@ -112,7 +111,7 @@ def provenance(expert: Expert) -> dict[str, str]:
 
 def load(expert: Expert, precision: str, device: str = "auto") -> Any:
     """The expert's `VisualNetwork` or `TextEncoder`. It stays loaded for later calls."""
-    from acp_retrieval.features.kernels.lanes import lanes
+    from acp_retrieval.features.kernels.inference_threads import lanes
     from acp_retrieval.features.weights.checkpoints import checkpoint_errors
 
     runtime, expert = _runtime(expert, precision, device), pin(expert)

@@ -5,9 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from acp_retrieval.features.weights.digests import local_digest
-from acp_retrieval.features.weights.folders import query_prompt
-from acp_retrieval.features.weights.sources import Hub, Url
+from acp_retrieval.features.weights.folders import Hub, Url, local_digest, query_prompt
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16", "int8")
 

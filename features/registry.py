@@ -8,9 +8,13 @@ from pathlib import Path
 
 from acp_retrieval.errors import UserError, did_you_mean
 from acp_retrieval.features.experts import FLOATS, Expert
-from acp_retrieval.features.weights.digests import local_digest
-from acp_retrieval.features.weights.folders import checkpoint_files, processor_settings
-from acp_retrieval.features.weights.sources import Hub, Url
+from acp_retrieval.features.weights.folders import (
+    Hub,
+    Url,
+    checkpoint_files,
+    local_digest,
+    processor_settings,
+)
 
 # For experts whose every int8 vector was within cosine 0.99 of float32 with the published weights.
 _FLOATS_AND_INT8 = (*FLOATS, "int8")
@@ -46,8 +50,8 @@ def _image_text(
     texts: str = _OWN_PREPROCESSING,
 ) -> Expert:
     tower = partial(Expert, source=source, licence=licence, quantisable=True, faithful=faithful)
-    text = tower(f"{name}-text", "image_text.towers:load_text", preprocessing=texts, gflops=11)
-    return tower(name, "image_text.towers:load_vision", preprocessing=pictures, gflops=35, text_tower=text)
+    text = tower(f"{name}-text", "image_text:load_text", preprocessing=texts, gflops=11)
+    return tower(name, "image_text:load_vision", preprocessing=pictures, gflops=35, text_tower=text)
 
 
 _SIGLIP = Hub(
@@ -65,7 +69,7 @@ _VISUAL = (
     replace(_timm("resnext101", "resnext101_32x8d.tv2_in1k", "BSD-3-Clause", gflops=33), quantisable=True),
     Expert(
         "places365",
-        "places365:load",
+        "torchvision_models:load_places365",
         Url("http://places2.csail.mit.edu/models_places365/densenet161_places365.pth.tar"),
         "short side 256, bilinear, centre 224, ImageNet statistics",
         "CC BY",
@@ -74,7 +78,7 @@ _VISUAL = (
     ),
     Expert(
         "r2plus1d",
-        "r2plus1d:load",
+        "torchvision_models:load_r2plus1d",
         Url(
             "https://github.com/moabitcoin/ig65m-pytorch/releases/download/v1.0.0/"
             "r2plus1d_34_clip8_ig65m_from_scratch-9bae36ae.pth"

@@ -6,8 +6,7 @@ from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn import functional
 
-from acp_retrieval.features.backbones.network import TokenNetwork
-from acp_retrieval.features.backbones.text import TextEncoder
+from acp_retrieval.features.backbones.network import TextEncoder, TokenNetwork
 from acp_retrieval.features.backbones.transformer import Block, Norm, Shape, read_block
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.kernels.runtime import Runtime

@@ -3,14 +3,18 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
+from torch import Tensor
 
-from acp_retrieval.features.decoding.pieces import View
-from acp_retrieval.features.kernels.lanes import lanes
-from acp_retrieval.features.kernels.memory import Batches
+from acp_retrieval.features.decoding.pieces import WHOLE_PICTURE, View
+from acp_retrieval.features.kernels.inference_threads import Batches, lanes
 from acp_retrieval.features.kernels.runtime import Runtime
+from acp_retrieval.features.weights.checkpoints import BadCheckpoint
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -92,3 +96,49 @@ class TokenNetwork:
     @torch.inference_mode()
     def _infer(self, tokens: list[list[int]]) -> np.ndarray:
         return self.forward(torch.tensor(tokens, device=self.runtime.device)).float().cpu().numpy()
+
+
+@dataclass(frozen=True)
+class TextEncoder:
+    encode: Callable[[list[str]], np.ndarray]  # float32 (n, D)
+    cut: Callable[[list[str]], list[bool]]  # whether each text has more tokens than `encode` reads
+
+    def __call__(self, texts: list[str]) -> np.ndarray:
+        return self.encode(texts)
+
+
+_TEXTS_PER_BATCH = {"cpu": 16, "mps": 128, "cuda": 512}
+
+
+def require_vocabulary(tokeniser: Any) -> None:
+    """When it finds no files, transformers makes up a tokeniser that knows only its special tokens."""
+    if len(tokeniser) <= len(tokeniser.all_special_ids):
+        raise BadCheckpoint("its tokeniser is missing")
+
+
+def autocast(runtime: Runtime) -> torch.autocast:
+    """Some networks need parts kept in float32, which this sees to."""
+    return torch.autocast(runtime.device.type, runtime.dtype, enabled=runtime.dtype != torch.float32)
+
+
+class LibraryPictures(VisualNetwork):
+    """A network that is given whole pictures, because it has preprocessing of its own."""
+
+    def __init__(self, embed: Callable[[list[Image.Image]], Tensor], runtime: Runtime) -> None:
+        super().__init__(torch.nn.Identity(), WHOLE_PICTURE, IMAGENET_MEAN, IMAGENET_STD, runtime)
+        self._embed = embed
+
+    def _features(self, inputs: Sequence[np.ndarray]) -> Tensor:
+        with autocast(self._runtime):
+            return self._embed([Image.fromarray(pixels) for pixels in inputs])
+
+
+def in_batches(embed: Callable[[list[str]], Tensor], runtime: Runtime) -> Callable[[list[str]], np.ndarray]:
+    batches = Batches(_TEXTS_PER_BATCH[runtime.device.type], runtime.device)
+
+    @torch.inference_mode()
+    def infer(texts: list[str]) -> np.ndarray:
+        with autocast(runtime):
+            return embed(texts).float().cpu().numpy()
+
+    return partial(batches.run, infer)

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from sentence_transformers import SentenceTransformer
 
-from acp_retrieval.features.backbones.library import require_vocabulary
-from acp_retrieval.features.backbones.text import TextEncoder
+from acp_retrieval.features.backbones.network import TextEncoder, require_vocabulary
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.kernels.runtime import Runtime
 from acp_retrieval.features.weights.checkpoints import BadCheckpoint, reading, require_match
+from acp_retrieval.features.weights.download import quiet_transformers
 from acp_retrieval.features.weights.folders import read_settings
-from acp_retrieval.features.weights.quiet import quiet_transformers
 
 
 def load(expert: Expert, path: Path, runtime: Runtime) -> TextEncoder:

@@ -11,8 +11,7 @@ import torch
 from timm.data import resolve_model_data_config
 
 from acp_retrieval.errors import UserError
-from acp_retrieval.features.backbones.library import autocast
-from acp_retrieval.features.backbones.network import Forward, VisualNetwork
+from acp_retrieval.features.backbones.network import Forward, VisualNetwork, autocast
 from acp_retrieval.features.decoding.pieces import View
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.kernels.convolutions import optimise

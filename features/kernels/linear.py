@@ -11,12 +11,13 @@ from acp_retrieval.features.kernels.int8 import (
     GELU_ZERO,
     ROTATION_WIDTH,
     SIGNED_ZERO,
+    TYPICAL_ROWS,
+    int8_product,
     quantise,
     quantise_rows,
     rotated,
     rotation,
 )
-from acp_retrieval.features.kernels.products import TYPICAL_ROWS, int8_product
 from acp_retrieval.features.kernels.runtime import Runtime
 
 Layer = tuple[Tensor, Tensor]  # weight and bias, float32

@@ -7,7 +7,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from acp_retrieval.features.kernels.memory import out_of_memory
+from acp_retrieval.features.kernels.inference_threads import out_of_memory
 from acp_retrieval.features.kernels.processor import native_precisions
 
 Result = TypeVar("Result")

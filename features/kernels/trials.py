@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.features.kernels import onednn
-from acp_retrieval.features.kernels.fused import Fused
+from acp_retrieval.features.kernels.convolutions import Fused
 from acp_retrieval.features.kernels.linear import Inputs, Int8Linear, Linear
 from acp_retrieval.features.kernels.machine import GPU_PRECISIONS, Machine, gpu_in_sight
 from acp_retrieval.features.kernels.runtime import Runtime

@@ -1,9 +1,13 @@
 """Fetching published weights, with failures that say what to do instead."""
 
 import http.client
+import logging
 import shutil
 import time
 import urllib.request
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,10 +16,7 @@ from typing import Any
 from acp_retrieval.errors import DownloadError, UserError
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.files import atomic_path
-from acp_retrieval.features.weights.digests import sha256
-from acp_retrieval.features.weights.folders import files_to_download, folder_of
-from acp_retrieval.features.weights.quiet import quiet_libraries
-from acp_retrieval.features.weights.sources import Hub, Url
+from acp_retrieval.features.weights.folders import Hub, Url, files_to_download, folder_of, sha256
 
 _TIMEOUT_SECONDS = 30
 _CHECKPOINT_MARKS = (b"PK", b"\x80\x02")  # torch writes a zip file, and before 1.6 a pickle
@@ -124,3 +125,28 @@ def _advice(expert: Expert, source: Hub | Url, error: Exception, absent: bool) -
         f"Check {check}, or fetch them another way and give their path under the "
         f"`weights` key, as in `weights: {{{expert.name}: PATH}}`.{others}"
     )
+
+
+@contextmanager
+def quiet_libraries() -> Iterator[None]:
+    """For downloading and loading. Errors are still raised."""
+    previous = logging.root.manager.disable
+    logging.disable(logging.WARNING)  # each library resets its own logger when it is first imported
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(previous)
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Hides its progress bars. Its own switch would also reset the caller's choices for the hub's."""
+    from transformers.utils.logging import set_tqdm_hook
+
+    previous = set_tqdm_hook(lambda bar, arguments, options: bar(*arguments, **options | {"disable": True}))
+    try:
+        yield
+    finally:
+        set_tqdm_hook(previous)

@@ -15,8 +15,7 @@ from torch.optim.adam import adam
 
 from acp_retrieval.errors import DataError
 from acp_retrieval.models.settings import Recipe
-from acp_retrieval.models.training.batches import Batches
-from acp_retrieval.models.training.network import Network
+from acp_retrieval.models.training.network import Batches, Network
 from acp_retrieval.models.training.start import Start
 
 CHECKPOINT_VERSION = 1

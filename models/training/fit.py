@@ -11,11 +11,10 @@ from acp_retrieval.models.keels import Keels
 from acp_retrieval.models.retriever import Retriever, zero_shot
 from acp_retrieval.models.scoring import LEARNED_REACH, ungated
 from acp_retrieval.models.settings import METHODS, Recipe, TrainSettings, recipe
-from acp_retrieval.models.training.bank import build_bank
-from acp_retrieval.models.training.batches import Batches
+from acp_retrieval.models.training.corrections import build_bank, build_feedback, gated_scoring
 from acp_retrieval.models.training.data import TrainingData, check_data
 from acp_retrieval.models.training.descent import Descent, History
-from acp_retrieval.models.training.gate import build_feedback, gated_scoring
+from acp_retrieval.models.training.network import Batches
 from acp_retrieval.models.training.start import closed_form_start, plain_start
 
 Memo = dict[Hashable, Any]

@@ -10,9 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageDraw, ImageOps
 
-from acp_retrieval.features.decoding.colour.convert import to_rgb
-from acp_retrieval.features.decoding.colour.levels import from_samples
-from acp_retrieval.features.decoding.moving.opening import open_footage
+from acp_retrieval.features.decoding.colour import from_samples, to_rgb
+from acp_retrieval.features.decoding.footage import open_footage
 from acp_retrieval.features.decoding.pictures import read_picture
 from tests.features.media import (
     ADOBE_RGB,

@@ -9,8 +9,8 @@ import pytest
 import tifffile
 from PIL import Image, ImageDraw, PngImagePlugin
 
+from acp_retrieval.features.decoding.footage import open_footage
 from acp_retrieval.features.decoding.formats import MediaError
-from acp_retrieval.features.decoding.moving.opening import open_footage
 from acp_retrieval.features.decoding.pictures import read_picture
 from acp_retrieval.features.decoding.pool import probe
 from tests.features.media import difference, scene, with_zero_tail, write_video

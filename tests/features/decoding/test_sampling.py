@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
-from acp_retrieval.features.decoding.jobs import inputs
+from acp_retrieval.features.decoding.pictures import crops
 from acp_retrieval.features.decoding.pieces import Piece, Sampling
-from acp_retrieval.features.decoding.selection import crops
 from acp_retrieval.features.decoding.timing import clip_times, frame_slack, frame_times
+from acp_retrieval.features.decoding.worker import inputs
 from tests.features.media import CLIP, SQUARE, scene, write_video
 
 

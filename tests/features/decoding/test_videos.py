@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from acp_retrieval.features.decoding import video as video_module
+from acp_retrieval.features.decoding.footage import open_footage
 from acp_retrieval.features.decoding.formats import MediaError
-from acp_retrieval.features.decoding.moving import video as video_module
-from acp_retrieval.features.decoding.moving.opening import open_footage
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Probe, Sampling
 from acp_retrieval.features.decoding.pool import probe
 from acp_retrieval.features.decoding.timing import clip_times, frame_times

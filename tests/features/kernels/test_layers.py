@@ -10,10 +10,9 @@ from timm.models import ResNet
 from timm.models.resnet import Bottleneck
 from torch.nn import functional
 
-from acp_retrieval.features.backbones.attention import ProbeAttention
-from acp_retrieval.features.backbones.transformer import Block, BlockWeights, Shape
+from acp_retrieval.features.backbones.transformer import Block, BlockWeights, ProbeAttention, Shape
 from acp_retrieval.features.decoding.pieces import View
-from acp_retrieval.features.kernels import int8, linear, onednn, products
+from acp_retrieval.features.kernels import int8, linear, onednn
 from acp_retrieval.features.kernels.convolutions import optimise
 from acp_retrieval.features.kernels.linear import Linear
 from acp_retrieval.features.kernels.runtime import Runtime
@@ -58,7 +57,7 @@ needs_int8 = pytest.mark.skipif("int8" not in onednn.precisions(), reason="this 
 @pytest.mark.parametrize("vnni", [False, True])
 @pytest.mark.parametrize(("heads", "hidden"), [(2, 256), (4, 200)], ids=["as in SigLIP B", "odd sizes"])
 def test_an_int8_block_is_close_to_float32_through_either_product(monkeypatch, vnni, heads, hidden):
-    monkeypatch.setattr(products, "has_vnni", lambda: vnni)
+    monkeypatch.setattr(int8, "has_vnni", lambda: vnni)
     shapes = [(128,), (384, 128), (128, 128), (128,), (hidden, 128), (128, hidden)]
     layers = [(normal(*shape, seed=n), normal(shape[0], seed=9 + n)) for n, shape in enumerate(shapes)]
     weights = BlockWeights(*((weight / 16 if weight.ndim == 2 else weight, bias) for weight, bias in layers))

@@ -16,8 +16,7 @@ from safetensors.numpy import load_file, save
 from acp_retrieval.errors import DownloadError, UserError
 from acp_retrieval.features import encode
 from acp_retrieval.features.registry import find_expert, find_text_encoder
-from acp_retrieval.features.weights.folders import files_to_download
-from acp_retrieval.features.weights.sources import Url
+from acp_retrieval.features.weights.folders import Url, files_to_download
 from tests.features.media import run_python
 from tests.features.weights.hub import Hub
 from tests.image_text import write_image_text_model

@@ -1,4 +1,4 @@
-"""Finding where an MPEG recording's clock restarts, steps back or jumps ahead.
+"""Opening a video with FFmpeg, checking that it is whole, and finding where its clock breaks.
 
 Transport and program streams can be cut and joined at any packet, and recorders do so. Players carry on
 across such a break, so each stretch between two breaks is read as a file of its own.
@@ -14,9 +14,90 @@ from typing import NamedTuple
 
 import av
 from av.container import InputContainer
+from av.stream import Disposition
 
-from acp_retrieval.features.decoding.formats import MediaError, format_of
-from acp_retrieval.features.decoding.moving.containers import best_stream, open_container
+from acp_retrieval.features.decoding.formats import MAX_FRAME_PIXELS, MediaError, format_of
+from acp_retrieval.features.decoding.truncation import USUAL_ZEROS, Extent, extent_of
+
+# A playlist under a video's name must not make FFmpeg open other files or addresses.
+_OPEN_OPTIONS = {
+    "protocol_whitelist": "file,subfile",
+    "format_whitelist": "mov,matroska,avi,flv,mpeg,mpegts,mpegvideo,m4v,h264,hevc,asf,ogg,mxf,dv",
+    "resync_size": str(2**31 - 1),  # a transport stream goes on after a hole of any length
+    "max_pixels": str(MAX_FRAME_PIXELS),
+}
+_WEAKLY_MARKED = ("mpeg", "mpegts", "mpegvideo")  # FFmpeg would believe a picture's suffix instead
+
+
+def open_container(path: str, start: int = 0, end: int = 0) -> InputContainer:
+    """The file, or only its bytes from `start` to `end`. An `end` of 0 is the file's."""
+    address = f"file:{Path(path).absolute()}"
+    if start or end:
+        address = f"subfile,,start,{start},end,{end},,:{address}"
+    name = format_of(path)
+    demuxer = name if name in _WEAKLY_MARKED else None
+    return av.open(address, format=demuxer, options=_OPEN_OPTIONS, metadata_errors="ignore")
+
+
+def best_stream(container: InputContainer) -> av.VideoStream:
+    best = container.streams.best("video")
+    moving = [
+        stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic
+    ]
+    if not moving:
+        raise MediaError("the file has no video stream")
+    stream = next((stream for stream in moving if stream is best), moving[0])
+    if stream.codec_context is None:
+        raise MediaError("the video's codec is not supported")
+    if not 0 < stream.width * stream.height <= MAX_FRAME_PIXELS:  # past its limit, FFmpeg reports no size
+        raise MediaError(
+            f"the frames are damaged or over the limit of {MAX_FRAME_PIXELS // 10**6} megapixels"
+        )
+    return stream
+
+
+# Recorders and discs fill up their last blocks with zeros.
+_PADDING_SHARE, _PADDING_BYTES = 0.02, 1 << 18
+_HEADER_HAS_LENGTH = ("mov", "matroska", "avi", "flv", "asf", "mxf")
+_LENGTH_TOLERANCE_FRAMES = 1.5
+_BLACK_IS_ZERO = ("rawvideo", "r210", "r10k")
+
+
+def check_whole(path: str, progress: Callable[[], None]) -> None:
+    extent = extent_of(path)
+    if extent.stated and extent.stated > extent.size:
+        raise MediaError(f"truncated: the file has {extent.size:,} of {extent.stated:,} bytes")
+    tail = extent.size - extent.written
+    padding = 0 if extent.stated and extent.zeros else min(_PADDING_SHARE * extent.size, _PADDING_BYTES)
+    if tail <= max(USUAL_ZEROS, padding):
+        return
+    with suppress(av.FFmpegError, MediaError):
+        if _ends_before_the_zeros(path, extent, progress):
+            return
+    raise extent.damage()
+
+
+def _ends_before_the_zeros(path: str, extent: Extent, progress: Callable[[], None]) -> bool:
+    """Silence, black and unused space are zeros too, so the frames are checked against the header."""
+    with open_container(path) as container:
+        video = best_stream(container)
+        fragmented = container.format.name.startswith("mov") and not video.frames
+        if fragmented or not (container.format.name.startswith(_HEADER_HAS_LENGTH) and container.duration):
+            return False
+        if not extent.zeros:
+            return True
+        end = 0.0
+        for packet in container.demux():
+            progress()
+            if (stamp := packet.dts if packet.pts is None else packet.pts) is None or not packet.size:
+                continue
+            blank = (packet.pos or 0) + packet.size // 2 >= extent.written
+            if blank and packet.stream is video and video.codec_context.name not in _BLACK_IS_ZERO:
+                return False
+            end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
+        tolerance = _LENGTH_TOLERANCE_FRAMES / float(video.average_rate or 25)
+        return end >= container.duration / av.time_base - tolerance
+
 
 _STEP_BACK_SECONDS = 0.5  # less is jitter
 _JUMP_SECONDS, _JUMP_FRAMES = 2, 10  # a jump is longer than both, so that a slide show has none

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from acp_retrieval.errors import UserError
-from acp_retrieval.features.kernels import lanes
-from acp_retrieval.features.kernels.memory import Batches
+from acp_retrieval.features.kernels import inference_threads
+from acp_retrieval.features.kernels.inference_threads import Batches
 
 MPS = torch.device("mps")  # naming it needs no such device
 FULL = [
@@ -36,7 +36,7 @@ def test_running_out_of_memory_halves_the_batch_and_at_last_says_what_to_do(erro
     with pytest.raises(UserError, match=r"out of memory.*device: cpu"):
         batches.run(doubling(0, error), range(10))
     with pytest.raises(UserError, match="out of memory"):
-        lanes.lanes(MPS).load(lambda: doubling(0, error)([1]))
+        inference_threads.lanes(MPS).load(lambda: doubling(0, error)([1]))
 
 
 def test_another_error_is_not_taken_for_a_lack_of_memory():
@@ -48,7 +48,7 @@ def test_another_error_is_not_taken_for_a_lack_of_memory():
 
 def test_mps_is_used_by_one_thread_however_many_ask():
     def ask(count):
-        mine = lanes.lanes(MPS)
+        mine = inference_threads.lanes(MPS)
         queries = mine.run(lambda: mine.map(lambda _: threading.get_ident(), range(count)))
         return {*queries, mine.load(threading.get_ident), mine.executor.submit(threading.get_ident).result()}
 
@@ -60,7 +60,7 @@ def test_the_lanes_leave_later_threads_all_their_cores():
     before = torch.get_num_threads()
     torch.set_num_threads(2)
     try:
-        fresh = lanes._start.__wrapped__(torch.device("cpu"))
+        fresh = inference_threads._start.__wrapped__(torch.device("cpu"))
         seen = [fresh.executor.submit(torch.get_num_threads).result()]
         later = threading.Thread(target=lambda: seen.append(torch.get_num_threads()))
         later.start()

@@ -1,7 +1,7 @@
 import pytest
 
-from acp_retrieval.features.decoding.moving import clock
-from acp_retrieval.features.decoding.moving.opening import open_footage
+from acp_retrieval.features.decoding import containers
+from acp_retrieval.features.decoding.footage import open_footage
 from acp_retrieval.features.decoding.pieces import Probe
 from acp_retrieval.features.decoding.pool import first_timestamp, probe
 from tests.features.media import frames_seen, numbered, write_video
@@ -66,10 +66,10 @@ def test_a_large_recording_is_read_whole_only_if_samples_of_its_clock_disagree(
     tmp_path, monkeypatch, starts, read_whole
 ):
     path = recording(tmp_path / "large.ts", *((start, {"muxrate": "16000000"}) for start in starts))
-    monkeypatch.setattr(clock, "_SAMPLED_ABOVE_BYTES", 0)
-    monkeypatch.setattr(clock, "_SAMPLE_BYTES", 1 << 20)
-    reads, runs = [], clock._runs
-    monkeypatch.setattr(clock, "_runs", lambda *arguments: reads.append(arguments) or runs(*arguments))
+    monkeypatch.setattr(containers, "_SAMPLED_ABOVE_BYTES", 0)
+    monkeypatch.setattr(containers, "_SAMPLE_BYTES", 1 << 20)
+    reads, runs = [], containers._runs
+    monkeypatch.setattr(containers, "_runs", lambda *arguments: reads.append(arguments) or runs(*arguments))
     assert open_footage(str(path), lambda: None).duration == pytest.approx(6, abs=0.1)
     assert bool(reads) == read_whole
 

@@ -1,1 +1,0 @@
-"""What a few bytes of a file tell. Nothing here decodes, so it is safe outside a decoder process."""
