@@ -20,6 +20,7 @@ import numpy as np
 from acp_retrieval.features import encode
 from acp_retrieval.features.decoding.pieces import Piece, Sampling, View
 from acp_retrieval.features.decoding.pool import run_jobs
+from acp_retrieval.features.files import MediaFile
 from acp_retrieval.features.kernels.processor import has_vnni
 from acp_retrieval.features.registry import TEXT_ENCODERS, find_expert
 from acp_retrieval.flows.prefect.server import api_url, free_port, keep_prefect_private, own_server
@@ -155,7 +156,7 @@ def decoding(job: Job) -> None:
     for label, (path, count) in cases.items():
         files = media.copies([path], max(2, round(count * job.scale)), folder)
         ours = job.bench.acp(COMPACT, files)
-        alone = _decoding_seconds(Piece(str(path), video=path.suffix == ".mp4"))
+        alone = _decoding_seconds(Piece(MediaFile.at(path), video=path.suffix == ".mp4"))
         share = alone / (ours.per_item * (os.cpu_count() or 1))
         cells = [f"{ours.per_item * 1e3:,.0f} ms", f"{alone * 1e3:,.0f} ms", f"{share:.0%}"]
         rows.append([label, f"{path.stat().st_size / 1e6:.1f} MB", *cells, f"{ours.megabytes:,.0f} MB"])
@@ -188,7 +189,7 @@ def fidelity(job: Job) -> None:
         expert = find_expert(name)
         rows.append([name, encode.resolve_precision(expert, "auto", job.bench.device)])
         for paths in sets.values():
-            pieces = [Piece(str(path), path.suffix == ".mp4") for path in paths]
+            pieces = [Piece(MediaFile.at(path), path.suffix == ".mp4") for path in paths]
             results = (
                 encode.encode_media(pieces, [expert], Sampling(1, 1), way, job.bench.device)
                 for way in ("float32", "auto")

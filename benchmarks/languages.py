@@ -18,6 +18,7 @@ from sklearn.metrics import average_precision_score
 from acp_retrieval.features import encode
 from acp_retrieval.features.decoding.pieces import Piece, Sampling
 from acp_retrieval.features.experts import Expert
+from acp_retrieval.features.files import MediaFile
 from acp_retrieval.features.registry import find_expert
 
 
@@ -50,7 +51,7 @@ def main(images: str, captions: str, name: str = "siglip2") -> None:
     descriptions: dict[str, str] = defaultdict(str)
     for row in read_rows(Path(captions)):
         descriptions[row["image"]] += f" {row['caption']}"
-    pieces = [Piece(str(Path(images, image)), video=False) for image in descriptions]
+    pieces = [Piece(MediaFile.at(Path(images, image)), video=False) for image in descriptions]
     pictures = [row[expert.name] for row in encode.encode_media(pieces, [expert], Sampling(), "auto")]
     report(np.stack(pictures), list(descriptions.values()), expert.text_tower)
 

@@ -1,27 +1,26 @@
-"""Opening a video with FFmpeg, checking that it is whole, and finding where its clock breaks.
+"""Opening a video with FFmpeg, checking that it is whole, and finding where its clock breaks."""
 
-Transport and program streams can be cut and joined at any packet, and recorders do so. Players carry on
-across such a break, so each stretch between two breaks is read as a file of its own.
-"""
-
+import errno
+import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import pairwise
-from pathlib import Path
 from statistics import median_low
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import av
 from av.container import InputContainer
 from av.stream import Disposition
 
-from acp_retrieval.features.decoding.formats import MAX_FRAME_PIXELS, MediaError, format_of
+from acp_retrieval.features.decoding.formats import MAX_FRAME_PIXELS, MediaError, format_of, suffix_of
+from acp_retrieval.features.decoding.pieces import Progress
 from acp_retrieval.features.decoding.truncation import USUAL_ZEROS, Extent, extent_of
+from acp_retrieval.features.files import MediaFile
 
 # A playlist under a video's name must not make FFmpeg open other files or addresses.
 _OPEN_OPTIONS = {
-    "protocol_whitelist": "file,subfile",
+    "protocol_whitelist": "none",
     "format_whitelist": "mov,matroska,avi,flv,mpeg,mpegts,mpegvideo,m4v,h264,hevc,asf,ogg,mxf,dv",
     "resync_size": str(2**31 - 1),  # a transport stream goes on after a hole of any length
     "max_pixels": str(MAX_FRAME_PIXELS),
@@ -29,14 +28,39 @@ _OPEN_OPTIONS = {
 _WEAKLY_MARKED = ("mpeg", "mpegts", "mpegvideo")  # FFmpeg would believe a picture's suffix instead
 
 
-def open_container(path: str, start: int = 0, end: int = 0) -> InputContainer:
-    """The file, or only its bytes from `start` to `end`. An `end` of 0 is the file's."""
-    address = f"file:{Path(path).absolute()}"
-    if start or end:
-        address = f"subfile,,start,{start},end,{end},,:{address}"
-    name = format_of(path)
-    demuxer = name if name in _WEAKLY_MARKED else None
-    return av.open(address, format=demuxer, options=_OPEN_OPTIONS, metadata_errors="ignore")
+class _ByteRange:
+    """Part of an open file, which FFmpeg reads as if it were a whole one."""
+
+    def __init__(self, stream: BinaryIO, suffix: str, start: int, end: int) -> None:
+        self.name = f"video{suffix}"  # FFmpeg goes by the suffix where the content leaves a doubt
+        self._stream, self._start, self._end = stream, start, end or stream.seek(0, os.SEEK_END)
+        self._position = stream.seek(start)
+
+    def read(self, length: int) -> bytes:
+        block = self._stream.read(max(0, min(length, self._end - self._position)))
+        self._position += len(block)
+        return block
+
+    def seek(self, offset: int, whence: int) -> int:
+        position = offset + (self._start, self._position, self._end)[whence]
+        if position < self._start:
+            return -errno.EINVAL  # FFmpeg recovers from an error code, but not from an exception
+        self._stream.seek(min(position, self._end))
+        self._position = position
+        return self.tell()
+
+    def tell(self) -> int:
+        return self._position - self._start
+
+
+@contextmanager
+def open_container(file: MediaFile, start: int = 0, end: int = 0) -> Iterator[InputContainer]:
+    """Open the file, or only its bytes from `start` to `end`. An `end` of 0 is the file's."""
+    with file.open() as stream:
+        demuxer = found if (found := format_of(stream)) in _WEAKLY_MARKED else None
+        content = _ByteRange(stream, suffix_of(file.name), start, end)
+        with av.open(content, "r", demuxer, _OPEN_OPTIONS, metadata_errors="ignore") as container:
+            yield container
 
 
 def best_stream(container: InputContainer) -> av.VideoStream:
@@ -63,8 +87,10 @@ _LENGTH_TOLERANCE_FRAMES = 1.5
 _BLACK_IS_ZERO = ("rawvideo", "r210", "r10k")
 
 
-def check_whole(path: str, progress: Callable[[], None]) -> None:
-    extent = extent_of(path)
+def check_whole(file: MediaFile, progress: Progress) -> None:
+    """Refuse a video that is cut short or ends in zeros, which FFmpeg would play only in part."""
+    with file.open() as stream:
+        extent = extent_of(stream)
     if extent.stated and extent.stated > extent.size:
         raise MediaError(f"truncated: the file has {extent.size:,} of {extent.stated:,} bytes")
     tail = extent.size - extent.written
@@ -72,14 +98,14 @@ def check_whole(path: str, progress: Callable[[], None]) -> None:
     if tail <= max(USUAL_ZEROS, padding):
         return
     with suppress(av.FFmpegError, MediaError):
-        if _ends_before_the_zeros(path, extent, progress):
+        if _ends_before_the_zeros(file, extent, progress):
             return
     raise extent.damage()
 
 
-def _ends_before_the_zeros(path: str, extent: Extent, progress: Callable[[], None]) -> bool:
-    """Silence, black and unused space are zeros too, so the frames are checked against the header."""
-    with open_container(path) as container:
+def _ends_before_the_zeros(file: MediaFile, extent: Extent, progress: Progress) -> bool:
+    """Whether every frame that the header promises is there. Silence and unused space are zeros too."""
+    with open_container(file) as container:
         video = best_stream(container)
         fragmented = container.format.name.startswith("mov") and not video.frames
         if fragmented or not (container.format.name.startswith(_HEADER_HAS_LENGTH) and container.duration):
@@ -130,25 +156,30 @@ class _Run(NamedTuple):
     playable: bool
 
 
-def stretches(path: str, progress: Callable[[], None]) -> list[Stretch]:
-    """One or more, in the order in which they play."""
-    if format_of(path) not in ("mpegts", "mpeg", None):
-        return [Stretch()]
-    size = Path(path).stat().st_size
-    with open_container(path) as container:
+def stretches(file: MediaFile, progress: Progress) -> list[Stretch]:
+    """Cut a video where its clock restarts, steps back or jumps ahead. Most videos are one stretch.
+
+    MPEG streams can be cut and joined at any packet, and recorders do so. Players carry on across such a
+    break, so each stretch between two breaks is read as a file of its own.
+    """
+    with file.open() as stream:
+        if format_of(stream) not in ("mpegts", "mpeg", None):
+            return [Stretch()]
+        size = stream.seek(0, os.SEEK_END)
+    with open_container(file) as container:
         if container.format.name not in ("mpegts", "mpeg"):
             return [Stretch()]
         if size > _SAMPLED_ABOVE_BYTES and _seems_steady(container, size, progress):
             return [Stretch()]
-    runs = _runs(path, 0, progress)
-    while runs and size - runs[-1].last > _UNREAD_BYTES and (more := _runs_after(path, runs[-1], progress)):
+    runs = _runs(file, 0, progress)
+    while runs and size - runs[-1].last > _UNREAD_BYTES and (more := _runs_after(file, runs[-1], progress)):
         runs += more
     cuts = [0, *(run.first for run in runs[1:]), 0]
     found = [Stretch(cuts[n], cuts[n + 1], run.duration) for n, run in enumerate(runs) if run.playable]
     return found if len(runs) > 1 and found else [Stretch()]
 
 
-def _seems_steady(container: InputContainer, size: int, progress: Callable[[], None]) -> bool:
+def _seems_steady(container: InputContainer, size: int, progress: Progress) -> bool:
     stream = best_stream(container)
 
     def time_at(position: int) -> float:
@@ -172,16 +203,16 @@ def _seems_steady(container: InputContainer, size: int, progress: Callable[[], N
     return steady(0, last, time_at(0), time_at(last))
 
 
-def _runs_after(path: str, run: _Run, progress: Callable[[], None]) -> list[_Run]:
+def _runs_after(file: MediaFile, run: _Run, progress: Progress) -> list[_Run]:
     with suppress(av.FFmpegError, MediaError):
-        return [later for later in _runs(path, run.last + 1, progress) if later.duration > _JUMP_SECONDS]
+        return [later for later in _runs(file, run.last + 1, progress) if later.duration > _JUMP_SECONDS]
     return []
 
 
-def _runs(path: str, start: int, progress: Callable[[], None]) -> list[_Run]:
+def _runs(file: MediaFile, start: int, progress: Progress) -> list[_Run]:
     """The best stream's runs of frames, and those of other streams that come before or after them."""
     frames: dict[int, list[_Frame]] = defaultdict(list)
-    with open_container(path, start) as container:
+    with open_container(file, start) as container:
         best = best_stream(container)
         period = 1 / float(best.average_rate or best.guessed_rate or 25)
         position = start

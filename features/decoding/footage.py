@@ -1,16 +1,18 @@
 """Videos and animations behind one interface. The file's content chooses the reader."""
 
+import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import accumulate
-from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, BinaryIO, Protocol
 
 from PIL import Image
 
 from acp_retrieval.features.decoding.colour import to_rgb
-from acp_retrieval.features.decoding.formats import Kind, format_of, kind_of
-from acp_retrieval.features.decoding.stills import Source, bare_png, open_image, orientation_of, upright
+from acp_retrieval.features.decoding.formats import Kind, format_of, head_of, kind_of
+from acp_retrieval.features.decoding.pieces import Progress
+from acp_retrieval.features.decoding.stills import bare_png, open_image, orientation_of, upright
 from acp_retrieval.features.decoding.truncation import blaming_zeros, check_zeros
 from acp_retrieval.features.files import MediaFile
 
@@ -18,14 +20,15 @@ if TYPE_CHECKING:
     from acp_retrieval.features.decoding.containers import Stretch
 
 
-# What was found out about the latest videos, by path, size and time. Checking and measuring one again for
-# each of its windows could mean reading the whole file each time.
-_measured: dict[tuple[str, int, int], list["Stretch"]] = {}
+# The stretches of the latest videos, by file, size and the bytes at each end. Checking and measuring a video
+# again for each of its windows could mean reading the whole file each time.
+_measured: dict[tuple[MediaFile, int, bytes], list["Stretch"]] = {}
+_END_BYTES = 1 << 14
 _MEASURED_VIDEOS = 64
 
 
 class Footage(Protocol):
-    """Times are seconds from the first frame."""
+    """A video or an animation. Times are seconds from its first frame."""
 
     duration: float
     fps: float
@@ -35,59 +38,57 @@ class Footage(Protocol):
 
     def pictures(self, times: Sequence[float]) -> Iterator[Image.Image]: ...
 
-    def close(self) -> None: ...
+
+def moves(file: MediaFile) -> bool:
+    """Whether a file is a video, or an animation of more than one frame."""
+    with file.open() as stream:
+        if (kind := kind_of(stream, file.name)) is not Kind.ANIMATION:
+            return kind is Kind.VIDEO
+        with blaming_zeros(stream), open_image(_without_metadata(stream)) as image:
+            return getattr(image, "is_animated", False)
 
 
-def moves(path: str) -> bool:
-    kind = _kind(path)
-    return kind is Kind.VIDEO or (kind is Kind.ANIMATION and is_animated(path))
-
-
-def open_footage(path: str, progress: Callable[[], None]) -> Footage:
-    return _open_video(path, progress) if _kind(path) is Kind.VIDEO else Animation(path, progress)
-
-
-def _open_video(path: str, progress: Callable[[], None]) -> Footage:
+@contextmanager
+def open_footage(file: MediaFile, progress: Progress) -> Iterator[Footage]:
+    with file.open() as stream:
+        if kind_of(stream, file.name) is not Kind.VIDEO:
+            yield Animation(stream, progress)
+            return
+        size = stream.seek(0, os.SEEK_END)
+        stream.seek(max(0, size - _END_BYTES))
+        key = (file, size, stream.read() + head_of(stream, _END_BYTES))
     # A folder of photos need not load FFmpeg.
     from acp_retrieval.features.decoding.containers import check_whole, stretches
-    from acp_retrieval.features.decoding.video import Joined, Video
+    from acp_retrieval.features.decoding.video import Joined, open_stretch
 
-    status = Path(path).stat()
-    key = (path, status.st_size, status.st_mtime_ns)
     if (found := _measured.pop(key, None)) is None:
-        check_whole(path, progress)
-        found = stretches(path, progress)
-    video = Joined(path, progress, found) if len(found) > 1 else Video(path, progress, found[0])
-    _measured[key] = found if len(found) > 1 else [found[0]._replace(duration=video.duration)]
+        check_whole(file, progress)
+        found = stretches(file, progress)
+    _measured[key] = found
     if len(_measured) > _MEASURED_VIDEOS:
         del _measured[next(iter(_measured))]
-    return video
-
-
-def _kind(path: str) -> Kind:
-    with MediaFile(path).open() as file:
-        return kind_of(file, path)
-
-
-def is_animated(path: str) -> bool:
-    with blaming_zeros(path), open_image(_source(path)) as image:
-        return getattr(image, "is_animated", False)
+    if len(found) > 1:
+        yield Joined(file, progress, found)
+        return
+    with open_stretch(file, progress, found[0]) as video:
+        _measured[key] = [found[0]._replace(duration=video.duration)]
+        yield video
 
 
 class Animation:
-    """Has the same methods as `Video`."""
+    """An animated GIF, WebP, PNG or AVIF as `Footage`. Pillow composes its frames as browsers do."""
 
     origin = 0.0
 
-    def __init__(self, path: str, progress: Callable[[], None]) -> None:
+    def __init__(self, file: BinaryIO, progress: Progress) -> None:
         self._progress = progress
-        with blaming_zeros(path):
-            self._source = _source(path)
+        with blaming_zeros(file):
+            self._source = _without_metadata(file)
             with open_image(self._source) as image:
                 self._first = int(image.info.get("default_image", 0))  # a PNG's stand-in for old viewers
                 numbers = range(self._first, getattr(image, "n_frames", 1))
                 self._ends = list(accumulate(self._delay(image, number) for number in numbers))
-                check_zeros(path, format_of(path), image)
+                check_zeros(file, image)
         self.duration = self._ends[-1]
         self.fps = len(self._ends) / self.duration
 
@@ -105,14 +106,13 @@ class Animation:
         with open_image(self._source) as image:
             for time in times:
                 wanted = self._first + min(bisect_right(self._ends, time), len(self._ends) - 1)
+                self._progress()
                 while image.tell() < wanted:
                     self._progress()
                     image.seek(image.tell() + 1)
                 yield upright(to_rgb(image.copy()), orientation_of(image))
 
-    def close(self) -> None:
-        """Nothing stays open between calls."""
 
-
-def _source(path: str) -> Source:
-    return bare_png(path) if format_of(path) == "png" else path
+def _without_metadata(file: BinaryIO) -> BinaryIO:
+    """Pillow refuses a PNG whose text is damaged or very large."""
+    return bare_png(file) if format_of(file) == "png" else file

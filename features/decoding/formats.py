@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator
 from enum import StrEnum
-from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 
@@ -58,7 +57,7 @@ class Box(NamedTuple):
 
 
 def boxes(file: BinaryIO, parent: Box | None = None) -> Iterator[Box]:
-    """Those in `parent`, or else in the file, up to the first bytes that are not a box."""
+    """The ISO media boxes in `parent`, or else in the file, up to the first bytes that are not a box."""
     position, end = (parent.start, parent.end) if parent else (0, file.seek(0, os.SEEK_END))
     while position + 8 <= end:
         file.seek(position)
@@ -112,54 +111,49 @@ class Kind(StrEnum):
     VIDEO = "video"
 
 
-def format_of(path: str | Path) -> str | None:
-    """A key of the tables above, or None."""
-    with _open(path) as file:
-        return _format(file.read(_HEAD_BYTES))
+def head_of(file: BinaryIO, length: int = _HEAD_BYTES) -> bytes:
+    """The first `length` bytes of an open file, or all of it if `length` is -1."""
+    file.seek(0)
+    return file.read(length)
+
+
+def format_of(file: BinaryIO) -> str | None:
+    """The format that an open file's first bytes show: a key of the tables above, or None."""
+    match = _SIGNATURES.match(head_of(file))
+    return match.lastgroup if match else None
 
 
 def kind_of(file: BinaryIO, name: str) -> Kind:
-    """What an open file is. `name` gives its suffix."""
-    file.seek(0)
-    head = file.read(_HEAD_BYTES)
-    found = _format(head)
+    """Whether an open file is a picture or a video. The suffix of `name` decides if its content does not."""
+    found = format_of(file)
     if found is None:
-        return Kind.PICTURE if _suffix(name) in IMAGE_SUFFIXES else Kind.VIDEO
+        return Kind.PICTURE if suffix_of(name) in IMAGE_SUFFIXES else Kind.VIDEO
     if found in _VIDEOS:
         return Kind.VIDEO
-    return Kind.ANIMATION if _may_move(found, head, file) else Kind.PICTURE
+    return Kind.ANIMATION if _may_move(found, file) else Kind.PICTURE
 
 
 def is_media(file: BinaryIO, name: str) -> bool:
     """False for source code and the like under a video's suffix. A damaged video is still media."""
-    if _suffix(name) not in SHARED_SUFFIXES:
+    if (suffix := suffix_of(name)) not in SHARED_SUFFIXES:
         return True
-    file.seek(0)
-    head = file.read(_HEAD_BYTES)
     # Music and compilers have binary .mod files too.
-    return not _TEXT.fullmatch(head) and (_suffix(name) != ".mod" or _format(head) is not None)
+    return not _TEXT.fullmatch(head_of(file)) and (suffix != ".mod" or format_of(file) is not None)
 
 
-def _open(path: str | Path) -> BinaryIO:
-    return open(path, "rb", buffering=0)  # noqa: PTH123 - a Path per file slows large scans
+def suffix_of(name: str) -> str:
+    """A file name's suffix in lower case. It is asked of every file, and `os.path.splitext` is slower."""
+    stem, dot, extension = name.rpartition(".")
+    return dot + extension.lower() if stem else ""
 
 
-def _format(head: bytes) -> str | None:
-    match = _SIGNATURES.match(head)
-    return match.lastgroup if match else None
-
-
-def _suffix(path: str | Path) -> str:
-    return os.path.splitext(path)[1].lower()  # noqa: PTH122
-
-
-def _may_move(name: str, head: bytes, file: BinaryIO) -> bool:
+def _may_move(name: str, file: BinaryIO) -> bool:
     if name == "png":
         return _has_animation_chunk(file)
     if name == "webp":
-        return head[12:16] == b"VP8X" and bool(int.from_bytes(head[20:21]) & 2)
+        return (head := head_of(file))[12:16] == b"VP8X" and bool(int.from_bytes(head[20:21]) & 2)
     if name == "avif":
-        return b"avis" in head[: int.from_bytes(head[:4])]
+        return b"avis" in (head := head_of(file))[: int.from_bytes(head[:4])]
     return name == "gif"
 
 

@@ -1,9 +1,7 @@
-"""What the networks see of pictures: their views and crops, and a video's distinct frames.
-
-Those were made with Pillow alone, with the upper byte of deep samples and with transparency on white.
-"""
+"""What the networks see of pictures: their views and crops, and a video's distinct frames."""
 
 from collections.abc import Iterator, Sequence
+from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -13,14 +11,16 @@ from acp_retrieval.features.decoding.formats import WORKING_SIDE
 from acp_retrieval.features.decoding.pieces import Input, View
 from acp_retrieval.features.decoding.stills import has_deep_colour, open_image, orientation_of, read_still
 from acp_retrieval.features.decoding.truncation import ends_in_zero
+from acp_retrieval.features.files import MediaFile
 
 _PANORAMA = 3  # long side over short side
 _STRIP = 16
 
 
-def read_picture(path: str) -> Image.Image:
+def read_picture(file: MediaFile) -> Image.Image:
     """The file's first picture, upright, in RGB."""
-    return to_rgb(read_still(path))
+    with file.open() as stream:
+        return to_rgb(read_still(stream, file.name))
 
 
 def render(picture: Image.Image, view: View) -> np.ndarray:
@@ -96,24 +96,28 @@ def crops(picture: Image.Image) -> Iterator[Image.Image]:
 _MAY_HIDE_DEPTH = ("TIFF", "JPEG2000", "PPM")  # Pillow calls their 16-bit colour RGB
 
 
-def was_misread(path: str) -> bool:
-    """Most files are cleared by their header. The rest are read in both ways."""
-    with open_image(path) as image:
-        if _is_ordinary(image, path):
+def was_misread(file: MediaFile) -> bool:
+    """Whether a picture now gives other pixels than it did for the rows of format 1 shards.
+
+    Those were made with Pillow alone, with the upper byte of deep samples and with transparency on white.
+    Most files are cleared by their header. The rest are read in both ways.
+    """
+    with file.open() as stream, open_image(stream) as image:
+        if _is_ordinary(image, stream):
             return False
         if image.mode in ("I", "F"):
             return True
         before = np.asarray(_as_before(image), np.int16)
-    now = np.asarray(to_rgb(read_still(path)))
+    now = np.asarray(read_picture(file))
     return now.shape != before.shape or bool(np.abs(before - now).max() > 1)
 
 
-def _is_ordinary(image: Image.Image, path: str) -> bool:
+def _is_ordinary(image: Image.Image, file: BinaryIO) -> bool:
     profile = image.info.get("icc_profile")
     return not (
         image.mode.startswith(("I", "F"))
         or image.format in _MAY_HIDE_DEPTH
-        or (image.format == "PNG" and has_deep_colour(path))
+        or (image.format == "PNG" and has_deep_colour(file))
         or image.has_transparency_data
         or (profile and needed_transform(profile, colour_mode(image)))
         or signal_of(image)
@@ -121,7 +125,7 @@ def _is_ordinary(image: Image.Image, path: str) -> bool:
             "exif" in image.info
             and orientation_of(image) != image.getexif().get(ExifTags.Base.Orientation, 1)
         )
-        or ends_in_zero(path)
+        or ends_in_zero(file)
     )
 
 

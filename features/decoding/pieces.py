@@ -1,5 +1,6 @@
 """What to decode, and what comes back when that fails."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -7,6 +8,8 @@ from acp_retrieval.features.files import MediaFile
 
 if TYPE_CHECKING:
     import numpy as np
+
+Progress = Callable[[], None]  # a decoder calls it often, to show that it is not hung
 
 
 @dataclass(frozen=True)

@@ -174,8 +174,6 @@ def run_jobs(jobs: Sequence[Job], processes: int) -> Generator[Any, None, None]:
                 _idle.append(decoder)
 
 
-__all__ = ["Probe", "first_timestamp", "probe", "were_misread"]
-
 _FILES_PER_PROCESS = 100  # about what one could probe in the time it takes to start another
 
 
@@ -196,7 +194,7 @@ def first_timestamp(file: MediaFile) -> float:
 
 
 def _ask(question: str, files: Sequence[MediaFile]) -> Iterator[Any]:
-    jobs = [(question, (file.path,)) for file in files]
+    jobs = [(question, (file,)) for file in files]
     processes = min(usable_cores(), 16, 1 + len(jobs) // _FILES_PER_PROCESS)
     return (answer for answer in run_jobs(jobs, processes) if answer is not Signal.DONE)
 

@@ -1,12 +1,11 @@
 """A reader for each format of still picture, chosen by the file's content."""
 
-import io
 import random
 import re
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
+from io import BytesIO
 from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
@@ -21,6 +20,8 @@ from acp_retrieval.features.decoding.formats import (
     boxes,
     check_size,
     format_of,
+    head_of,
+    suffix_of,
 )
 from acp_retrieval.features.decoding.truncation import blaming_zeros, check_zeros, ends_in_zero
 
@@ -47,22 +48,19 @@ _SIGNAL_TAGS = {
 }
 _HEAD_BYTES = 1 << 14
 
-Source = str | bytes  # a path, or the content
 
-
-def open_image(source: Source) -> Image.Image:
+def open_image(file: BinaryIO) -> Image.Image:
     """The file with its header read and its size checked, but no pixel decoded."""
-    file = source if isinstance(source, str) else io.BytesIO(source)
+    head = head_of(file, _HEAD_BYTES)
     try:
         image: Image.Image = Image.open(file, formats=_FORMATS)
     except UnidentifiedImageError:
-        image = _open_heif(file)
-    try:
-        check_size(*image.size)
-    except MediaError:
-        image.close()
-        raise
-    if (tag := _SIGNAL_TAGS.get(image.format or "")) and (match := tag.search(head_of(source))):
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+        image = Image.open(file, formats=("HEIF",))
+    check_size(*image.size)
+    if (tag := _SIGNAL_TAGS.get(image.format or "")) and (match := tag.search(head)):
         image.info["nclx_profile"] = {
             "color_primaries": ord(match[1]),
             "transfer_characteristics": ord(match[2]),
@@ -70,17 +68,16 @@ def open_image(source: Source) -> Image.Image:
     return image
 
 
-def load_image(source: Source) -> Image.Image:
-    """The file's first picture, upright. A large JPEG is reduced as it is decoded."""
-    with open_image(source) as image:
+def load_image(file: BinaryIO, orientation: int | None = None) -> Image.Image:
+    """The file's first picture, turned by its own or the given orientation. A large JPEG is reduced."""
+    with open_image(file) as image:
         image.draft("RGB", (WORKING_SIDE, WORKING_SIDE))
         image.load()
-        return upright(image, orientation_of(image))
+        return upright(image, orientation or orientation_of(image))
 
 
-def head_of(source: Source) -> bytes:
-    with Path(source).open("rb") if isinstance(source, str) else io.BytesIO(source) as file:
-        return file.read(_HEAD_BYTES)
+def _content(file: BinaryIO) -> bytes:
+    return head_of(file, -1)
 
 
 def orientation_of(image: Image.Image) -> int:
@@ -94,13 +91,6 @@ def upright(image: Image.Image, orientation: int) -> Image.Image:
     return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
 
 
-def _open_heif(file: str | BinaryIO) -> Image.Image:
-    import pillow_heif
-
-    pillow_heif.register_heif_opener()
-    return Image.open(file, formats=("HEIF",))
-
-
 _JPEG_END = b"\xff\xd9"
 _SEGMENT = re.compile(rb"\xff+([^\0\xff])(..)", re.DOTALL)
 _SCAN = 0xDA
@@ -112,11 +102,11 @@ _NOISE = b"".join(
 )
 
 
-def read_jpeg(path: str) -> Image.Image:
-    if not ends_in_zero(path):  # zeros would be decoded as if they were the rest of the picture
+def _read_jpeg(file: BinaryIO) -> Image.Image:
+    if not ends_in_zero(file):  # zeros would be decoded as if they were the rest of the picture
         with suppress(OSError):
-            return load_image(path)
-    content = Path(path).read_bytes()
+            return load_image(file)
+    content = _content(file)
     content = content[: len(content.rstrip(b"\0")) + 1]  # one zero may be the picture's own
     try:
         return _load_if_whole(content)
@@ -125,10 +115,10 @@ def read_jpeg(path: str) -> Image.Image:
 
 
 def _load_if_whole(content: bytes) -> Image.Image:
-    """The decoder makes up whatever is missing. Nothing is, if what follows makes no difference."""
-    picture = load_image(content + _JPEG_END)
+    """Load a JPEG with no end marker. It is whole if appending noise to it changes no pixel."""
+    picture = load_image(BytesIO(content + _JPEG_END))
     with suppress(OSError):
-        if picture.tobytes() == load_image(content + _NOISE + _JPEG_END).tobytes():
+        if picture.tobytes() == load_image(BytesIO(content + _NOISE + _JPEG_END)).tobytes():
             return picture
     raise MediaError("cannot be decoded: the file ends before the picture does")
 
@@ -156,16 +146,16 @@ _USEFUL_CHUNKS = (b"eXIf", b"cICP", b"iCCP", b"acTL", b"fcTL", b"fdAT")
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 
 
-def read_png(path: str) -> Image.Image:
-    if not ends_in_zero(path):  # zeros could be decoded as if they were the rest of the picture
+def _read_png(file: BinaryIO) -> Image.Image:
+    if not ends_in_zero(file):  # zeros could be decoded as if they were the rest of the picture
         with suppress(OSError, SyntaxError, ValueError):
-            return _load_png(path)
-    return _load_png(bare_png(path))
+            return _load_png(file)
+    return _load_png(bare_png(file))
 
 
-def bare_png(path: str) -> bytes:
+def bare_png(file: BinaryIO) -> BinaryIO:
     """The file without its text, and without any other metadata that fails its checksum."""
-    content = Path(path).read_bytes()
+    content = _content(file)
     kept, position = [content[:8]], 8
     while (name := content[position + 4 : position + 8]).isalpha():
         chunk = content[position : position + 12 + int.from_bytes(content[position : position + 4])]
@@ -175,23 +165,23 @@ def bare_png(path: str) -> bytes:
         if name in _PIXEL_CHUNKS + _USEFUL_CHUNKS and intact:
             kept.append(chunk)
         position += len(chunk)
-    return b"".join([*kept, _PNG_END])
+    return BytesIO(b"".join([*kept, _PNG_END]))
 
 
-def has_deep_colour(source: Source) -> bool:
-    return head_of(source)[24:26] in (b"\x10\x02", b"\x10\x04", b"\x10\x06")  # the bits, and the colour type
+def has_deep_colour(file: BinaryIO) -> bool:
+    return head_of(file)[24:26] in (b"\x10\x02", b"\x10\x04", b"\x10\x06")  # the bits, and the colour type
 
 
-def _load_png(source: Source) -> Image.Image:
-    if not has_deep_colour(source):
-        return load_image(source)
+def _load_png(file: BinaryIO) -> Image.Image:
+    if not has_deep_colour(file):
+        return load_image(file)
     import imagecodecs  # Pillow would keep only the upper byte of each sample
 
-    with open_image(source) as image:
+    with open_image(file) as image:
         image.load()
         if "nclx_profile" in image.info:  # the values have a stated meaning
             return upright(image, orientation_of(image))
-        samples = imagecodecs.png_decode(bare_png(source) if isinstance(source, str) else source)
+        samples = imagecodecs.png_decode(bare_png(file).read())
         return upright(from_samples(samples, profile=image.info.get("icc_profile")), orientation_of(image))
 
 
@@ -199,16 +189,16 @@ _SIDE_BITS = (9, 13, 18, 30)
 _SHAPES = ((1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))
 
 
-def read_jxl(path: str) -> Image.Image:
+def _read_jxl(file: BinaryIO) -> Image.Image:
     import imagecodecs
 
-    content = Path(path).read_bytes()
-    parts = {box.name: box.start for box in reversed(list(boxes(io.BytesIO(content))))}
+    content = _content(file)
+    parts = {box.name: box.start for box in reversed(list(boxes(file)))}
     start = parts[b"jxlp"] + 4 if b"jxlp" in parts else parts.get(b"jxlc", 0)
     check_size(*_size(content[start + 2 : start + 12]))
     if b"jbrd" in parts:  # a repacked JPEG, whose profile comes only with the original
         with suppress(imagecodecs.JpegxlError):
-            return load_image(bytes(imagecodecs.jpegxl_decode_jpeg(content, numthreads=1)))
+            return load_image(BytesIO(imagecodecs.jpegxl_decode_jpeg(content, numthreads=1)))
     return from_samples(imagecodecs.jpegxl_decode(content, index=0, numthreads=1))
 
 
@@ -235,12 +225,13 @@ def _size(header: bytes) -> tuple[int, int]:
 _RAW_ORIENTATIONS = (1, 2, 4, 3, 5, 8, 6, 7)  # EXIF's number for each of LibRaw's
 
 
-def read_raw(path: str) -> Image.Image:
+def _read_raw(file: BinaryIO) -> Image.Image:
     """The camera's own preview, which is quick and is what the photographer saw; else the sensor's data."""
     import rawpy
 
-    with Path(path).open("rb") as file, rawpy.RawPy() as raw:
+    with rawpy.RawPy() as raw:
         try:
+            file.seek(0)
             raw.open_buffer(file)
             check_size(raw.sizes.raw_width, raw.sizes.raw_height)
             with suppress(rawpy.LibRawError, OSError):
@@ -259,10 +250,7 @@ def _preview(raw: "RawPy") -> Image.Image:
     content = raw.extract_thumb().data
     if not isinstance(content, bytes):
         return upright(Image.fromarray(content.squeeze()), orientation)
-    with open_image(content) as image:
-        image.draft("RGB", (WORKING_SIDE, WORKING_SIDE))
-        image.load()
-        return upright(image, orientation)
+    return load_image(BytesIO(content), orientation)
 
 
 _STACKS = ("ImageJ=", "<OME", '{"shape"')  # descriptions of files whose pages may be one picture's bands
@@ -272,25 +260,25 @@ _ALPHA = (1, 2)  # kinds of extra sample; 0 is one more band
 _DNG_VERSION, _NO_DATA = 50706, 42113
 
 
-def read_tiff(path: str) -> Image.Image:
+def _read_tiff(file: BinaryIO) -> Image.Image:
     with suppress(OSError, SyntaxError, ValueError):
-        if is_plain_tiff(path):
-            return load_image(path)
+        if _is_plain_tiff(file):
+            return load_image(file)
     import tifffile
 
     # Microscopes' metadata can name other files, which must not be opened.
-    with tifffile.TiffFile(path, _multifile=False, is_mmstack=False, is_ndtiff=False) as tiff:
+    with tifffile.TiffFile(file, offset=0, _multifile=False, is_mmstack=False, is_ndtiff=False) as tiff:
         page = tiff.pages.first
         if _DNG_VERSION in page.tags:
-            return read_raw(path)
+            return _read_raw(file)
         check_size(page.imagewidth, page.imagelength, page.nbytes)
         if page.photometric == _LAB:
-            return load_image(path)
+            return load_image(file)
         return upright(_picture(page, _bands(tiff)), int(page.tags.valueof("Orientation", 1)))
 
 
-def is_plain_tiff(path: str) -> bool:
-    with open_image(path) as image:
+def _is_plain_tiff(file: BinaryIO) -> bool:
+    with open_image(file) as image:
         assert isinstance(image, TiffImageFile)
         tags = image.tag_v2
         return (
@@ -344,53 +332,53 @@ def _is_opacity(band: np.ndarray) -> bool:
 _JPEG2000_START = b"\xff\x4f\xff\x51"
 
 
-def read_still(path: str) -> Image.Image:
-    """The file's first picture, upright, in whatever mode and colours it has."""
-    name = format_of(path)
-    if name in ("tiff", None) and Path(path).suffix.lower() in RAW_SUFFIXES:  # most are TIFF outwardly
-        name = "raw"
-    with blaming_zeros(path):
-        picture = _READERS.get(name, load_image)(path)
-    check_zeros(path, name, picture)
+def read_still(file: BinaryIO, name: str) -> Image.Image:
+    """The file's first picture, upright, in whatever mode and colours it has. `name` gives its suffix."""
+    found = format_of(file)
+    if found in ("tiff", None) and suffix_of(name) in RAW_SUFFIXES:  # most are TIFF outwardly
+        found = "raw"
+    with blaming_zeros(file):
+        picture = _READERS.get(found, load_image)(file)
+    if found != "raw":
+        check_zeros(file, picture)
     return picture
 
 
-def _read_avif(path: str) -> Image.Image:
+def _read_avif(file: BinaryIO) -> Image.Image:
     try:
-        return load_image(path)
-    except (
-        ValueError
-    ):  # libavif refuses damaged EXIF, but passes over an item of a type that it does not know
-        return load_image(Path(path).read_bytes().replace(b"Exif", b"skip", 1))
+        return load_image(file)
+    except ValueError:
+        # libavif refuses damaged EXIF, but passes over an item of a type that it does not know.
+        return load_image(BytesIO(_content(file).replace(b"Exif", b"skip", 1)))
 
 
-def _read_jpeg2000(path: str) -> Image.Image:
-    _, found, header = head_of(path).partition(_JPEG2000_START)
-    with open_image(path) as image:
+def _read_jpeg2000(file: BinaryIO) -> Image.Image:
+    _, found, header = head_of(file, _HEAD_BYTES).partition(_JPEG2000_START)
+    with open_image(file) as image:
         if not found or header[38] < 8:  # the first channel's bits, less one
-            return load_image(path)
+            return load_image(file)
         import imagecodecs
 
-        samples = imagecodecs.jpeg2k_decode(Path(path).read_bytes())
+        samples = imagecodecs.jpeg2k_decode(_content(file))
         return from_samples(samples, profile=image.info.get("icc_profile"))
 
 
-def _read_pnm(path: str) -> Image.Image:
-    with open_image(path) as image:
+def _read_pnm(file: BinaryIO) -> Image.Image:
+    with open_image(file) as image:
         decoder, _, offset, arguments = image.tile[0]  # type: ignore[attr-defined]
         if decoder != "ppm" or arguments[-1] < 256:  # the largest value that the file may hold
-            return load_image(path)
+            return load_image(file)
         shape = (image.height, image.width, len(image.getbands()))
-        return from_samples(np.fromfile(path, ">u2", int(np.prod(shape)), offset=offset).reshape(shape))
+        return from_samples(np.frombuffer(_content(file), ">u2", int(np.prod(shape)), offset).reshape(shape))
 
 
-_READERS: dict[str | None, Callable[[str], Image.Image]] = {
+_READERS: dict[str | None, Callable[[BinaryIO], Image.Image]] = {
     "avif": _read_avif,
-    "jpeg": read_jpeg,
+    "jpeg": _read_jpeg,
     "jpeg2000": _read_jpeg2000,
-    "jxl": read_jxl,
-    "png": read_png,
+    "jxl": _read_jxl,
+    "png": _read_png,
     "pnm": _read_pnm,
-    "raw": read_raw,
-    "tiff": read_tiff,
+    "raw": _read_raw,
+    "tiff": _read_tiff,
 }

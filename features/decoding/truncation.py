@@ -7,13 +7,12 @@ The byte lengths that containers state are reliable, so those are what is checke
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from acp_retrieval.features.decoding.formats import MediaError, TooLarge, boxes
+from acp_retrieval.features.decoding.formats import MediaError, TooLarge, boxes, format_of, head_of
 
 USUAL_ZEROS = 128  # at the end of a whole file
 
@@ -25,7 +24,7 @@ _MATROSKA = b"\x1a\x45\xdf\xa3"
 
 
 class Extent(NamedTuple):
-    """In bytes."""
+    """The lengths of a file in bytes: as it is, as its header states, and without its final zeros."""
 
     size: int
     stated: int | None  # where the container says that its content ends, if it says
@@ -43,17 +42,14 @@ class Extent(NamedTuple):
         )
 
 
-def extent_of(path: str) -> Extent:
-    with Path(path).open("rb") as file:
-        stated = _stated_length(file)
-        size = file.seek(0, os.SEEK_END)
-        return Extent(size, stated or None, _written_length(file, size))
+def extent_of(file: BinaryIO) -> Extent:
+    size = file.seek(0, os.SEEK_END)
+    return Extent(size, _stated_length(file) or None, _written_length(file, size))
 
 
-def ends_in_zero(path: str) -> bool:
-    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - asked of every picture, and a Path is slow
-        file.seek(-1, os.SEEK_END)
-        return file.read() == b"\0"
+def ends_in_zero(file: BinaryIO) -> bool:
+    file.seek(-1, os.SEEK_END)
+    return file.read() == b"\0"
 
 
 def _written_length(file: BinaryIO, end: int) -> int:
@@ -67,7 +63,7 @@ def _written_length(file: BinaryIO, end: int) -> int:
 
 
 def _stated_length(file: BinaryIO) -> int:
-    head = file.read(12)
+    head = head_of(file, 12)
     if head[4:8] in _FIRST_BOXES:
         return max((box.end for box in boxes(file) if box.name in _CONTENT_BOXES), default=0)
     if head.startswith(_MATROSKA):
@@ -118,23 +114,24 @@ _SOLID = 0.98
 
 
 @contextmanager
-def blaming_zeros(path: str) -> Iterator[None]:
-    """Names the cause, where a decoder fails on such a file."""
+def blaming_zeros(file: BinaryIO) -> Iterator[None]:
+    """Reports a decoder's failure as damage if the file ends in a run of zeros."""
     try:
         yield
     except (MemoryError, TooLarge):
         raise
     except Exception as error:  # decoders raise all sorts on damaged files
-        if (extent := extent_of(path)).size - extent.written > USUAL_ZEROS:
+        if (extent := extent_of(file)).size - extent.written > USUAL_ZEROS:
             raise extent.damage() from error
         if isinstance(error, UnidentifiedImageError):
             raise MediaError("not an image in a known format") from error
         raise
 
 
-def check_zeros(path: str, name: str | None, picture: Image.Image) -> None:
-    """For the formats whose decoders do not fail on such a file. `name` is the format's."""
-    if name not in _COMPRESSED + _UNCOMPRESSED or (extent := extent_of(path)).zeros <= USUAL_ZEROS:
+def check_zeros(file: BinaryIO, picture: Image.Image) -> None:
+    """Refuse a `picture` that was decoded from a run of zeros, which some formats' decoders accept."""
+    name = format_of(file)
+    if name not in _COMPRESSED + _UNCOMPRESSED or (extent := extent_of(file)).zeros <= USUAL_ZEROS:
         return
     if name in _UNCOMPRESSED:
         pixels = np.atleast_3d(np.asarray(picture.convert("RGB") if picture.mode == "P" else picture))
@@ -149,7 +146,7 @@ def check_zeros(path: str, name: str | None, picture: Image.Image) -> None:
 
 
 def _stops_within_a_row(lit: np.ndarray) -> bool:
-    """Zeros are black here. But a black border begins with a row, and a black ground has a ragged edge."""
+    """Whether the pixels turn black in the middle of a row, unlike a black border or a ragged background."""
     rows = np.flatnonzero(lit.any(axis=1))
     if len(rows) < 2 or rows[-1] == len(lit) - 1:
         return False

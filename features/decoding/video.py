@@ -2,8 +2,8 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import accumulate, groupby
 from typing import cast
@@ -17,6 +17,8 @@ from PIL import Image
 from acp_retrieval.features.decoding.colour import HLG, PQ, Signal, flatten, to_ordinary
 from acp_retrieval.features.decoding.containers import Stretch, best_stream, open_container
 from acp_retrieval.features.decoding.formats import MAX_FRAME_PIXELS, WORKING_SIDE, MediaError
+from acp_retrieval.features.decoding.pieces import Progress
+from acp_retrieval.features.files import MediaFile
 
 # Decoding costs are counted in pixels.
 _WORTH_SEEKING = 5e6  # over a shorter gap, decoding on is as cheap as looking for a keyframe
@@ -36,21 +38,17 @@ class _Keyframe:
 class Video:
     """The best video stream in a stretch of a file. Times are seconds from its first frame."""
 
-    def __init__(self, path: str, progress: Callable[[], None], stretch: Stretch) -> None:
-        self._open = lambda: open_container(path, stretch.start, stretch.end)
+    def __init__(self, file: MediaFile, progress: Progress, stretch: Stretch, scout: InputContainer) -> None:
+        self._open = lambda: open_container(file, stretch.start, stretch.end)
         self._progress = progress
-        # One handle only reads packets, to find the end and the keyframes; another decodes.
-        self._scout = self._open()
+        self._scout = scout  # only reads packets, to find the end and the keyframes; another handle decodes
         self._stream = best_stream(self._scout)
         self._tick = float(self._stream.time_base or 0)
         self.origin = self._first_stamp() * self._tick
         self.fps = float(self._stream.average_rate or self._stream.guessed_rate or 25)
         self._pixel_rate = self._stream.width * self._stream.height * self.fps
         self.duration = stretch.duration or self._measure()
-        self._converter = FrameConverter(float(self._stream.sample_aspect_ratio or 1))
-
-    def close(self) -> None:
-        self._scout.close()
+        self._converter = _FrameConverter(float(self._stream.sample_aspect_ratio or 1))
 
     def cheapest_time(self, time: float, slack: float) -> float:
         """A keyframe's time within `slack` seconds, where decoding up to `time` is costly; else `time`."""
@@ -83,6 +81,7 @@ class Video:
                 if shown is None:
                     raise MediaError("no frame can be decoded")
                 position = time
+                self._progress()  # a frame that stays on screen is converted many times with no packet read
                 yield self._converter.picture(shown[1])
 
     def _first_stamp(self) -> int:
@@ -203,11 +202,17 @@ def _decoder(stream: av.VideoStream) -> av.VideoCodecContext:
     return decoder
 
 
-class Joined:
-    """Has the same methods as `Video`."""
+@contextmanager
+def open_stretch(file: MediaFile, progress: Progress, stretch: Stretch) -> Iterator[Video]:
+    with open_container(file, stretch.start, stretch.end) as scout:
+        yield Video(file, progress, stretch, scout)
 
-    def __init__(self, path: str, progress: Callable[[], None], stretches: Sequence[Stretch]) -> None:
-        self._open = lambda number: closing(Video(path, progress, stretches[number]))
+
+class Joined:
+    """A recording whose clock breaks, read as its stretches played one after another."""
+
+    def __init__(self, file: MediaFile, progress: Progress, stretches: Sequence[Stretch]) -> None:
+        self._open = lambda number: open_stretch(file, progress, stretches[number])
         *self._starts, end = accumulate((stretch.duration or 0 for stretch in stretches), initial=0.0)
         self.duration = round(end, 6)
         with self._open(0) as first:
@@ -220,9 +225,6 @@ class Joined:
         for number, within in groupby(times, lambda time: max(0, bisect_right(self._starts, time) - 1)):
             with self._open(number) as video:
                 yield from video.pictures([time - self._starts[number] for time in within])
-
-    def close(self) -> None:
-        """Nothing stays open between calls."""
 
 
 # Matrices, by their numbers in ITU-T H.273. FFmpeg's scaler refuses all but the first set.
@@ -238,7 +240,9 @@ _FULL_RANGE = 2
 _MUCH_ODDER = 3
 
 
-class FrameConverter:
+class _FrameConverter:
+    """Turns a decoded frame into an upright sRGB picture of the working size."""
+
     def __init__(self, pixel_aspect: float) -> None:
         self._pixel_aspect = pixel_aspect
         self._reformatter = VideoReformatter()  # kept, because setting one up is slow

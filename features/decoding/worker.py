@@ -5,13 +5,10 @@ import fcntl
 import io
 import os
 import signal
-import stat
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
 from multiprocessing.connection import Connection
-from pathlib import Path
 from time import monotonic
 
 import numpy as np
@@ -20,42 +17,41 @@ from PIL import Image, PngImagePlugin
 from acp_retrieval.features.decoding.footage import Footage, moves, open_footage
 from acp_retrieval.features.decoding.formats import MediaError
 from acp_retrieval.features.decoding.pictures import DistinctFrames, crops, read_picture, render, was_misread
-from acp_retrieval.features.decoding.pieces import Failure, Input, Piece, Probe, Sampling, View
+from acp_retrieval.features.decoding.pieces import Failure, Input, Piece, Probe, Progress, Sampling, View
 from acp_retrieval.features.decoding.pool import Signal
 from acp_retrieval.features.decoding.timing import clip_times, frame_slack, frame_times
+from acp_retrieval.features.files import MediaFile
 
-Progress = Callable[[], None]  # called often, to show that the job is not hung
 
-
-def probe(progress: Progress, path: str) -> Iterator[Probe]:
-    _check_not_empty(path)
-    if not moves(path):
+def probe(progress: Progress, file: MediaFile) -> Iterator[Probe]:
+    _check_not_empty(file)
+    if not moves(file):
         yield Probe(video=False, duration=None)
         return
-    with closing(open_footage(path, progress)) as video:
+    with open_footage(file, progress) as video:
         yield Probe(video=True, duration=video.duration)
 
 
-def origin(progress: Progress, path: str) -> Iterator[float]:
-    with closing(open_footage(path, progress)) as video:
+def origin(progress: Progress, file: MediaFile) -> Iterator[float]:
+    with open_footage(file, progress) as video:
         yield video.origin
 
 
-def misread(progress: Progress, path: str) -> Iterator[bool]:
-    yield was_misread(path)
+def misread(progress: Progress, file: MediaFile) -> Iterator[bool]:
+    yield was_misread(file)
 
 
 def inputs(progress: Progress, piece: Piece, views: Sequence[View], sampling: Sampling) -> Iterator[Input]:
     """Every network input of a piece. Those of one view come in order of time."""
-    _check_not_empty(piece.file.path)
+    _check_not_empty(piece.file)
     stills = [view for view in views if not view.clip_frames]
     if not piece.video:
-        picture = read_picture(piece.file.path)
+        picture = read_picture(piece.file)
         yield from (Input(view, render(picture, view)) for view in stills)
         for crop in crops(picture) if sampling.crops else ():
             yield from (Input(view, render(crop, view), weight=0) for view in stills)
         return
-    with closing(open_footage(piece.file.path, progress)) as video:
+    with open_footage(piece.file, progress) as video:
         start, end = _span(piece, video.duration)
         times = frame_times(start, end, sampling) if stills else []
         times = [video.cheapest_time(time, frame_slack((end - start) / len(times))) for time in times]
@@ -86,12 +82,12 @@ def _render_all(video: Footage, wanted: Sequence[tuple[float, View]]) -> Iterato
 
 
 def thumbnail(progress: Progress, piece: Piece, size: int) -> Iterator[bytes]:
-    _check_not_empty(piece.file.path)
+    _check_not_empty(piece.file)
     if piece.video:
-        with closing(open_footage(piece.file.path, progress)) as video:
+        with open_footage(piece.file, progress) as video:
             (picture,) = video.pictures([sum(_span(piece, video.duration)) / 2])
     else:
-        picture = read_picture(piece.file.path)
+        picture = read_picture(piece.file)
     picture.thumbnail((size, size))
     picture.info.clear()  # the source's comments and colour profile do not belong in a thumbnail
     jpeg = io.BytesIO()
@@ -99,10 +95,10 @@ def thumbnail(progress: Progress, piece: Piece, size: int) -> Iterator[bytes]:
     yield jpeg.getvalue()
 
 
-def _check_not_empty(path: str) -> None:
-    status = Path(path).stat()
-    if stat.S_ISREG(status.st_mode) and not status.st_size:
-        raise MediaError("the file is empty")
+def _check_not_empty(file: MediaFile) -> None:
+    with file.open() as stream:
+        if not stream.read(1):
+            raise MediaError("the file is empty")
 
 
 def _span(piece: Piece, duration: float) -> tuple[float, float]:

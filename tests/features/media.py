@@ -14,6 +14,7 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling, View
 from acp_retrieval.features.decoding.pool import Signal, run_jobs, thumbnail
+from acp_retrieval.features.files import MediaFile
 
 ROOT = Path(__file__).parents[2]
 SQUARE = View((32, 32), (32, 32), "bilinear")
@@ -109,14 +110,14 @@ def decode(piece, view=SQUARE, sampling=Sampling()):  # noqa: B008 - frozen
 
 
 def frames_seen(path, start=None, end=None, **sampling):
-    frames = decode(Piece(str(path), True, start, end), sampling=Sampling(**sampling))
+    frames = decode(Piece(MediaFile.at(path), True, start, end), sampling=Sampling(**sampling))
     assert not isinstance(frames, Failure), frames
     return [number_on(frame) for frame in frames]
 
 
 def shown(path, video=False):
     """The upright picture, as the search page would get it."""
-    return Image.open(io.BytesIO(thumbnail(Piece(str(path), video), 2000)))
+    return Image.open(io.BytesIO(thumbnail(Piece(MediaFile.at(path), video), 2000)))
 
 
 def difference(first, second):

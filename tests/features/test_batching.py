@@ -9,6 +9,7 @@ from acp_retrieval.features import encode
 from acp_retrieval.features.backbones.network import TokenNetwork, VisualNetwork
 from acp_retrieval.features.batching import stream_features
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling
+from acp_retrieval.features.files import MediaFile
 from acp_retrieval.features.kernels.runtime import Runtime
 from acp_retrieval.features.registry import find_expert, find_text_encoder
 from tests.features.media import CLIP, SQUARE, scene, write_video
@@ -37,7 +38,7 @@ def grey(level):
 def pictures(tmp_path):
     for level in range(10):
         grey(level).save(tmp_path / f"{level}.png")
-    return [Piece(str(tmp_path / f"{level}.png"), False) for level in range(10)]
+    return [Piece(MediaFile.at(tmp_path / f"{level}.png"), False) for level in range(10)]
 
 
 def levels(results):
@@ -59,7 +60,7 @@ def test_a_failed_file_keeps_its_place_and_spoils_no_other(pictures, tmp_path):
 def test_a_video_is_the_mean_of_its_frames_and_an_image_has_no_clip(pictures, tmp_path):
     video = write_video(tmp_path / "fade.mp4", [grey(40)] * 10 + [grey(200)] * 10)
     networks = {"still": mean_colour()[0], "twin": mean_colour()[0], "clip": mean_colour(CLIP)[0]}
-    image, film = stream_features([pictures[5], Piece(str(video), True)], networks, Sampling())
+    image, film = stream_features([pictures[5], Piece(MediaFile.at(video), True)], networks, Sampling())
     assert set(image) == {"still", "twin"}
     assert set(film) == set(networks)
     np.testing.assert_allclose([film[name] for name in networks], 120, atol=3)
@@ -68,7 +69,7 @@ def test_a_video_is_the_mean_of_its_frames_and_an_image_has_no_clip(pictures, tm
 def test_a_repeated_frame_costs_no_pass_and_no_row_but_counts_in_the_mean(tmp_path):
     video = write_video(tmp_path / "slides.mp4", [grey(40)] * 30 + [grey(200)] * 10)
     network, sizes = mean_colour()
-    (film,) = stream_features([Piece(str(video), True)], {"still": network}, Sampling())
+    (film,) = stream_features([Piece(MediaFile.at(video), True)], {"still": network}, Sampling())
     assert sum(sizes) == 2
     assert film.frames["still"].times.tolist() == [0.5, 3.5]
     np.testing.assert_allclose(film.frames["still"].vectors[:, 0], [40, 200], atol=3)
@@ -77,7 +78,10 @@ def test_a_repeated_frame_costs_no_pass_and_no_row_but_counts_in_the_mean(tmp_pa
 
 def test_crops_are_frames_and_leave_the_pictures_own_vector_as_it_is(tmp_path):
     scene().save(tmp_path / "scene.png")
-    pieces, networks = [Piece(str(tmp_path / "scene.png"), False)], {"still": mean_colour(batch_size=1)[0]}
+    pieces, networks = (
+        [Piece(MediaFile.at(tmp_path / "scene.png"), False)],
+        {"still": mean_colour(batch_size=1)[0]},
+    )
     (plain,), (cropped,) = (stream_features(pieces, networks, Sampling(crops=on)) for on in (False, True))
     assert plain.frames["still"].counts.tolist() == [0]
     assert plain["still"].tolist() == cropped["still"].tolist()

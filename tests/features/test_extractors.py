@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw
 
 from acp_retrieval.features import encode
 from acp_retrieval.features.decoding.pieces import Piece, Sampling
+from acp_retrieval.features.files import MediaFile
 from acp_retrieval.features.registry import TEXT_ENCODERS, VISUAL_EXPERTS, find_expert, find_text_encoder
 from tests.features import references
 from tests.features.media import run_python, scene, write_video
@@ -80,7 +81,7 @@ def encoder(request):
 
 def two_pieces(expert, files):
     names = ("clip.mp4", "other.mp4") if expert.video_only else ("photo.jpg", "drawing.png")
-    return [Piece(str(files / name), expert.video_only) for name in names]
+    return [Piece(MediaFile.at(files / name), expert.video_only) for name in names]
 
 
 def vectors(expert, pieces, precision):
@@ -157,9 +158,10 @@ def test_extraction_prints_nothing_and_the_default_experts_need_no_transformers(
         from acp_retrieval.features.registry import find_expert
         from acp_retrieval.features.registry import find_text_encoder
         from acp_retrieval.features.decoding.pieces import Piece, Sampling
+        from acp_retrieval.features.files import MediaFile
         assert "torch" not in sys.modules
         experts = [find_expert("resnet50"), find_expert("dinov2")]
-        list(encode.encode_media([Piece(sys.argv[1], True)], experts, Sampling(), "auto"))
+        list(encode.encode_media([Piece(MediaFile(sys.argv[1]), True)], experts, Sampling(), "auto"))
         encode.encode_texts(["a dog"], find_text_encoder("all-MiniLM-L6-v2"), "auto")
         assert "transformers" not in sys.modules
         encode.encode_texts(["a dog"], find_text_encoder("sentence-transformers/all-MiniLM-L6-v2"), "auto")

@@ -17,6 +17,7 @@ from tokenizers import Tokenizer
 from acp_retrieval.errors import UserError
 from acp_retrieval.features import encode
 from acp_retrieval.features.decoding.pieces import Piece, Sampling
+from acp_retrieval.features.files import MediaFile
 from acp_retrieval.features.registry import configured_expert, find_expert
 from tests.features.media import scene
 from tests.features.references import cosines
@@ -102,7 +103,7 @@ def reference(folder, pictures):
 
 def embed(expert, pictures):
     rows = encode.encode_media(
-        [Piece(str(path), False) for path in pictures], [expert], Sampling(), "float32"
+        [Piece(MediaFile.at(path), False) for path in pictures], [expert], Sampling(), "float32"
     )
     return [row[expert.name] for row in rows], encode.encode_texts(TEXTS, expert.text_tower, "float32")
 

@@ -13,6 +13,7 @@ from PIL import Image, ImageCms, ImageDraw, ImageOps
 from acp_retrieval.features.decoding.colour import from_samples, to_rgb
 from acp_retrieval.features.decoding.footage import open_footage
 from acp_retrieval.features.decoding.pictures import read_picture
+from acp_retrieval.features.files import MediaFile
 from tests.features.media import (
     ADOBE_RGB,
     DISPLAY_P3,
@@ -33,11 +34,12 @@ BT709_TO_BT2020 = np.array([[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], 
 
 
 def off_by(path, expected):
-    return difference(read_picture(str(path)), np.atleast_3d(expected))
+    return difference(read_picture(MediaFile.at(path)), np.atleast_3d(expected))
 
 
 def first_frame(path):
-    return next(open_footage(str(path), lambda: None).pictures([0]))
+    with open_footage(MediaFile.at(path), lambda: None) as video:
+        return next(video.pictures([0]))
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from acp_retrieval.features.decoding import containers
 from acp_retrieval.features.decoding.footage import open_footage
 from acp_retrieval.features.decoding.pieces import Probe
 from acp_retrieval.features.decoding.pool import first_timestamp, probe
+from acp_retrieval.features.files import MediaFile
 from tests.features.media import frames_seen, numbered, write_video
 
 CODECS = {"ts": "libx264", "m2ts": "libx264", "vob": "mpeg2video"}
@@ -23,7 +24,9 @@ def recording(path, *parts):
 
 
 def assert_plays_through(path, parts):
-    assert list(probe([path])) == [Probe(video=True, duration=pytest.approx(2 * parts, abs=0.1))]
+    assert list(probe([MediaFile.at(path)])) == [
+        Probe(video=True, duration=pytest.approx(2 * parts, abs=0.1))
+    ]
     assert frames_seen(path) == pytest.approx([12 + 25 * n for n in range(2 * parts)], abs=2)
 
 
@@ -70,7 +73,8 @@ def test_a_large_recording_is_read_whole_only_if_samples_of_its_clock_disagree(
     monkeypatch.setattr(containers, "_SAMPLE_BYTES", 1 << 20)
     reads, runs = [], containers._runs
     monkeypatch.setattr(containers, "_runs", lambda *arguments: reads.append(arguments) or runs(*arguments))
-    assert open_footage(str(path), lambda: None).duration == pytest.approx(6, abs=0.1)
+    with open_footage(MediaFile.at(path), lambda: None) as video:
+        assert video.duration == pytest.approx(6, abs=0.1)
     assert bool(reads) == read_whole
 
 
@@ -79,5 +83,5 @@ def test_the_first_timestamp_is_where_a_player_starts(tmp_path, suffix):
     path = write_video(
         tmp_path / f"late.{suffix}", 5, times=[30 + n / 10 for n in range(5)], options={"bf": "0"}
     )
-    assert first_timestamp(str(path)) == pytest.approx(30)
-    assert first_timestamp(str(tmp_path / "gone.mp4")) == 0
+    assert first_timestamp(MediaFile.at(path)) == pytest.approx(30)
+    assert first_timestamp(MediaFile.at(tmp_path / "gone.mp4")) == 0

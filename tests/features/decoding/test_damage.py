@@ -13,6 +13,7 @@ from acp_retrieval.features.decoding.footage import open_footage
 from acp_retrieval.features.decoding.formats import MediaError
 from acp_retrieval.features.decoding.pictures import read_picture
 from acp_retrieval.features.decoding.pool import probe
+from acp_retrieval.features.files import MediaFile
 from tests.features.media import difference, scene, with_zero_tail, write_video
 
 pillow_heif.register_heif_opener()
@@ -32,7 +33,7 @@ def encoded(kind, picture=PHOTO, **options):
 def read(tmp_path):
     def read(content):
         (tmp_path / "picture.jpg").write_bytes(content)
-        return read_picture(str(tmp_path / "picture.jpg"))
+        return read_picture(MediaFile.at(tmp_path / "picture.jpg"))
 
     return read
 
@@ -139,7 +140,9 @@ def test_zeros_in_place_of_a_video_are_lasting_damage_and_padding_is_not(tmp_pat
     ).read_bytes()
     (tmp_path / f"padded.{suffix}").write_bytes(whole + bytes(150))
     (tmp_path / f"stopped.{suffix}").write_bytes(with_zero_tail(whole))
-    clean, padded, stopped = probe([tmp_path / f"{name}.{suffix}" for name in ("whole", "padded", "stopped")])
+    clean, padded, stopped = probe(
+        [MediaFile.at(tmp_path / f"{name}.{suffix}") for name in ("whole", "padded", "stopped")]
+    )
     assert padded == clean
     assert stopped.reason.startswith("damaged")
     assert not stopped.transient
@@ -154,12 +157,13 @@ def test_silence_at_the_end_of_a_video_is_not_damage(tmp_path):
         silence.sample_rate, silence.pts = 8000, 0
         container.mux(sound.encode(silence) + sound.encode())
     assert (tmp_path / "quiet.mov").read_bytes().endswith(bytes(10_000))
-    assert open_footage(str(tmp_path / "quiet.mov"), lambda: None).duration == pytest.approx(0.1)
+    with open_footage(MediaFile.at(tmp_path / "quiet.mov"), lambda: None) as footage:
+        assert footage.duration == pytest.approx(0.1)
 
 
 @pytest.mark.parametrize("kind", ["GIF", "WEBP", "PNG", "AVIF"])
 def test_zeros_in_place_of_an_animations_frames_are_damage(tmp_path, kind):
     whole = encoded(kind, FRAMES[0], save_all=True, append_images=FRAMES[1:4])
     (tmp_path / "stopped.gif").write_bytes(with_zero_tail(whole))
-    (answer,) = probe([tmp_path / "stopped.gif"])
+    (answer,) = probe([MediaFile.at(tmp_path / "stopped.gif")])
     assert answer.reason.startswith("damaged")

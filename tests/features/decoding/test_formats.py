@@ -24,6 +24,7 @@ from acp_retrieval.features.decoding.formats import (
 from acp_retrieval.features.decoding.pictures import read_picture
 from acp_retrieval.features.decoding.pieces import Probe
 from acp_retrieval.features.decoding.pool import probe
+from acp_retrieval.features.files import MediaFile
 from tests.features.media import ROOT, difference, frames_seen, numbered, scene, shown, write_video
 
 pillow_heif.register_heif_opener()
@@ -32,11 +33,19 @@ PHOTO = scene(size=(96, 64))
 TAKEN = datetime(2019, 7, 14, 18, 30, 5)
 
 
+def opened(path):
+    return io.BytesIO(path.read_bytes()), path.name
+
+
+def date_of(path):
+    return date_taken(io.BytesIO(path.read_bytes()))
+
+
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF", "BMP", "JPEG2000", "PPM"])
 def test_a_picture_under_a_videos_name_is_a_picture_and_needs_no_probe(tmp_path, kind):
     PHOTO.save(tmp_path / "photo.mp4", kind, quality=95)
-    assert kind_of(tmp_path / "photo.mp4") is Kind.PICTURE
-    assert list(probe([tmp_path / "photo.mp4"])) == [Probe(video=False, duration=None)]
+    assert kind_of(*opened(tmp_path / "photo.mp4")) is Kind.PICTURE
+    assert list(probe([MediaFile.at(tmp_path / "photo.mp4")])) == [Probe(video=False, duration=None)]
     assert difference(shown(tmp_path / "photo.mp4"), PHOTO) < 8
 
 
@@ -44,8 +53,8 @@ def test_a_picture_under_a_videos_name_is_a_picture_and_needs_no_probe(tmp_path,
 @pytest.mark.parametrize("container", ["mp4", "mkv", "avi", "ts", "m2ts", "vob"])
 def test_a_video_is_read_under_any_name(tmp_path, container, name):
     path = write_video(tmp_path / f"made.{container}", 50, 25, "mpeg2video").rename(tmp_path / name)
-    assert is_media(path)
-    assert kind_of(path) is Kind.VIDEO
+    assert is_media(*opened(path))
+    assert kind_of(*opened(path)) is Kind.VIDEO
     assert frames_seen(path) == pytest.approx([12, 37], abs=1)
 
 
@@ -69,7 +78,7 @@ def test_a_dv_tape_is_read(tmp_path):
 )
 def test_source_code_is_not_media_but_a_damaged_video_is(tmp_path, name, content, media):
     (tmp_path / name).write_bytes(content)
-    assert is_media(tmp_path / name) == media
+    assert is_media(*opened(tmp_path / name)) == media
 
 
 def test_a_pngs_stand_in_picture_is_not_a_frame(tmp_path):
@@ -89,7 +98,7 @@ def test_jpeg_xl_is_read(tmp_path, form):
         if form == "repacked"
         else imagecodecs.jpegxl_encode(np.asarray(PHOTO), effort=1, usecontainer=form == "container")
     )
-    assert difference(read_picture(str(tmp_path / "photo.jxl")), PHOTO) < 5
+    assert difference(read_picture(MediaFile.at(tmp_path / "photo.jxl")), PHOTO) < 5
 
 
 def test_a_tiff_that_names_other_files_is_read_alone(tmp_path):
@@ -106,7 +115,7 @@ def test_a_tiff_that_names_other_files_is_read_alone(tmp_path):
         )
         tifffile.imwrite(tmp_path / f"{n}.tif", grey // (n + 1), description=description, metadata=None)
     assert tifffile.imread(tmp_path / "0.tif").shape == (3, 64, 96)
-    assert not np.ptp(np.asarray(read_picture(str(tmp_path / "0.tif"))), axis=2).any()  # grey
+    assert not np.ptp(np.asarray(read_picture(MediaFile.at(tmp_path / "0.tif"))), axis=2).any()  # grey
 
 
 def write_dng(path, picture, preview, orientation=1):
@@ -126,7 +135,7 @@ def write_dng(path, picture, preview, orientation=1):
     with tifffile.TiffWriter(path) as tiff:
         tiff.write(np.asarray(preview), subfiletype=1, subifds=1, extratags=camera, metadata=None)
         tiff.write(mosaic, photometric="cfa", subfiletype=0, extratags=sensor, metadata=None)
-    return str(path)
+    return MediaFile.at(path)
 
 
 @pytest.mark.parametrize("name", ["photo.DNG", "photo.tif"])
@@ -144,7 +153,7 @@ def test_a_raw_files_large_preview_is_used_upright(tmp_path):
 def test_an_unknown_raw_file_says_so(tmp_path):
     (tmp_path / "photo.nef").write_bytes(b"MM\0*" + b"junk" * 999)
     with pytest.raises(MediaError, match="RAW file"):
-        read_picture(str(tmp_path / "photo.nef"))
+        read_picture(MediaFile.at(tmp_path / "photo.nef"))
 
 
 def test_the_docs_list_exactly_the_suffixes_that_are_read():
@@ -162,13 +171,13 @@ def dated(path, text=b"2019:07:14 18:30:05"):
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif", "avif", "heic"])
 def test_a_pictures_date_is_when_it_was_taken_and_not_when_it_was_edited(tmp_path, suffix):
-    assert date_taken(dated(tmp_path / f"photo.{suffix}")) == TAKEN
-    assert date_taken(dated(tmp_path / f"unset.{suffix}", b"0000:00:00 00:00:00")) is None
+    assert date_of(dated(tmp_path / f"photo.{suffix}")) == TAKEN
+    assert date_of(dated(tmp_path / f"unset.{suffix}", b"0000:00:00 00:00:00")) is None
 
 
 def test_xmp_gives_the_date_where_there_is_no_exif(tmp_path):
     PHOTO.save(tmp_path / "scan.jpg", xmp=b'<x photoshop:DateCreated="2019-07-14T18:30:05+02:00"/>')
-    assert date_taken(tmp_path / "scan.jpg") == TAKEN
+    assert date_of(tmp_path / "scan.jpg") == TAKEN
 
 
 def dated_video(path, metadata):
@@ -180,10 +189,10 @@ def dated_video(path, metadata):
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "mov", "mkv"])
-def test_a_videos_date_is_its_containers_in_local_time(tmp_path, suffix):
-    stated = {"creation_time": TAKEN.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")}
-    assert date_taken(dated_video(tmp_path / f"clip.{suffix}", stated)) == TAKEN
-    assert date_taken(dated_video(tmp_path / f"undated.{suffix}", {})) is None
+def test_a_videos_date_is_its_containers_in_utc(tmp_path, suffix):
+    stated = {"creation_time": TAKEN.strftime("%Y-%m-%dT%H:%M:%SZ")}
+    assert date_of(dated_video(tmp_path / f"clip.{suffix}", stated)) == TAKEN.replace(tzinfo=UTC)
+    assert date_of(dated_video(tmp_path / f"undated.{suffix}", {})) is None
 
 
 def test_a_phones_own_clock_is_preferred_to_the_containers(tmp_path):
@@ -191,7 +200,7 @@ def test_a_phones_own_clock_is_preferred_to_the_containers(tmp_path):
         "creation_time": "2024-01-01T00:00:00Z",
         "com.apple.quicktime.creationdate": "2019-07-14T18:30:05+0900",
     }
-    assert date_taken(dated_video(tmp_path / "phone.mov", stated)) == TAKEN
+    assert date_of(dated_video(tmp_path / "phone.mov", stated)) == TAKEN
 
 
 @pytest.mark.parametrize(
@@ -203,7 +212,7 @@ def test_a_phones_own_clock_is_preferred_to_the_containers(tmp_path):
 )
 def test_camcorders_dates_are_read(tmp_path, content):
     (tmp_path / "clip.avi").write_bytes(content)
-    assert date_taken(tmp_path / "clip.avi") == TAKEN
+    assert date_of(tmp_path / "clip.avi") == TAKEN
 
 
 @pytest.fixture(scope="module")
@@ -222,6 +231,6 @@ def test_damaged_headers_raise_nothing(originals, which, changes, length):
         content[position] = value
     path = originals[which].with_name("damaged.ts")
     path.write_bytes(content[:length])
-    assert kind_of(path) in Kind
-    assert isinstance(is_media(path), bool)
-    assert isinstance(date_taken(path), datetime | None)
+    assert kind_of(*opened(path)) in Kind
+    assert isinstance(is_media(*opened(path)), bool)
+    assert isinstance(date_of(path), datetime | None)

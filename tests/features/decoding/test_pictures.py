@@ -13,6 +13,7 @@ from PIL import Image
 from acp_retrieval.features.decoding.pictures import read_picture, render
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Probe, View
 from acp_retrieval.features.decoding.pool import probe
+from acp_retrieval.features.files import MediaFile
 from tests.features.media import SQUARE, decode, difference, run_python, scene, shown
 
 pillow_heif.register_heif_opener()
@@ -33,7 +34,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enfo
 
 
 def pixels(path):
-    (only,) = decode(Piece(str(path), video=False))
+    (only,) = decode(Piece(MediaFile.at(path), video=False))
     return only
 
 
@@ -88,7 +89,7 @@ def test_half_transparent_black_is_grey(tmp_path):
 @pytest.mark.parametrize("size", [(1, 1), (1, 30_000), (30_000, 1)])
 def test_a_picture_one_pixel_wide_fills_the_view(tmp_path, size):
     Image.new("RGB", size, (10, 200, 30)).save(tmp_path / "thin.png")
-    (seen,) = decode(Piece(str(tmp_path / "thin.png"), False), View(256, (224, 224), "bicubic"))
+    (seen,) = decode(Piece(MediaFile.at(tmp_path / "thin.png"), False), View(256, (224, 224), "bicubic"))
     assert seen.shape == (224, 224, 3)
     assert (seen == (10, 200, 30)).all()
 
@@ -98,7 +99,7 @@ def test_a_file_of_several_pictures_is_its_first_picture(tmp_path, suffix):
     path = tmp_path / f"several.{suffix}"
     quality = {} if suffix == "tiff" else {"quality": 95}
     UPRIGHT.save(path, save_all=True, append_images=[scene(1, UPRIGHT.size)], **quality)
-    assert list(probe([str(path)])) == [Probe(video=False, duration=None)]
+    assert list(probe([MediaFile.at(path)])) == [Probe(video=False, duration=None)]
     assert looks_like(path, UPRIGHT)
 
 
@@ -114,7 +115,7 @@ def test_a_truncated_picture_fails_instead_of_turning_grey(tmp_path, kind):
     whole = io.BytesIO()
     scene().save(whole, kind)
     (tmp_path / "cut.jpg").write_bytes(whole.getvalue()[: whole.tell() // 2])
-    failure = decode(Piece(str(tmp_path / "cut.jpg"), False))
+    failure = decode(Piece(MediaFile.at(tmp_path / "cut.jpg"), False))
     assert failure.reason.startswith("cannot be decoded")
     assert not failure.transient
     assert str(tmp_path) not in failure.reason
@@ -131,14 +132,14 @@ def test_a_truncated_picture_fails_instead_of_turning_grey(tmp_path, kind):
 def test_an_unreadable_file_gives_its_reason(tmp_path, content, expected):
     if content is not None:
         (tmp_path / "bad.jpg").write_bytes(content)
-    assert decode(Piece(str(tmp_path / "bad.jpg"), False)) == expected
+    assert decode(Piece(MediaFile.at(tmp_path / "bad.jpg"), False)) == expected
 
 
 def test_a_large_jpeg_is_reduced_while_decoding_and_looks_the_same(tmp_path):
     large = scene().resize((4000, 3000))
     large.save(tmp_path / "large.jpg", quality=90)
     view = View(256, (224, 224), "bicubic")
-    reduced = read_picture(str(tmp_path / "large.jpg"))
+    reduced = read_picture(MediaFile.at(tmp_path / "large.jpg"))
     assert reduced.size == (1000, 750)
     assert difference(render(reduced, view), render(large, view)) < 1.5
 
@@ -151,8 +152,9 @@ def under_memory_cap(path, megabytes):
         resource.setrlimit(resource.RLIMIT_AS, (int(sys.argv[2]) << 20,) * 2)
         from acp_retrieval.features.decoding.pool import run_jobs
         from acp_retrieval.features.decoding.pieces import Piece, Sampling, View
+        from acp_retrieval.features.files import MediaFile
         views = (View(256, (224, 224), "bicubic"),)
-        print(list(run_jobs([("inputs", (Piece(sys.argv[1], False), views, Sampling()))], 1))[-1])
+        print(list(run_jobs([("inputs", (Piece(MediaFile(sys.argv[1]), False), views, Sampling()))], 1))[-1])
         """,
         path,
         megabytes,

@@ -12,11 +12,12 @@ from acp_retrieval.features.decoding.pictures import crops
 from acp_retrieval.features.decoding.pieces import Piece, Sampling
 from acp_retrieval.features.decoding.timing import clip_times, frame_slack, frame_times
 from acp_retrieval.features.decoding.worker import inputs
+from acp_retrieval.features.files import MediaFile
 from tests.features.media import CLIP, SQUARE, scene, write_video
 
 
 def kept(path, views=(SQUARE,)):
-    found = inputs(lambda: None, Piece(str(path), True), views, Sampling())
+    found = inputs(lambda: None, Piece(MediaFile.at(path), True), views, Sampling())
     return [(frame.time, frame.weight) for frame in found if frame.view == SQUARE]
 
 

@@ -15,6 +15,7 @@ from acp_retrieval.features.decoding.formats import MediaError
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Probe, Sampling
 from acp_retrieval.features.decoding.pool import probe
 from acp_retrieval.features.decoding.timing import clip_times, frame_times
+from acp_retrieval.features.files import MediaFile
 from tests.features.media import (
     CLIP,
     decode,
@@ -40,12 +41,12 @@ CONTAINERS = [
 
 
 def probed(path):
-    (answer,) = probe([str(path)])
+    (answer,) = probe([MediaFile.at(path)])
     return answer
 
 
 def clips_seen(path):
-    return [[number_on(frame) for frame in clip] for clip in decode(Piece(str(path), True), CLIP)]
+    return [[number_on(frame) for frame in clip] for clip in decode(Piece(MediaFile.at(path), True), CLIP)]
 
 
 @pytest.mark.parametrize(("suffix", "codec"), CONTAINERS)
@@ -63,9 +64,9 @@ def test_seeking_finds_the_frames_that_decoding_everything_would(tmp_path, monke
         tmp_path / f"long.{suffix}", 700, codec=codec, options={"g": "30", "deadline": "realtime"}
     )
     monkeypatch.setattr(video_module, "_WORTH_SEEKING", 0)
-    video = open_footage(str(path), progress=lambda: None)
     wanted = [0, 29, 30, 31, 208, 209, 450, 699]
-    pictures = video.pictures([(number + 0.5) / 10 for number in wanted])
+    with open_footage(MediaFile.at(path), progress=lambda: None) as video:
+        pictures = list(video.pictures([(number + 0.5) / 10 for number in wanted]))
     assert [number_on(np.asarray(picture.resize((32, 32)))) for picture in pictures] == wanted
     assert video.duration == pytest.approx(70)
 
@@ -176,7 +177,7 @@ def test_a_video_shorter_than_a_clip_repeats_its_last_frame(tmp_path, count, cli
 def test_a_segment_is_cut_at_the_end_of_the_video_and_refused_past_it(tmp_path):
     path = write_video(tmp_path / "clip.mp4", 40)
     assert frames_seen(path, start=2, end=99) == [25, 35]
-    assert "the video ends at 4 s" in decode(Piece(str(path), True, 5, 6)).reason
+    assert "the video ends at 4 s" in decode(Piece(MediaFile.at(path), True, 5, 6)).reason
 
 
 def test_a_replaced_video_is_measured_again(tmp_path):
@@ -190,7 +191,7 @@ def test_a_truncated_video_fails_instead_of_giving_its_first_half(tmp_path, suff
     path = write_video(tmp_path / f"cut.{suffix}", map(scene, range(12)), codec=codec, muxer=index_first)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
     assert probed(path).reason.startswith("truncated")
-    assert decode(Piece(str(path), True)).reason.startswith("truncated")
+    assert decode(Piece(MediaFile.at(path), True)).reason.startswith("truncated")
 
 
 def test_sound_alone_is_not_a_video(tmp_path):
@@ -219,8 +220,11 @@ def test_frames_past_the_pixel_limit_are_refused(tmp_path):
     content = bytearray(path.read_bytes())
     struct.pack_into("<II", content, content.index(b"strf") + 12, 12_000, 12_000)
     path.write_bytes(content)
-    with pytest.raises(MediaError, match="over the limit of 67 megapixels"):
-        open_footage(str(path), progress=lambda: None)
+    with (
+        pytest.raises(MediaError, match="over the limit of 67 megapixels"),
+        open_footage(MediaFile.at(path), progress=lambda: None),
+    ):
+        pass
 
 
 @pytest.fixture(scope="module")
@@ -243,15 +247,16 @@ def test_an_hour_whole_or_in_windows_takes_the_memory_of_a_short_video(tmp_path,
         import re, sys
         from acp_retrieval.features.decoding import pool
         from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling, View
+        from acp_retrieval.features.files import MediaFile
         def peak(pieces, sampling=Sampling()):
             views = (View(64, (64, 64), "bilinear"),)
             for result in pool.run_jobs([("inputs", (piece, views, sampling)) for piece in pieces], 1):
                 assert not isinstance(result, Failure), result
             status = open(f"/proc/{pool._idle[0].process.pid}/status").read()
             print(re.search(r"VmHWM:\\s*(\\d+)", status)[1])
-        peak([Piece(sys.argv[1], True)])
-        peak([Piece(sys.argv[2], True)], Sampling(fps=1, max_frames=3600))
-        peak([Piece(sys.argv[2], True, start, start + 10) for start in range(0, 3600, 10)])
+        peak([Piece(MediaFile(sys.argv[1]), True)])
+        peak([Piece(MediaFile(sys.argv[2]), True)], Sampling(fps=1, max_frames=3600))
+        peak([Piece(MediaFile(sys.argv[2]), True, start, start + 10) for start in range(0, 3600, 10)])
         """,
         write_video(tmp_path / "short.mp4", 40),
         hour,
