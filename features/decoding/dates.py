@@ -15,7 +15,8 @@ from typing import BinaryIO
 from acp_retrieval.features.decoding.formats import boxes
 
 _SEARCHED_BYTES = 1 << 16  # at each end
-_EXIF = re.compile(rb"II\*\0|MM\0\*")
+# Both byte orders' marks, II*\0 and MM\0*. Starting at the star makes the search several times as fast.
+_EXIF = re.compile(rb"\*(?:(?<=II\*)(?=\0)|(?<=MM\0\*))")
 _EXIF_POINTER, _TAKEN, _DIGITISED, _WRITTEN = 0x8769, 0x9003, 0x9004, 0x0132
 _DATE = re.compile(rb"(\d{4})[-:](\d\d)[-:](\d\d)(?:[ T](\d\d):(\d\d)(?::(\d\d))?)?")
 _XMP_DATES = (b"exif:DateTimeOriginal", b"photoshop:DateCreated", b"xmp:CreateDate")
@@ -34,15 +35,16 @@ def date_taken(file: BinaryIO) -> datetime | None:
 
 
 def _dates(file: BinaryIO) -> Iterator[datetime | None]:
-    """What each place says, the most trustworthy first."""
+    """The date in each place that can hold one, starting with the most trustworthy."""
     head = file.read(_SEARCHED_BYTES)
     if head.startswith((b"II", b"MM")):  # TIFF, and the RAW formats that have their own magic number
         yield _exif_date(file, 0)
     yield from _embedded_dates(file, head, 0)
     if head.startswith(b"\xff\xd8"):  # a JPEG's metadata comes first
         return
-    yield from _movie_dates(file)
-    yield from _recording_dates(head)
+    if not head.startswith((b"\x89PNG", b"GIF8")):
+        yield from _movie_dates(file)
+        yield from _recording_dates(head)
     if (start := file.seek(0, os.SEEK_END) - _SEARCHED_BYTES) > 0:
         file.seek(start)
         yield from _embedded_dates(file, file.read(), start)
@@ -50,7 +52,7 @@ def _dates(file: BinaryIO) -> Iterator[datetime | None]:
 
 def _embedded_dates(file: BinaryIO, block: bytes, start: int) -> Iterator[datetime | None]:
     for match in _EXIF.finditer(block):
-        yield _exif_date(file, start + match.start())
+        yield _exif_date(file, start + match.start() - (2 if block[match.start() - 1] else 3))
     for name in _XMP_DATES:
         if (found := block.find(name)) >= 0:
             yield _parse(block[found + len(name) :][:32])

@@ -26,6 +26,12 @@ from acp_retrieval.features.files import MediaFile
 STALL_SECONDS = 60.0  # without one packet read or one picture decoded
 _START_SECONDS = 300.0
 _JOBS_AHEAD = 8
+_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    # By default glibc may hand each picture's memory back to the kernel, and fault it in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(8 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(16 << 20),
+}
 
 # The child must import this very package, and nothing from the user's working directory (hence -P).
 _BOOTSTRAP = """
@@ -71,7 +77,7 @@ class _Decoder:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 pass_fds=descriptors,
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+                env=os.environ | _ENVIRONMENT,
                 start_new_session=True,  # Ctrl-C goes to the parent alone
             )
         self._ready = False
