@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from acp_retrieval.features.weights.folders import Hub, Url, local_digest, query_prompt
+from acp_retrieval.features.weights.folders import Hub, Url, local_digest, query_prompt, settings_digest
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16", "int8")
 
@@ -32,6 +32,8 @@ class Expert:
     text_tower: "Expert | None" = None  # of an image-text model, with the same weights
     table: str | None = None  # its name in the store, where `name` is a path that may change
     prompt: str | None = ""  # put before each text; None stands for the model's own
+    settings_files: tuple[str, ...] = ()  # patterns of what its loader reads beside local `weights`
+    settings_hash: str | None = None  # of those files, once it is pinned
 
     def spec(self) -> dict[str, Any]:
         """What names its table in the store. `provenance` tells apart the weights within one."""
@@ -43,11 +45,15 @@ class Expert:
         }
 
     def provenance(self) -> dict[str, str] | None:
-        """What the spec leaves open about the weights. None until a download settles it.
+        """What moves the vectors but is not in the spec. None until the weights have been downloaded.
 
-        A local checkpoint's is empty, because the spec holds its hash.
+        That is the version of published weights, or the settings and tokeniser beside local ones.
         """
-        found = {} if self.weights else self.published.provenance()
+        if self.weights:
+            settings = self.settings_hash or settings_digest(self.weights, self.settings_files)
+            found: dict[str, str] | None = {"settings": settings} if settings else {}
+        else:
+            found = self.published.provenance()
         prompt = self.prompt
         if prompt is None and (folder := self.weights or self.published.cached()):
             prompt = query_prompt(self.name, folder)
@@ -59,11 +65,13 @@ class Expert:
 
     def pinned(self, provenance: Mapping[str, str]) -> "Expert":
         """The same expert and text tower, fixed to the weights that `provenance` describes."""
+        shared = {key: value for key, value in provenance.items() if key != "settings"}  # by both towers
         return replace(
             self,
             source=self.source and self.source.pinned(provenance),
-            text_tower=self.text_tower and self.text_tower.pinned(provenance),
+            text_tower=self.text_tower and self.text_tower.pinned(shared),
             prompt=provenance.get("prompt", ""),
+            settings_hash=provenance.get("settings"),
         )
 
     @property

@@ -9,6 +9,9 @@ from pathlib import Path
 from acp_retrieval.errors import UserError, did_you_mean
 from acp_retrieval.features.experts import FLOATS, Expert
 from acp_retrieval.features.weights.folders import (
+    SENTENCE_SETTINGS,
+    TEXT_SETTINGS,
+    VISION_SETTINGS,
     Hub,
     Url,
     checkpoint_files,
@@ -38,7 +41,8 @@ def _timm(
 
 
 def _sentence(name: str, source: Hub, licence: str = "see its model card", gflops: float = 3) -> Expert:
-    return Expert(name, "sentences:load", source, "the model's own modules", licence, gflops, prompt=None)
+    expert = Expert(name, "sentences:load", source, "the model's own modules", licence, gflops, prompt=None)
+    return replace(expert, settings_files=SENTENCE_SETTINGS)
 
 
 def _image_text(
@@ -50,8 +54,17 @@ def _image_text(
     texts: str = _OWN_PREPROCESSING,
 ) -> Expert:
     tower = partial(Expert, source=source, licence=licence, quantisable=True, faithful=faithful)
-    text = tower(f"{name}-text", "image_text:load_text", preprocessing=texts, gflops=11)
-    return tower(name, "image_text:load_vision", preprocessing=pictures, gflops=35, text_tower=text)
+    text = tower(
+        f"{name}-text", "image_text:load_text", preprocessing=texts, gflops=11, settings_files=TEXT_SETTINGS
+    )
+    return tower(
+        name,
+        "image_text:load_vision",
+        preprocessing=pictures,
+        gflops=35,
+        settings_files=VISION_SETTINGS,
+        text_tower=text,
+    )
 
 
 _SIGLIP = Hub(
@@ -128,6 +141,7 @@ _TEXT = (
         "the model's own modules",
         "Apache-2.0",
         gflops=0.4,
+        settings_files=SENTENCE_SETTINGS,
     ),
     _sentence(
         "all-mpnet-base-v2",

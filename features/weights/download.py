@@ -16,7 +16,14 @@ from typing import Any
 from acp_retrieval.errors import DownloadError, UserError
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.files import atomic_path
-from acp_retrieval.features.weights.folders import Hub, Url, files_to_download, folder_of, sha256
+from acp_retrieval.features.weights.folders import (
+    Hub,
+    Url,
+    files_to_download,
+    folder_of,
+    settings_digest,
+    sha256,
+)
 
 _TIMEOUT_SECONDS = 30
 _CHECKPOINT_MARKS = (b"PK", b"\x80\x02")  # torch writes a zip file, and before 1.6 a pickle
@@ -26,6 +33,11 @@ _XET_PAUSES = (1, 4)  # seconds before each further attempt
 def locate(expert: Expert) -> Path:
     """The expert's checkpoint or model folder on this machine, downloaded first if need be."""
     if expert.weights:
+        if expert.settings_hash not in (None, settings_digest(expert.weights, expert.settings_files)):
+            raise UserError(
+                f"The settings or tokeniser in {folder_of(expert.weights)} have changed since {expert.name} "
+                "made its features. Put them back, or run `acp run` to extract with the new ones."
+            )
         return expert.weights
     source = expert.published
     path = source.cached() or _download(expert, source)

@@ -26,6 +26,11 @@ _OPEN_CLIP_CONFIG = "open_clip_config.json"
 
 _DESCRIPTIONS = (".json", ".txt", ".model", ".jinja")  # settings, vocabularies and tokenisers
 _TOKENISERS = ("tokenizer_config.json", "tokenizer.json", "vocab.json", "vocab.txt")
+# What the loaders read beside a checkpoint, as patterns. A loader that reads another file must list it here.
+VISION_SETTINGS = ("config.json", "preprocessor_config.json", "processor_config.json")
+TEXT_SETTINGS = ("config.json", "spiece.model", "tokenizer.json", "tokenizer.model", "tokenizer_config.json")
+SENTENCE_SETTINGS = ("[0-9]*_*",)  # Sentence-Transformers numbers its modules' folders
+
 _E5 = re.compile(r"(^|[/_-])e5-(small|base|large)(?!.*instruct)", re.IGNORECASE)
 
 
@@ -119,6 +124,17 @@ def local_digest(path: Path) -> str:
     names = sorted(file.relative_to(path) for file in path.rglob("*") if file.is_file())
     visible = [name for name in names if not any(part.startswith(".") for part in name.parts)]
     return digest([(name.as_posix(), _remembered(file_digest, path / name)) for name in visible])
+
+
+def settings_digest(path: Path, patterns: Collection[str]) -> str | None:
+    """A hash of the files that match `patterns` and that `local_digest(path)` does not cover, if any do.
+
+    Those are the files beside a checkpoint file, or the links to other folders within a model's folder.
+    """
+    found = sorted(file for pattern in patterns for file in folder_of(path).glob(pattern) if file.exists())
+    if path.is_dir():
+        found = [file for file in found if file.is_symlink() and file.is_dir()]
+    return digest([(file.name, local_digest(file)) for file in found]) if found else None
 
 
 def sha256(path: Path) -> str:
