@@ -12,17 +12,24 @@ if TYPE_CHECKING:
 Progress = Callable[[], None]  # a decoder calls it often, to show that it is not hung
 
 
+DEFAULT_FPS = 1.0
+SECONDS_PER_FRAME = 1.9  # at the default rate, longer videos are thinned to this
+
+
 @dataclass(frozen=True)
 class Sampling:
     """What the image experts see: `fps` frames a second, `max_frames` at most, and a picture's `crops`."""
 
-    fps: float = 1.0
-    max_frames: int | None = None  # None: as many as it takes to miss no shot of two seconds
+    fps: float = DEFAULT_FPS
+    max_frames: int | None = None  # None leaves the limit to `timing.frame_count`
     crops: bool = False
 
     def identity(self) -> tuple[object, ...]:
-        """What a video's row key holds of this. Equal identities must mean equal frames."""
-        return self.fps, self.max_frames
+        """The part of a video's row key that stands for its frames. Equal identities mean equal frames."""
+        # Stores hold thinned frames under (fps, None) at every rate, so a rate that is denser than the
+        # thinning needs another key.
+        dense = self.fps != DEFAULT_FPS and self.fps * SECONDS_PER_FRAME > 1
+        return self.fps, self.max_frames or ("unthinned" if dense else None)
 
 
 @dataclass(frozen=True)

@@ -2,22 +2,28 @@
 
 import math
 
-from acp_retrieval.features.decoding.pieces import Sampling
+from acp_retrieval.features.decoding.pieces import DEFAULT_FPS, SECONDS_PER_FRAME, Sampling
 
 SHORTEST_SHOT = 2.0  # seconds; by default no shot of this length falls between two frames
 FEW_FRAMES = 8  # up to this many, a video is sampled at the full rate
+MOST_FRAMES = 3600  # bounds the time and memory of a video or window, however high `fps` is
 
-_SECONDS_PER_FRAME = 1.9
 _SECONDS_PER_CLIP = 3
 _FEW_CLIPS = 3
 _SECONDS_PER_LATER_CLIP = 5
 _CLIP_FPS = 30
 
 
+def frame_count(seconds: float, sampling: Sampling) -> int:
+    """How many frames are sampled from a video or window of this length."""
+    limit = FEW_FRAMES if sampling.fps == DEFAULT_FPS else MOST_FRAMES
+    most = sampling.max_frames or max(limit, math.ceil(seconds / SECONDS_PER_FRAME))
+    return max(1, round(min(most, seconds * sampling.fps)))
+
+
 def frame_times(start: float, end: float, sampling: Sampling) -> list[float]:
-    """The middles of equal parts of the span."""
-    most = sampling.max_frames or max(FEW_FRAMES, math.ceil((end - start) / _SECONDS_PER_FRAME))
-    return _middles(start, end, max(1, min(most, round((end - start) * sampling.fps))))
+    """The times of the sampled frames, which are the middles of equal parts of the span."""
+    return _middles(start, end, frame_count(end - start, sampling))
 
 
 def frame_slack(part: float) -> float:

@@ -1,5 +1,6 @@
 """Which frames of a video are seen, and which of those are kept."""
 
+import math
 from itertools import pairwise
 
 import numpy as np
@@ -10,10 +11,16 @@ from PIL import Image, ImageDraw
 
 from acp_retrieval.features.decoding.pictures import crops
 from acp_retrieval.features.decoding.pieces import Piece, Sampling
-from acp_retrieval.features.decoding.timing import clip_times, frame_slack, frame_times
+from acp_retrieval.features.decoding.timing import (
+    MOST_FRAMES,
+    clip_times,
+    frame_count,
+    frame_slack,
+    frame_times,
+)
 from acp_retrieval.features.decoding.worker import inputs
 from acp_retrieval.features.files import MediaFile
-from tests.features.media import CLIP, SQUARE, scene, write_video
+from tests.features.media import CLIP, SQUARE, frames_seen, scene, write_video
 
 
 def kept(path, views=(SQUARE,)):
@@ -37,6 +44,33 @@ def test_longer_videos_get_more_frames_unless_the_user_sets_a_limit(length, fram
     assert len(frame_times(0, length, Sampling())) == frames
     assert len(frame_times(0, length, Sampling(max_frames=4))) == min(4, frames)
     assert len(clip_times(0, length, 8, 30)) == clips
+
+
+def test_a_rate_that_the_user_sets_is_obeyed(tmp_path):
+    path = write_video(tmp_path / "clip.mp4", 300, fps=30)
+    assert len(frames_seen(path)) == len(frames_seen(path, fps=1.0)) == 8
+    assert frames_seen(path, fps=2) == list(range(7, 300, 15))
+    assert frames_seen(path, fps=30) == list(range(300))
+    assert len(frames_seen(path, fps=1.0, max_frames=3600)) == 10
+
+
+@pytest.mark.parametrize("fps", [30, 1e6, 1e308])
+def test_a_high_rate_is_bounded_but_never_gives_fewer_frames_than_the_default(fps):
+    assert frame_count(600, Sampling(fps)) == MOST_FRAMES
+    assert frame_count(86_400, Sampling(fps)) == frame_count(86_400, Sampling())
+    assert frame_count(600, Sampling(fps, max_frames=10_000)) == 10_000
+
+
+@pytest.mark.parametrize("max_frames", [None, 4, 5000])
+@pytest.mark.parametrize("fps", [0.1, 0.5, 0.526, 0.53, 0.9, 1.0, 2.0, 30.0])
+def test_a_stored_key_is_kept_just_where_its_frames_are_the_same(fps, max_frames):
+    def stored_count(seconds):
+        """The rule behind the rows that a store holds under (fps, max_frames)."""
+        return max(1, min(max_frames or max(8, math.ceil(seconds / 1.9)), round(seconds * fps)))
+
+    sampling = Sampling(fps, max_frames)
+    same = all(frame_count(seconds, sampling) == stored_count(seconds) for seconds in range(1, 20_000, 7))
+    assert (sampling.identity() == (fps, max_frames)) == same
 
 
 def test_a_still_scene_is_one_frame_despite_grain_and_whatever_else_is_decoded(tmp_path):
