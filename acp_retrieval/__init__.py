@@ -5,7 +5,7 @@
     acp.run("acp.yaml")
     hits = acp.load("acp.yaml").search("a dog on a beach", top=5)
 
-The subpackages here are links to the four folders at the top of the repository. A wheel holds copies.
+The subpackages are the four folders at the top of the repository. In a checkout, links here lead to them.
 """
 
 from __future__ import annotations

@@ -1,41 +1,72 @@
-"""The wheel, used outside the checkout."""
+"""Building and installing from a zip of the repository, and using the result outside the checkout."""
 
 import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import zipfile
 from pathlib import Path
 
 import pytest
 
+from tests.features.media import scene
+
 ROOT = Path(__file__).parent.parent
 PACKAGES = ("features", "models", "pipeline", "flows")
 
 
+def run(*command, cwd):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
 @pytest.fixture(scope="module")
-def unpacked(tmp_path_factory):
+def unzipped(tmp_path_factory):
+    """The working tree after `git archive --format=zip`, unpacked as pip does: each link is a text file."""
     folder = tmp_path_factory.mktemp("package")
+    caches = shutil.ignore_patterns("__pycache__")
     for package in (*PACKAGES, "acp_retrieval"):
-        litter = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(ROOT / package, folder / "source" / package, symlinks=True, ignore=litter)
-    for file in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / file, folder / "source")
-    build = [
-        sys.executable,
-        "-m",
-        "build",
-        "--wheel",
-        "--no-isolation",
-        "--outdir",
-        folder,
-        folder / "source",
-    ]
-    subprocess.run(build, check=True, capture_output=True)
+        shutil.copytree(ROOT / package, folder / "tree" / package, symlinks=True, ignore=caches)
+    for file in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
+        shutil.copy(ROOT / file, folder / "tree")
+    run(
+        "sh",
+        "-c",
+        "git init && git add . && git archive -o ../source.zip $(git write-tree)",
+        cwd=folder / "tree",
+    )
+    shutil.unpack_archive(folder / "source.zip", folder / "source")
+    assert not (folder / "source/acp_retrieval/features").is_dir()
+    return folder / "source"
+
+
+@pytest.fixture(scope="module")
+def unpacked(unzipped):
+    """The wheel, which is built from the sdist and so tests both."""
+    folder = unzipped.parent
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, cwd=unzipped)
     (wheel,) = folder.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(folder / "site")
     return folder / "site"
+
+
+def test_an_editable_install_runs_the_top_folders_in_the_decoders_too(unzipped, tmp_path):
+    build = "import setuptools.build_meta as backend, sys; backend.build_editable(sys.argv[1])"
+    run(sys.executable, "-c", build, tmp_path, cwd=unzipped)
+    run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=tmp_path)
+    (site,) = tmp_path.glob("venv/lib/*/site-packages")
+    shutil.unpack_archive(next(tmp_path.glob("*.whl")), site, "zip")
+    (site / "libraries.pth").write_text(sysconfig.get_path("purelib"))  # without their own .pth files
+    scene().save(tmp_path / "a.png")
+    script = (
+        "from acp_retrieval.features.decoding import pool; from acp_retrieval.features.files import MediaFile;"
+        "print(pool.__file__, next(pool.probe([MediaFile.at('a.png')])).video)"
+    )
+    said = run("env", "-u", "PYTHONPATH", "venv/bin/python", "-c", script, cwd=tmp_path)
+    assert said.split() == [str(unzipped / "features/decoding/pool.py"), "False"]
 
 
 def test_the_wheel_holds_every_file_of_the_packages_and_the_licence(unpacked):

@@ -19,6 +19,7 @@ from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
+import acp_retrieval
 from acp_retrieval.features.decoding.formats import MediaError
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Probe
 from acp_retrieval.features.files import MediaFile
@@ -42,6 +43,7 @@ del sys.path[0]
 from acp_retrieval.features.decoding.worker import serve
 serve(int(sys.argv[2]), int(sys.argv[3]))
 """
+_COMMAND = (sys.executable, "-P", "-c", _BOOTSTRAP, str(Path(acp_retrieval.__file__).parents[1]))
 
 Job = tuple[str, tuple[Any, ...]]  # a function in `jobs`, and its arguments
 
@@ -65,14 +67,7 @@ class _Decoder:
         descriptors = (theirs.fileno(), their_lifeline.fileno())
         with theirs, their_lifeline:
             self.process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-c",
-                    _BOOTSTRAP,
-                    str(Path(__file__).parents[3]),
-                    *map(str, descriptors),
-                ],
+                [*_COMMAND, *map(str, descriptors)],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
