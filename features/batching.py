@@ -10,11 +10,11 @@ import numpy as np
 
 from acp_retrieval.features.backbones.network import VisualNetwork
 from acp_retrieval.features.decoding.pieces import Failure, Input, Piece, Sampling
-from acp_retrieval.features.decoding.pool import Signal, run_jobs, usable_cores
+from acp_retrieval.features.decoding.pool import JobStatus, run_jobs, usable_cores
 from acp_retrieval.features.frames import Features, Frames
 
 _MAX_DECODERS = 16
-_BATCHES_PER_LANE = 3  # running or waiting; this bounds the memory
+_BATCHES_PER_THREAD = 3  # running or waiting; this bounds the memory
 
 
 @dataclass
@@ -64,7 +64,7 @@ class _Batcher:
         network = self._networks[name]
         if len(self._filling[name]) >= network.batches.size:
             self._submit(name)
-        while len(self._running) > _BATCHES_PER_LANE * network.lanes.count:
+        while len(self._running) > _BATCHES_PER_THREAD * network.threads.count:
             self._collect()
 
     def finish(self) -> None:
@@ -80,10 +80,10 @@ class _Batcher:
     def _submit(self, name: str) -> None:
         tallies, inputs = zip(*self._filling.pop(name), strict=True)
         network = self._networks[name]
-        self._running.append((name, tallies, network.lanes.executor.submit(network, inputs)))
+        self._running.append((name, tallies, network.threads.executor.submit(network, inputs)))
 
     def _collect(self) -> None:
-        """Oldest first, so that vectors arrive in the order of their inputs."""
+        """Wait for the oldest batch, so that vectors arrive in the order of their inputs."""
         name, tallies, future = self._running.popleft()
         for tally, vector in zip(tallies, future.result(), strict=True):
             tally.add(name, vector)
@@ -92,7 +92,7 @@ class _Batcher:
 def stream_features(
     pieces: Sequence[Piece], networks: Mapping[str, VisualNetwork], sampling: Sampling
 ) -> Iterator[Features | Failure]:
-    """One result for each piece, in order."""
+    """Decode the pieces and run the networks. Yields each piece's vectors or its failure, in order."""
     readers = defaultdict(list)
     for name, network in networks.items():
         readers[network.view].append(name)
@@ -107,7 +107,7 @@ def stream_features(
                     for name in readers[message.view]:
                         batcher.add(name, tally, message)
                     continue
-                tally.failure = None if message is Signal.DONE else message
+                tally.failure = None if message is JobStatus.DONE else message
                 decoded.append(tally)
                 tally = _Tally()
                 while decoded and not decoded[0].awaited:

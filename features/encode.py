@@ -33,7 +33,7 @@ def pin(expert: Expert) -> Expert:
 
 
 def machine(device: str) -> Machine:
-    """What the config's `device` comes to in this process. The first call tries it."""
+    """The device and precisions that the config's `device` gives here. The first call tests them."""
     from acp_retrieval.features.kernels.trials import usable_machine
 
     return usable_machine(device)
@@ -70,15 +70,15 @@ def encode_media(
 
 def encode_texts(texts: Sequence[str], encoder: Expert, precision: str, device: str = "auto") -> "np.ndarray":
     """Float32 (len(texts), D). A repeated text is encoded once."""
-    from acp_retrieval.features.kernels.inference_threads import lanes
+    from acp_retrieval.features.kernels.inference_threads import threads_for
     from acp_retrieval.features.kernels.onednn import retrying
 
     rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
 
     def run() -> "np.ndarray":
         network = load(encoder, precision, device)
-        device_lanes = lanes(_runtime(encoder, precision, device).device)
-        return device_lanes.run(lambda: network(list(rows) or [""]))  # even no texts have a width
+        threads = threads_for(_runtime(encoder, precision, device).device)
+        return threads.run(lambda: network(list(rows) or [""]))  # even no texts have a width
 
     vectors = retrying(run)
     return vectors[[rows[text] for text in texts]]
@@ -111,7 +111,7 @@ def provenance(expert: Expert) -> dict[str, str]:
 
 def load(expert: Expert, precision: str, device: str = "auto") -> Any:
     """The expert's `VisualNetwork` or `TextEncoder`. It stays loaded for later calls."""
-    from acp_retrieval.features.kernels.inference_threads import lanes
+    from acp_retrieval.features.kernels.inference_threads import threads_for
     from acp_retrieval.features.weights.checkpoints import checkpoint_errors
 
     runtime, expert = _runtime(expert, precision, device), pin(expert)
@@ -124,7 +124,7 @@ def load(expert: Expert, precision: str, device: str = "auto") -> Any:
             with quiet_libraries():
                 loader = getattr(importlib.import_module(f"{__package__}.backbones.{module}"), function)
                 with checkpoint_errors(expert, path):
-                    _networks[key] = lanes(runtime.device).load(lambda: loader(expert, path, runtime))
+                    _networks[key] = threads_for(runtime.device).load(lambda: loader(expert, path, runtime))
         return _networks[key]
 
 

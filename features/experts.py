@@ -36,7 +36,7 @@ class Expert:
     settings_hash: str | None = None  # of those files, once it is pinned
 
     def spec(self) -> dict[str, Any]:
-        """What names its table in the store. `provenance` tells apart the weights within one."""
+        """The fields that name the expert's table in the store. Its rows may differ in `provenance`."""
         return {
             "name": self.table or self.name,
             "weights": f"xxh3:{local_digest(self.weights)}" if self.weights else self.published.url,
@@ -60,7 +60,7 @@ class Expert:
         return found | {"prompt": prompt} if found is not None and prompt else found
 
     def identity(self) -> dict[str, Any]:
-        """All that moves the vectors, except sampling and precision."""
+        """Everything that affects the expert's vectors, except sampling and precision."""
         return self.spec() | {"provenance": self.provenance()}
 
     def pinned(self, provenance: Mapping[str, str]) -> "Expert":

@@ -50,7 +50,7 @@ def file_digest(path: Path | str) -> str:
 
 
 def sealed(body: bytes) -> bytes:
-    """`body`, after its 16-byte checksum."""
+    """Prefix `body` with its 16-byte checksum."""
     return xxhash.xxh3_128_digest(body) + body
 
 

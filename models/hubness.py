@@ -12,7 +12,7 @@ SINKHORN_ROUNDS = 5
 
 @dataclass(frozen=True)
 class Bank:
-    """Stand-ins for the queries that the target will get."""
+    """The hubness bank: embeddings that stand in for the queries that the target will get."""
 
     captions: np.ndarray
     """(B, M) embedded source captions."""

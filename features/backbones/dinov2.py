@@ -57,7 +57,7 @@ def _resampled(positions: Tensor) -> Tensor:
 
 
 def _read_block(weights: Weights, index: int) -> BlockWeights:
-    """With LayerScale folded into the layers before it."""
+    """Read one block, with LayerScale folded into the layers before it."""
     prefix = f"encoder.layer.{index}"
     block = read_block(weights, prefix, _NAMES, _SHAPE.width)
     first, second = (weights.take(f"{prefix}.layer_scale{i}.lambda1", _SHAPE.width) for i in (1, 2))

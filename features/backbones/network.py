@@ -1,4 +1,4 @@
-"""What a loader returns: a network with its preprocessing, ready on its device."""
+"""The networks that loaders return, each with its preprocessing and ready on its device."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from acp_retrieval.features.decoding.pieces import WHOLE_PICTURE, View
-from acp_retrieval.features.kernels.inference_threads import Batches, lanes
+from acp_retrieval.features.kernels.inference_threads import Batches, threads_for
 from acp_retrieval.features.kernels.runtime import Runtime
 from acp_retrieval.features.weights.checkpoints import BadCheckpoint
 
@@ -36,7 +36,7 @@ class VisualNetwork:
         # One picture fills a core's cache, and alone it cannot be affected by a neighbour.
         size = 1 if runtime.device.type == "cpu" else _GPU_PICTURES // (view.clip_frames or 1)
         self.batches = Batches(size, runtime.device)
-        self.lanes = lanes(runtime.device)
+        self.threads = threads_for(runtime.device)
         self._forward = forward
         self._runtime = runtime
         # Whole rows of (red, green, blue) vectorise; broadcasting over three channels does not.
@@ -57,7 +57,7 @@ class VisualNetwork:
         return self._forward(normalised.movedim(-1, 1))[: len(inputs)]  # channels stay last in memory
 
     def _upload(self, inputs: Sequence[np.ndarray]) -> torch.Tensor:
-        """From pinned memory, a copy to the card does not wait for the work that is queued there."""
+        """Copy a batch to the device, from pinned memory so as not to wait for the work queued there."""
         device = self._runtime.device
         # A GPU's batches are padded to one size: for each new size it plans kernels that round otherwise.
         count = len(inputs) if device.type == "cpu" else max(len(inputs), self.batches.size)
@@ -87,7 +87,7 @@ class TokenNetwork:
             size = 1 if alone else max(1, _TOKENS_PER_BATCH[self.runtime.device.type] // length)
             batches += [rows[start : start + size] for start in range(0, len(rows), size)]
         batched = [[tokens[row] for row in rows] for rows in batches]
-        vectors = np.concatenate(lanes(self.runtime.device).map(self._infer_what_fits, batched))
+        vectors = np.concatenate(threads_for(self.runtime.device).map(self._infer_what_fits, batched))
         return vectors[np.argsort(np.concatenate(batches))]
 
     def _infer_what_fits(self, tokens: list[list[int]]) -> np.ndarray:
@@ -111,13 +111,13 @@ _TEXTS_PER_BATCH = {"cpu": 16, "mps": 128, "cuda": 512}
 
 
 def require_vocabulary(tokeniser: Any) -> None:
-    """When it finds no files, transformers makes up a tokeniser that knows only its special tokens."""
+    """Refuse the tokeniser of only special tokens that transformers makes up when it finds no files."""
     if len(tokeniser) <= len(tokeniser.all_special_ids):
         raise BadCheckpoint("its tokeniser is missing")
 
 
 def autocast(runtime: Runtime) -> torch.autocast:
-    """Some networks need parts kept in float32, which this sees to."""
+    """Mixed precision for a library's network, which may need some layers kept in float32."""
     return torch.autocast(runtime.device.type, runtime.dtype, enabled=runtime.dtype != torch.float32)
 
 

@@ -44,7 +44,7 @@ def load(expert: Expert, path: Path, runtime: Runtime) -> TextEncoder:
 
 
 def _require_whole(model: Any, path: Path) -> None:
-    """The library leaves a missing tensor random, and does not pass on transformers' report of it."""
+    """Refuse a model with a missing tensor, which the library would silently leave random."""
     network, modules = model.transformers_model, read_settings(path / "modules.json")
     folder = path / modules[0]["path"] if modules else path
     _, report = type(network).from_pretrained(folder, config=network.config, output_loading_info=True)

@@ -60,7 +60,7 @@ _NAMES = (
 
 
 def computes(expert: Expert, path: Path) -> bool:
-    """Whether these towers give what transformers would for this model."""
+    """Whether this module's towers compute what transformers would for the model at `path`."""
     config = _config(expert, path)
     if config.get("model_type", "siglip") != "siglip":
         return False
@@ -183,7 +183,7 @@ class Tokeniser:
     length: int
 
     def __call__(self, texts: list[str]) -> list[list[int]]:
-        """The tower was trained to attend to its padding, so every text is padded to the full length."""
+        """Token ids, padded to the full length because the tower was trained to attend to padding."""
         known = ([token for token in ids if token < self.words] for ids in self.split(texts))
         kept = (ids[:-1][: self.length - 1] + ids[-1:] for ids in known)
         return [ids + [self.padding] * (self.length - len(ids)) for ids in kept]
@@ -194,7 +194,7 @@ class Tokeniser:
 
 @reading()
 def load_tokeniser(expert: Expert, path: Path, words: int, length: int) -> Tokeniser:
-    """For a tower with this many words and positions."""
+    """The tokeniser of a tower with this many words and positions, without importing transformers."""
     # SigLIP 2's SentencePiece file is an eighth of the size of its JSON, and far quicker to load.
     file = companion(expert, path, "spiece.model", "tokenizer.model", "tokenizer.json")
     if file is None:
@@ -211,7 +211,7 @@ def load_tokeniser(expert: Expert, path: Path, words: int, length: int) -> Token
 
 
 def _folded(text: str, settings: dict[str, Any]) -> str:
-    """The models were trained on lower case, which SigLIP 2's tokeniser files do not apply themselves."""
+    """The text in lower case, as in training. SigLIP 2's tokeniser files do not apply that."""
     return text.lower() if settings.get("do_lower_case", True) else text
 
 

@@ -20,6 +20,7 @@ _PLACES_VIEW = View(256, (224, 224), "bilinear")
 
 
 def load_places365(_expert: Expert, path: Path, runtime: Runtime) -> VisualNetwork:
+    """DenseNet-161 trained on Places365 (Zhou et al., 2017): what scene a picture shows."""
     with torch.device("meta"):
         model = densenet161(num_classes=365)
     with reading():
@@ -32,7 +33,7 @@ def load_places365(_expert: Expert, path: Path, runtime: Runtime) -> VisualNetwo
 
 
 def _modern(key: str) -> str:
-    """The checkpoint was saved from DataParallel, when a layer could still be called `norm.1`."""
+    """Today's name for a key that was saved from DataParallel, when a layer could be called `norm.1`."""
     return re.sub(r"\.(norm|conv)\.([12])\.", r".\1\2.", key.removeprefix("module."))
 
 
@@ -43,7 +44,7 @@ _CLASSES_OF_32_FRAME_MODEL = 359
 
 
 def architecture(classes: int) -> VideoResNet:
-    """torchvision's network, with the two ways in which the Caffe2 original differs from it."""
+    """torchvision's R(2+1)D, with the two ways in which the Caffe2 original differs from it."""
     model = VideoResNet(BasicBlock, [Conv2Plus1D] * 4, [3, 4, 6, 3], R2Plus1dStem, num_classes=classes)
     for stage, width, middle in (
         (model.layer2, 128, 288),
@@ -58,6 +59,7 @@ def architecture(classes: int) -> VideoResNet:
 
 
 def load_r2plus1d(_expert: Expert, path: Path, runtime: Runtime) -> VisualNetwork:
+    """R(2+1)D-34 trained on IG-65M (Ghadiyaram et al., 2019): what happens in a clip."""
     state = read_checkpoint(path)
     with reading():
         classes = len(state["fc.bias"])

@@ -48,7 +48,7 @@ class BlockWeights(NamedTuple):
 def read_block(
     weights: Weights, prefix: str, names: str, width: int, hidden: int | None = None
 ) -> BlockWeights:
-    """`names` are the checkpoint's for: attention norm, query, key, value, out, MLP norm, up and down."""
+    """Read one block. `names` are those of its attention norm, query, key, value, out, MLP norm, up, down."""
     attention_norm, *qkv, out, mlp_norm, up, down = (f"{prefix}.{name}" for name in names.split())
     hidden = hidden or 4 * width
     return BlockWeights(
@@ -107,13 +107,13 @@ class Block:
         self._down = fastest_linear(weights.down, runtime, inputs=activated)
 
     def norm_first(self, x: Tensor, keep: slice = slice(None)) -> Tensor:
-        """As in a vision transformer. Only the tokens in `keep` are computed and returned."""
+        """Run the block as a vision transformer does. Only the tokens in `keep` are computed and returned."""
         queries, keys, values = self._qkv(self._attention_norm(x)).chunk(3, dim=-1)
         x = self._out(attend(queries[:, keep], keys, values, self._heads), x[:, keep].contiguous())
         return self._down(self._up(self._mlp_norm(x)), x)
 
     def norm_last(self, x: Tensor) -> Tensor:
-        """As in BERT."""
+        """Run the block as BERT does, with each norm after its residual sum."""
         queries, keys, values = self._qkv(x).chunk(3, dim=-1)
         x = self._attention_norm(self._out(attend(queries, keys, values, self._heads), x))
         return self._mlp_norm(self._down(self._up(x), x))

@@ -1,7 +1,7 @@
 """Bringing any picture or frame to 8-bit sRGB: deep samples, HDR, ICC profiles and transparency.
 
-Instruments put 10 or 12 bits in 16, or store heights, temperatures and densities, so a type's own range
-says nothing. All channels share one scale, which keeps the balance of colours.
+Pictures of more than 8 bits are scaled by the range that they use. Instruments put 10 or 12 bits in 16, or
+store heights and temperatures, so a type's own range says nothing. All channels share one scale.
 
 The numbers that name primaries and transfer functions are those of ITU-T H.273, and the formulas those
 of ITU-R BT.2100. FFmpeg's scaler can do this too, but takes seconds to set up for each video.
@@ -139,7 +139,9 @@ _WHITE_NITS = (100, 203)  # ordinary white is put at one or the other
 _HLG_PEAK_NITS = 1000
 
 
-class Signal(NamedTuple):
+class ColourSpace(NamedTuple):
+    """Primaries and a transfer function, by their numbers in ITU-T H.273."""
+
     primaries: int
     transfer: int
 
@@ -148,16 +150,16 @@ class Signal(NamedTuple):
         return self.transfer not in (PQ, HLG) and self.primaries != _BT2020
 
 
-def to_ordinary(encoded: np.ndarray, signal: Signal, lms: bool = False) -> np.ndarray:
+def to_ordinary(encoded: np.ndarray, space: ColourSpace, lms: bool = False) -> np.ndarray:
     """uint8 RGB from `encoded` (height, width, 3), which runs from 0 to 1 and is RGB or else ICtCp's LMS."""
-    light = _LINEAR.get(signal.transfer, _gamma_light)(encoded.clip(0, 1))
+    light = _LINEAR.get(space.transfer, _gamma_light)(encoded.clip(0, 1))
     if lms:
         light = (light @ _LMS_TO_RGB.T).clip(0)
-    if signal.transfer == HLG:  # so far the scene's light, to which a display adds contrast
+    if space.transfer == HLG:  # so far the scene's light, to which a display adds contrast
         light *= _HLG_PEAK_NITS * (light @ _LUMINANCE)[..., None] ** 0.2
-    if signal.primaries in _TO_BT709:
-        light = (light @ _TO_BT709[signal.primaries].T).clip(0)
-    if signal.transfer in (PQ, HLG):
+    if space.primaries in _TO_BT709:
+        light = (light @ _TO_BT709[space.primaries].T).clip(0)
+    if space.transfer in (PQ, HLG):
         light = _tone_map(light)
     return (light.clip(0, 1) ** (1 / _GAMMA) * 255 + 0.5).astype(np.uint8)
 
@@ -187,7 +189,7 @@ def _hlg_light(encoded: np.ndarray) -> np.ndarray:
 _LINEAR = {PQ: _pq_nits, HLG: _hlg_light}
 
 
-_DISPLAY_P3 = Signal(primaries=12, transfer=13)
+_DISPLAY_P3 = ColourSpace(primaries=12, transfer=13)
 _ALIKE_LEVELS = 2.5  # of 255, on average over the test colours
 _TEST_LEVELS = range(64, 193, 32)  # the moderate colours that photos are mostly made of
 
@@ -201,9 +203,9 @@ def to_srgb(picture: Image.Image, profile: bytes | None) -> Image.Image:
 
 @lru_cache(16)
 def needed_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None also for sRGB and Display P3.
+    """The transform from an ICC profile to sRGB, or None if the profile is unusable, sRGB or Display P3.
 
-    Most photos carry one of the two. Converting them would take time and hardly change their features.
+    Most photos carry one of the last two. Converting them would take time and hardly change their features.
     """
     try:
         transform = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
@@ -240,23 +242,23 @@ def _on(background: str, layer: Image.Image) -> Image.Image:
 
 
 def _edges(planes: np.ndarray) -> int:
-    """How much there is to see: the contrast between neighbours in `planes` (3, height, width), summed."""
+    """The summed contrast between neighbouring pixels in `planes` (3, height, width)."""
     steps = (np.abs(np.diff(planes, axis=axis)).max(axis=0, initial=0) for axis in (1, 2))
     return sum(int(np.minimum(step, _PLAIN_CONTRAST).sum()) for step in steps)
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
-    """At no more than twice the working size, with transparency flattened."""
-    profile, signal = image.info.get("icc_profile"), signal_of(image)
+    """Any Pillow image in 8-bit sRGB, at no more than twice the working size, with transparency flattened."""
+    profile, space = image.info.get("icc_profile"), stated_colour_space(image)
     if image.mode.startswith(("I", "F")):
         image = from_samples(np.asarray(image), image.info.get("transparency"), profile)
     mode = colour_mode(image)
     if not image.has_transparency_data:
-        return _standard(_reduce(_convert(image, mode)), profile, signal)
+        return _standard(_reduce(_convert(image, mode)), profile, space)
     layer = _reduce(_convert(image, "RGBA"))
-    if profile or signal:
+    if profile or space:
         alpha = layer.getchannel("A")
-        layer = _standard(layer.convert(mode), profile, signal)
+        layer = _standard(layer.convert(mode), profile, space)
         layer.putalpha(alpha)
     return flatten(layer)
 
@@ -268,16 +270,16 @@ def colour_mode(image: Image.Image) -> str:
     return "L" if image.mode in ("1", "L", "LA") else "RGB"
 
 
-def signal_of(image: Image.Image) -> Signal | None:
+def stated_colour_space(image: Image.Image) -> ColourSpace | None:
     """The picture's primaries and transfer function, if it states them and they need converting."""
     stated = image.info.get("nclx_profile")
-    signal = Signal(stated["color_primaries"], stated["transfer_characteristics"]) if stated else None
-    return None if signal is None or signal.ordinary else signal
+    space = ColourSpace(stated["color_primaries"], stated["transfer_characteristics"]) if stated else None
+    return None if space is None or space.ordinary else space
 
 
-def _standard(picture: Image.Image, profile: bytes | None, signal: Signal | None) -> Image.Image:
-    if signal:
-        return Image.fromarray(to_ordinary(np.asarray(_convert(picture, "RGB"), np.float32) / 255, signal))
+def _standard(picture: Image.Image, profile: bytes | None, space: ColourSpace | None) -> Image.Image:
+    if space:
+        return Image.fromarray(to_ordinary(np.asarray(_convert(picture, "RGB"), np.float32) / 255, space))
     return to_srgb(picture, profile)
 
 

@@ -6,7 +6,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from acp_retrieval.features.decoding.colour import colour_mode, needed_transform, signal_of, to_rgb
+from acp_retrieval.features.decoding.colour import colour_mode, needed_transform, stated_colour_space, to_rgb
 from acp_retrieval.features.decoding.formats import WORKING_SIDE
 from acp_retrieval.features.decoding.pieces import Input, View
 from acp_retrieval.features.decoding.stills import has_deep_colour, open_image, orientation_of, read_still
@@ -120,7 +120,7 @@ def _is_ordinary(image: Image.Image, file: BinaryIO) -> bool:
         or (image.format == "PNG" and has_deep_colour(file))
         or image.has_transparency_data
         or (profile and needed_transform(profile, colour_mode(image)))
-        or signal_of(image)
+        or stated_colour_space(image)
         or (
             "exif" in image.info
             and orientation_of(image) != image.getexif().get(ExifTags.Base.Orientation, 1)

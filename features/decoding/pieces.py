@@ -84,7 +84,7 @@ WHOLE_PICTURE = View(0, (0, 0), "none", whole=True)
 
 
 class Input(NamedTuple):
-    """What one forward pass takes."""
+    """One picture, frame or clip, cut to a network's view."""
 
     view: View
     pixels: "np.ndarray"  # uint8 (height, width, 3), or (frames, height, width, 3) for a clip

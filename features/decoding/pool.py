@@ -45,20 +45,20 @@ serve(int(sys.argv[2]), int(sys.argv[3]))
 """
 _COMMAND = (sys.executable, "-P", "-c", _BOOTSTRAP, str(Path(acp_retrieval.__file__).parents[1]))
 
-Job = tuple[str, tuple[Any, ...]]  # a function in `jobs`, and its arguments
+DecodeRequest = tuple[str, tuple[Any, ...]]  # the name of a job in `worker`, and its arguments
 
 
-class Signal(Enum):
+class JobStatus(Enum):
     READY = auto()
     ALIVE = auto()
     DONE = auto()
 
 
 class _Decoder:
-    """One child process and the jobs that it owes. If it dies, another takes over the remaining jobs."""
+    """One child process and its unfinished jobs. If it dies, another takes over the remaining jobs."""
 
     def __init__(self) -> None:
-        self.owed: deque[Job] = deque()
+        self.owed: deque[DecodeRequest] = deque()
         self._start()
 
     def _start(self) -> None:
@@ -86,16 +86,16 @@ class _Decoder:
         self._connection.close()
         self._lifeline.close()
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: DecodeRequest) -> None:
         self.owed.append(job)
         self._send(job)
 
-    def _send(self, job: Job) -> None:
+    def _send(self, job: DecodeRequest) -> None:
         with suppress(ConnectionError):  # `results` reports the death, against the right job
             self._connection.send(job)
 
     def results(self) -> Generator[Any, None, None]:
-        """The oldest job's results, then `Signal.DONE` or a `Failure`."""
+        """The oldest job's results, then `JobStatus.DONE` or a `Failure`."""
         while True:
             try:
                 if not self._connection.poll(STALL_SECONDS if self._ready else _START_SECONDS):
@@ -105,10 +105,10 @@ class _Decoder:
             except (EOFError, OSError):
                 yield self._replace(_death(self.process.wait()))
                 return
-            if message is Signal.READY:
+            if message is JobStatus.READY:
                 self._ready = True
-            elif message is not Signal.ALIVE:
-                ended = message[-1] is Signal.DONE or isinstance(message[-1], Failure)
+            elif message is not JobStatus.ALIVE:
+                ended = message[-1] is JobStatus.DONE or isinstance(message[-1], Failure)
                 if ended:
                     self.owed.popleft()
                 yield from message
@@ -157,8 +157,8 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run_jobs(jobs: Sequence[Job], processes: int) -> Generator[Any, None, None]:
-    """For each job in order: its results, then `Signal.DONE` or a `Failure`."""
+def run_jobs(jobs: Sequence[DecodeRequest], processes: int) -> Generator[Any, None, None]:
+    """For each job in order: its results, then `JobStatus.DONE` or a `Failure`."""
     decoders = [_take() for _ in range(min(processes, len(jobs)))]
     submitted = 0
     try:
@@ -197,7 +197,7 @@ def first_timestamp(file: MediaFile) -> float:
 def _ask(question: str, files: Sequence[MediaFile]) -> Iterator[Any]:
     jobs = [(question, (file,)) for file in files]
     processes = min(usable_cores(), 16, 1 + len(jobs) // _FILES_PER_PROCESS)
-    return (answer for answer in run_jobs(jobs, processes) if answer is not Signal.DONE)
+    return (answer for answer in run_jobs(jobs, processes) if answer is not JobStatus.DONE)
 
 
 _slots = threading.Semaphore(min(usable_cores(), 8))  # a page asks for dozens at once

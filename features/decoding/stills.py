@@ -42,7 +42,7 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 # Pillow does not pass these on. Each is followed by the primaries and the transfer function.
-_SIGNAL_TAGS = {
+_COLOUR_SPACE_TAGS = {
     "AVIF": re.compile(rb"colrnclx\0(.)\0(.)", re.DOTALL),
     "PNG": re.compile(rb"\0\0\0\x04cICP(.)(.)", re.DOTALL),
 }
@@ -60,7 +60,7 @@ def open_image(file: BinaryIO) -> Image.Image:
         pillow_heif.register_heif_opener()
         image = Image.open(file, formats=("HEIF",))
     check_size(*image.size)
-    if (tag := _SIGNAL_TAGS.get(image.format or "")) and (match := tag.search(head)):
+    if (tag := _COLOUR_SPACE_TAGS.get(image.format or "")) and (match := tag.search(head)):
         image.info["nclx_profile"] = {
             "color_primaries": ord(match[1]),
             "transfer_characteristics": ord(match[2]),

@@ -14,7 +14,7 @@ from av.container import InputContainer
 from av.video.reformatter import Colorspace, VideoReformatter
 from PIL import Image
 
-from acp_retrieval.features.decoding.colour import HLG, PQ, Signal, flatten, to_ordinary
+from acp_retrieval.features.decoding.colour import HLG, PQ, ColourSpace, flatten, to_ordinary
 from acp_retrieval.features.decoding.containers import Stretch, best_stream, open_container
 from acp_retrieval.features.decoding.formats import MAX_FRAME_PIXELS, WORKING_SIDE, MediaError
 from acp_retrieval.features.decoding.pieces import Progress
@@ -257,19 +257,19 @@ class _FrameConverter:
         return picture
 
     def _rgb(self, frame: av.VideoFrame) -> np.ndarray:
-        signal = Signal(frame.color_primaries, frame.color_trc)
-        if frame.colorspace == _ICTCP and signal.transfer in _LMS_TO_ICTCP:
-            to_lms = np.linalg.inv(_LMS_TO_ICTCP[signal.transfer])
-            return to_ordinary(self._components(frame) @ to_lms.T, signal, lms=True)
+        space = ColourSpace(frame.color_primaries, frame.color_trc)
+        if frame.colorspace == _ICTCP and space.transfer in _LMS_TO_ICTCP:
+            to_lms = np.linalg.inv(_LMS_TO_ICTCP[space.transfer])
+            return to_ordinary(self._components(frame) @ to_lms.T, space, lms=True)
         if frame.colorspace == _YCGCO:
             encoded = _from_ycgco(self._components(frame), subsampled=frame.format.chroma_width(2) == 1)
-        elif signal.ordinary:
+        elif space.ordinary:
             return self._scaled(frame, "rgb24")
         else:
             encoded = self._scaled(frame, "rgb48le") / np.float32(65535)
-        if signal.ordinary:
+        if space.ordinary:
             return (encoded.clip(0, 1) * 255 + 0.5).astype(np.uint8)
-        return to_ordinary(encoded, signal)
+        return to_ordinary(encoded, space)
 
     def _components(self, frame: av.VideoFrame) -> np.ndarray:
         """(height, width, 3): brightness from 0 to 1, and two colour differences about 0."""
@@ -299,14 +299,14 @@ class _FrameConverter:
 
 
 def _from_ycgco(components: np.ndarray, subsampled: bool) -> np.ndarray:
-    """Encoders will put this tag on ordinary video without converting it. True YCgCo is seldom subsampled."""
+    """RGB from a frame that is tagged YCgCo, which may be ordinary video. True YCgCo is seldom subsampled."""
     tagged, usual = components @ _YCGCO_TO_RGB.T, components @ _YCBCR_TO_RGB.T
     likely, other = (usual, tagged) if subsampled else (tagged, usual)
     return other if _oddness(likely) > _MUCH_ODDER * _oddness(other) else likely
 
 
 def _oddness(rgb: np.ndarray) -> float:
-    """The wrong one of the two matrices turns grass and skin purple, and makes impossible colours."""
+    """How purple or out of range a picture is. Converting with the wrong matrix makes it both."""
     purple = (np.minimum(rgb[..., 0], rgb[..., 2]) - rgb[..., 1]).clip(0)
     return float(purple.mean() + 10 * np.abs(rgb - rgb.clip(0, 1)).mean())
 

@@ -18,7 +18,7 @@ from acp_retrieval.features.decoding.footage import Footage, moves, open_footage
 from acp_retrieval.features.decoding.formats import MediaError
 from acp_retrieval.features.decoding.pictures import DistinctFrames, crops, read_picture, render, was_misread
 from acp_retrieval.features.decoding.pieces import Failure, Input, Piece, Probe, Progress, Sampling, View
-from acp_retrieval.features.decoding.pool import Signal
+from acp_retrieval.features.decoding.pool import JobStatus
 from acp_retrieval.features.decoding.timing import clip_times, frame_slack, frame_times
 from acp_retrieval.features.files import MediaFile
 
@@ -134,9 +134,9 @@ def serve(socket: int, lifeline: int) -> None:
         nonlocal last_beat
         if monotonic() - last_beat > _HEARTBEAT_SECONDS:
             last_beat = monotonic()
-            parent.send(Signal.ALIVE)
+            parent.send(JobStatus.ALIVE)
 
-    parent.send(Signal.READY)
+    parent.send(JobStatus.READY)
     while True:
         name, arguments = parent.recv()
         # Results are sent together, so that the process can decode a whole piece ahead of its parent.
@@ -147,7 +147,7 @@ def serve(socket: int, lifeline: int) -> None:
                 if len(results) == _RESULTS_PER_MESSAGE:
                     parent.send(results)
                     results = []
-            parent.send([*results, Signal.DONE])
+            parent.send([*results, JobStatus.DONE])
         except Exception as error:  # decoders raise all sorts on damaged files
             parent.send([describe(error)])
 
@@ -165,7 +165,7 @@ def describe(error: Exception) -> Failure:
 
 
 def _die_with_parent(lifeline: int) -> None:
-    """Only the parent holds the pipe's other end, so it closes when the parent dies, however that is."""
+    """Exit when the `lifeline` pipe closes. Only the parent holds its other end, so its death closes it."""
     # On Linux the kernel then sends SIGIO, which kills even a process stuck in C code with the GIL.
     signal.signal(signal.SIGIO, signal.SIG_DFL)
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())

@@ -1,1 +1,1 @@
-"""Running layers fast: the device and its trial, int8, fused operators, and a lane for each core."""
+"""Running layers fast: the device and its trial, int8, fused operators, and inference threads."""

@@ -123,7 +123,10 @@ _INT8_CHANNELS = 128
 
 
 class Fused(nn.Module):
-    """Runs on any device. `rectified` means that no input is negative. A residual may be overwritten."""
+    """A convolution, then a residual sum and a ReLU, on any device. The residual may be overwritten.
+
+    `rectified` means that no input is negative.
+    """
 
     def __init__(self, convolution: Convolution, relu: bool, rectified: bool) -> None:
         super().__init__()
@@ -167,7 +170,7 @@ class _Packed(nn.Module):
 
 
 class _Int8(nn.Module):
-    """For one picture or clip at a time, since the whole input shares a scale."""
+    """`Fused` in eight bits. It takes one picture or clip at a time, as the whole input shares a scale."""
 
     def __init__(self, layer: Convolution, relu: bool, sample: Tensor, _runtime: Runtime) -> None:
         super().__init__()

@@ -1,8 +1,8 @@
 """Threads that run the networks while the caller gathers the next batch.
 
 On a CPU, one small batch on each core is faster than one large batch on all of them: activations stay
-in the core's own cache, and no core waits for another after every layer. On a GPU, each lane has its
-own stream, so one lane's copies overlap the other's compute. MPS has one lane, which does all its work,
+in the core's own cache, and no core waits for another after every layer. On a GPU, each thread has its
+own stream, so one thread's copies overlap the other's compute. MPS has one thread, which does all its work,
 because two threads that use it at once can kill the process.
 """
 
@@ -24,19 +24,19 @@ from acp_retrieval.errors import UserError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MAX_CPU_LANES = 8  # more would queue for Python's lock; each gets several cores instead
+_MAX_CPU_THREADS = 8  # more would queue for Python's lock; each gets several cores instead
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _starting = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Lanes:
+class InferenceThreads:
     executor: ThreadPoolExecutor
     count: int
     device: torch.device
 
     def load(self, loader: Callable[[], Result]) -> Result:
-        """On a lane, weights are packed and rounded alike whatever the process's thread count."""
+        """Run `loader` on an inference thread, so that weights are rounded alike at any thread count."""
         try:
             network = self.executor.submit(loader).result()
         except RuntimeError as error:
@@ -44,7 +44,7 @@ class Lanes:
                 raise too_little_memory(self.device) from error
             raise
         if self.device.type == "cuda":
-            torch.cuda.synchronize(self.device)  # the other lane's stream must find the weights complete
+            torch.cuda.synchronize(self.device)  # the other thread's stream must find the weights complete
         return network
 
     def run(self, work: Callable[[], Result]) -> Result:
@@ -52,27 +52,27 @@ class Lanes:
         return self.executor.submit(work).result() if self.device.type == "mps" else work()
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """For use within `run`. A lone item stays on the caller's thread, where it gets every core."""
+        """Spread `items` over the threads, from within `run`. A lone item stays on the caller's thread."""
         here = self.device.type == "mps" or len(items) == 1
         return list(map(function, items) if here else self.executor.map(function, items))
 
 
-def lanes(device: torch.device) -> Lanes:
-    """This process's lanes for a device, started on first use."""
+def threads_for(device: torch.device) -> InferenceThreads:
+    """This process's inference threads for a device, started on first use."""
     with _starting:
         return _start(device)
 
 
 @cache
-def _start(device: torch.device) -> Lanes:
+def _start(device: torch.device) -> InferenceThreads:
     _keep_freed_memory()
     threads = torch.get_num_threads()
-    each = -(-threads // _MAX_CPU_LANES)  # equal, so that it cannot matter which lane gets a batch
+    each = -(-threads // _MAX_CPU_THREADS)  # equal, so that it cannot matter which thread gets a batch
     count = {"cuda": 2, "mps": 1, "cpu": threads // each}[device.type]
-    executor = ThreadPoolExecutor(count, thread_name_prefix="lane")
+    executor = ThreadPoolExecutor(count, thread_name_prefix="inference")
     together = threading.Barrier(count)
 
-    def prepare(_lane: int) -> None:
+    def prepare(_thread: int) -> None:
         torch.get_num_threads()  # or else torch would overwrite the count at this thread's first operator
         torch.set_num_threads(each)
         if device.type == "cuda":
@@ -81,14 +81,14 @@ def _start(device: torch.device) -> Lanes:
 
     list(executor.map(prepare, range(count)))
     torch.set_num_threads(threads)  # the last count set is what threads started later inherit
-    return Lanes(executor, count, device)
+    return InferenceThreads(executor, count, device)
 
 
 os.register_at_fork(after_in_child=_start.cache_clear)
 
 
 def _keep_freed_memory() -> None:
-    """By default glibc hands each freed activation back to the kernel, and faults it in again."""
+    """Stop glibc from handing each freed activation back to the kernel, only to fault it in again."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 128 << 20)
@@ -105,7 +105,7 @@ def out_of_memory(error: BaseException) -> bool:
 
 
 def too_little_memory(device: torch.device) -> Exception:
-    """What to raise when nothing smaller is left to try."""
+    """The error to raise when even one input does not fit in memory."""
     if device.type == "cpu":
         return MemoryError()
     return UserError(
@@ -124,7 +124,7 @@ class Batches:
     def run(self, infer: Callable[[Any], np.ndarray], inputs: Sequence[Any]) -> np.ndarray:
         vectors = []
         while inputs:
-            size = self.size  # another lane may halve it meanwhile
+            size = self.size  # another thread may halve it meanwhile
             try:
                 vectors.append(infer(inputs[:size]))
                 inputs = inputs[size:]

@@ -25,7 +25,7 @@ SIGNED_ZERO, GELU_ZERO = 128, 16  # the bytes that stand for zero
 
 
 class Int8Weights:
-    """`integers` times `scales`, which has one entry for each output channel."""
+    """Weights as `integers` times `scales`, which has one entry for each output channel."""
 
     def __init__(self, weight: Tensor) -> None:
         rows = weight.flatten(1)
@@ -144,6 +144,6 @@ class _AsConvolution:
 
 
 def int8_product(weight: Tensor, zero: int, gelu: bool) -> _AsMatrix | _AsConvolution:
-    """`zero` is the byte that stands for zero in the inputs."""
+    """A product of bytes (1, tokens, inputs) with `weight` in int8. The byte `zero` stands for zero."""
     # Without VNNI, oneDNN packs a matrix anew for each product, but keeps a 1×1 convolution packed.
     return (_AsMatrix if has_vnni() else _AsConvolution)(Int8Weights(weight), zero, gelu)

@@ -27,7 +27,7 @@ _INT8_OUTPUTS = 768
 
 
 class Linear:
-    """`gelu` is None, or torch's name for the approximation: "none" or "tanh"."""
+    """A linear layer. `gelu` is None, or torch's name for the approximation: "none" or "tanh"."""
 
     def __init__(self, layer: Layer, runtime: Runtime, gelu: str | None = None) -> None:
         self._weight, self._bias = map(runtime.place, layer)
@@ -59,7 +59,7 @@ class Inputs(Enum):
 
 
 class Int8Linear:
-    """The same function of one picture or text, (1, tokens, inputs), with the product taken in eight bits."""
+    """`Linear` for one picture or text, (1, tokens, inputs), with the product taken in eight bits."""
 
     def __init__(
         self, layer: Layer, runtime: Runtime, gelu: str | None = None, inputs: Inputs = Inputs.ANY
@@ -122,6 +122,6 @@ def scaled(layer: Layer, gain: Tensor) -> Layer:
 
 
 def balanced(norm: Layer, layer: Layer) -> tuple[Layer, Layer]:
-    """The same composition, with half of the unevenness of the layer's columns moved into the norm."""
+    """An equivalent norm and layer, with half the unevenness of the layer's columns moved into the norm."""
     gain = layer[0].square().sum(dim=0).clamp(min=1e-16) ** 0.25  # norm() takes four times as long
     return (norm[0] * gain, norm[1] * gain), (layer[0] / gain, layer[1])

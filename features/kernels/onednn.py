@@ -22,7 +22,7 @@ class OperatorError(Exception):
 
 
 def call(operator: str, *arguments: object) -> Tensor:
-    """`operator` is the dotted name under `torch.ops`."""
+    """Call an operator by its dotted name under `torch.ops`, and record its family if it fails."""
     try:
         return attrgetter(operator)(torch.ops)(*arguments)
     except Exception as error:
@@ -34,7 +34,7 @@ def call(operator: str, *arguments: object) -> Tensor:
 
 
 def precisions() -> tuple[str, ...]:
-    """Those in which the operators can be used, fastest first. The int8 layers need both families."""
+    """The precisions in which the operators work, fastest first. The int8 layers need both families."""
     native = native_precisions()
     if FLOAT in failures or "int8" not in native:  # they gain nothing on Arm, or on x86 before AVX2
         return ()

@@ -37,7 +37,7 @@ def _usable_flags() -> set[str]:
 
 @cache
 def _flags() -> set[str]:
-    """An x86 processor's, under Linux. Arm has no such line, and torch has no build for Intel Macs."""
+    """The processor's feature flags, on x86 Linux. Arm has none, and torch has no build for Intel Macs."""
     try:
         with Path("/proc/cpuinfo").open() as lines:
             return set(next((line for line in lines if line.startswith("flags")), "").split())

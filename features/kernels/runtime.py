@@ -14,7 +14,7 @@ class Runtime:
     precision: str
 
     def unquantised(self) -> "Runtime":
-        """For the layers that stay in floating point under int8."""
+        """The runtime of the layers that stay in floating point under int8."""
         if self.precision != "int8":
             return self
         return Runtime(self.device, "bfloat16" if "bfloat16" in native_precisions() else "float32")

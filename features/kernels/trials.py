@@ -27,7 +27,7 @@ class _UnusableError(Exception):
 
 
 def usable_machine(device: str) -> Machine:
-    """`device` is the config's key. Only under `auto` does a GPU that fails give way to the CPU."""
+    """Try the config's `device`. Only under `auto` does a GPU that fails give way to the CPU."""
     with _trying:
         gpu, problem = (None, None) if device == "cpu" else _find_gpu(device)
         if gpu:
@@ -91,7 +91,7 @@ def _mps_devices() -> list[str]:
 
 @cache
 def _trial(name: str) -> str | None:
-    """What goes wrong on a GPU with a kernel each of torch's own and of its two libraries, if anything."""
+    """Run one kernel each of torch, cuBLAS and cuDNN on a GPU. Returns what went wrong, if anything."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:

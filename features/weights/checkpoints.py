@@ -57,7 +57,7 @@ def checkpoint_errors(expert: Expert, path: Path) -> Iterator[None]:
 
 @reading()
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    """A safetensors file is mapped into memory, so only the parts that get used are read."""
+    """A checkpoint's tensors by name. Safetensors are mapped into memory, so only those used are read."""
     return {key: value for file in checkpoint_files(path) for key, value in _read_file(file).items()}
 
 
@@ -102,7 +102,7 @@ class Weights:
         return self.take_unread(key, *shape).float()
 
     def take_unread(self, key: str, *shape: int) -> torch.Tensor:
-        """In its stored type, for a table of which only a few rows will be wanted."""
+        """A tensor in its stored type, which stays on disk until its rows are used."""
         key = self._prefix + key
         if key not in self._left:
             raise BadCheckpoint(f"{key} is missing")

@@ -141,7 +141,7 @@ def _advice(expert: Expert, source: Hub | Url, error: Exception, absent: bool) -
 
 @contextmanager
 def quiet_libraries() -> Iterator[None]:
-    """For downloading and loading. Errors are still raised."""
+    """Hide the model libraries' logs and warnings while they download or load. Errors are still raised."""
     previous = logging.root.manager.disable
     logging.disable(logging.WARNING)  # each library resets its own logger when it is first imported
     try:
@@ -154,7 +154,7 @@ def quiet_libraries() -> Iterator[None]:
 
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
-    """Hides its progress bars. Its own switch would also reset the caller's choices for the hub's."""
+    """Hide transformers' progress bars. Its own switch would also change those of the hub."""
     from transformers.utils.logging import set_tqdm_hook
 
     previous = set_tqdm_hook(lambda bar, arguments, options: bar(*arguments, **options | {"disable": True}))

@@ -93,9 +93,9 @@ def is_whole_model(folder: Path) -> bool:
 
 
 def files_to_download(listing: Collection[str]) -> list[str]:
-    """Of a repository's files, its descriptions and one form of its weights, the top folder's last.
+    """The files to fetch from a repository: its settings, its tokeniser and one form of its weights.
 
-    So a folder that holds the weights holds everything.
+    The top folder's weights come last, so that a download which has them is complete.
     """
     paths = sorted(map(PurePosixPath, listing), key=lambda path: (-len(path.parts), path))
     # Sentence-Transformers numbers its modules' folders. Other folders hold exports, as for ONNX.
@@ -202,7 +202,7 @@ class Url:
 
     @property
     def path(self) -> Path:
-        """Its place in torch's own cache, so that a copy fetched by torch.hub is found."""
+        """The file's place in torch's own cache, so that a copy fetched by torch.hub is found."""
         cache_home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
         torch_home = Path(os.environ.get("TORCH_HOME") or Path(cache_home, "torch")).expanduser()
         return torch_home / "hub" / "checkpoints" / self.url.rpartition("/")[2]

@@ -211,7 +211,7 @@ def _tabulate(
 
 
 def _form_of(output: Path) -> str:
-    """Checked before the work, which may take minutes."""
+    """The format that `output`'s suffix names. A bad path is refused before the work, which is slow."""
     if output.suffix.lower() not in _SUFFIXES or not output.absolute().parent.is_dir():
         raise UserError(f"--output {output}: name a .csv, .md or .json file in a folder that exists.")
     if output.exists() and output.stat().st_size:

@@ -127,5 +127,5 @@ def _perform(
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """Under a worker, Prefect follows a run that failed with a message, or was stopped, with a traceback."""
+    """False for the traceback that a worker logs after a run that failed with a message or was stopped."""
     return not (record.exc_info and isinstance(record.exc_info[1], FailedRun | TerminationSignal))

@@ -89,7 +89,7 @@ def _acp_arguments(flow: str, parameters: list[str]) -> list[str]:
 
 
 def _values(text: str) -> list[str]:
-    """As Prefect reads a parameter: JSON if it is JSON, and otherwise text."""
+    """A parameter's values, read as Prefect does: as JSON if possible, and otherwise as text."""
     try:
         value = json.loads(text)
     except ValueError:

@@ -32,7 +32,7 @@ _TEMPORARY = {
 
 @contextmanager
 def recording() -> Iterator[None]:
-    """Within the block flows can run. Raises `ServerError` if the server fails."""
+    """Provide a Prefect server for the flows in the block. Raises `ServerError` if the server fails."""
     _import_prefect()
     from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
@@ -77,7 +77,7 @@ def _flush() -> None:
 
 
 def _mute_console() -> ExitStack:
-    """Prefect's log goes to its UI alone, until this is closed. A filter, since Prefect resets levels."""
+    """Keep Prefect's log off the console until the result is closed. Prefect would reset a log level."""
     from prefect.logging.configuration import ensure_logging_setup
 
     def not_prefects(record: logging.LogRecord) -> bool:

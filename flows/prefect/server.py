@@ -95,7 +95,7 @@ def own_server(
 
 
 def _server_home() -> Path:
-    """A folder of our own, unless the user's settings name a home or a database.
+    """The server's PREFECT_HOME: a folder of our own, unless the user's settings name a home or a database.
 
     A server migrates its database, which could break the user's older Prefect.
     """

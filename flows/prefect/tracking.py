@@ -102,7 +102,7 @@ class Tracker:
             self._publish_metrics(result.metrics)
 
     def _publish_metrics(self, metrics: dict[str, Any]) -> None:
-        """Each row carries the run's main settings and its overrides, and a second table has them all."""
+        """Publish a table of the metrics with the run's main settings, and another of all its settings."""
         settings = {key: plain(str(value)) for key, value in flat_settings(self._plan).items()}
         main = {key: settings[key] for key in ("preset", "train.method", "train.seed")}
         main["overrides"] = plain(" ".join(self._plan.overrides))
@@ -118,7 +118,7 @@ class Tracker:
         self._send(create_table_artifact, rows, "settings", "The settings behind the metrics")
 
     def _send(self, artifact: Callable[..., Any], *arguments: object) -> Any:
-        """Extraction must not end, or crawl through Prefect's retries, because the server is away."""
+        """Create or update an artifact. After a failure none is sent for a while, so the work goes on."""
         if time.monotonic() - self._failed_at > SECONDS_AFTER_FAILURE:
             try:
                 return artifact(*arguments)

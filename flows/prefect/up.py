@@ -89,7 +89,7 @@ def _require_free(port: int) -> None:
 
 
 def _create_pool(client: SyncPrefectClient) -> None:
-    """From the installed worker's own template, because `prefect work-pool create` needs the internet."""
+    """Create the work pool from the installed template, as `prefect work-pool create` needs the internet."""
     from prefect.client.schemas.actions import WorkPoolCreate
     from prefect.exceptions import ObjectAlreadyExists
     from prefect.workers.process import ProcessWorker
@@ -100,7 +100,7 @@ def _create_pool(client: SyncPrefectClient) -> None:
 
 
 def close_dead_runs(client: SyncPrefectClient) -> None:
-    """A run that dies with its worker stays Running, and `prefect flow-run retry` would refuse it."""
+    """Mark the runs whose worker died as Crashed. `prefect flow-run retry` refuses one that is Running."""
     from prefect.client.schemas.filters import FlowRunFilter, WorkPoolFilter
     from prefect.states import Crashed
 

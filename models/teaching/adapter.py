@@ -1,4 +1,4 @@
-"""What the target's own captions teach: where to move a query that resembles or names one of them."""
+"""The query adapter: it moves a query toward the captioned target items that the query resembles or names."""
 
 import math
 from collections.abc import Sequence
@@ -28,41 +28,41 @@ MAX_NAMED = 256
 
 @dataclass(frozen=True)
 class QueryAdapter:
-    """C captions of I items."""
+    """What C captions of I target items teach, for embeddings of size M."""
 
-    survey: TargetPCA
+    pca: TargetPCA
     vocabulary: Vocabulary
     items: np.ndarray
     """(I, M) embeddings, without the target's mean."""
-    finders: np.ndarray
-    """(I, M) a query that finds each item and those like it."""
+    prototypes: np.ndarray
+    """(I, M) for each item, the query that best finds it and the items like it."""
     owners: np.ndarray
     """(C,) each caption's item."""
     meanings: np.ndarray
-    """(C, d) from `meanings`."""
+    """(C, d) each caption's direction, from `meanings`."""
     agreements: np.ndarray
-    """(C,) the correlation of a caption's scores with its finder's."""
-    needs: np.ndarray
+    """(C,) the correlation of a caption's scores with its prototype's."""
+    miss_weights: np.ndarray
     """(C,) from 0, where the model finds a caption's item unaided, to 1."""
-    finder_spreads: np.ndarray
-    """(I,)"""
+    prototype_spreads: np.ndarray
+    """(I,) the standard deviation of each prototype's scores over the target."""
 
     def apply(self, texts: Sequence[str], queries: np.ndarray) -> np.ndarray:
-        """The embedded `queries` (Q, M) as taught, each from its own text alone. Most stay as they are."""
+        """Adapt the embedded `queries` (Q, M), each from its own text alone. Most stay as they are."""
         taught = queries.copy()
         for block in blocks(len(queries), 4 * max(len(self.owners), queries.shape[1])):
-            standard = self.survey.standardised(queries[block])
+            standard = self.pca.standardised(queries[block])
             moves = self._by_resemblance(standard)
             for query, move, text in zip(standard, moves, texts[block], strict=True):
                 move += self._by_words(text, query + move)
             moved = moves.any(axis=1)
-            taught[block][moved] = self.survey.on_scale_of(queries[block][moved], (standard + moves)[moved])
+            taught[block][moved] = self.pca.on_scale_of(queries[block][moved], (standard + moves)[moved])
         return taught
 
     def _by_resemblance(self, queries: np.ndarray) -> np.ndarray:
         """Moves (Q, M) toward the items whose captions mean nearly the same as the standardised `queries`."""
-        agreements = self.survey.covariances(queries) @ self.finders.T / self.finder_spreads
-        resemblance = meanings(self.survey, queries) @ self.meanings.T
+        agreements = self.pca.covariances(queries) @ self.prototypes.T / self.prototype_spreads
+        resemblance = meanings(self.pca, queries) @ self.meanings.T
         resemblance += AGREEMENT * (agreements[:, self.owners] - self.agreements)
         unlike = UNLIKE + CAUTION * math.exp(-len(self.items) / FEW_ITEMS)
         weights = ((resemblance - unlike) / (ALIKE - unlike)).clip(0, 1)
@@ -74,8 +74,8 @@ class QueryAdapter:
         return (
             STRENGTH
             * trust
-            * (weights @ self.needs)[:, None]
-            * self.survey.standardised(shares @ self.finders)
+            * (weights @ self.miss_weights)[:, None]
+            * self.pca.standardised(shares @ self.prototypes)
         )
 
     def _by_words(self, text: str, query: np.ndarray) -> np.ndarray:
@@ -89,24 +89,24 @@ class QueryAdapter:
         items = self.items[named]
         if has_name:
             unknown = KNOWN - (items @ query).mean()
-            finder = self.finders[named].mean(axis=0, keepdims=True)
-            move += NAME_STRENGTH * unknown.clip(0, 1) * self.survey.standardised(finder)[0]
+            prototype = self.prototypes[named].mean(axis=0, keepdims=True)
+            move += NAME_STRENGTH * unknown.clip(0, 1) * self.pca.standardised(prototype)[0]
         return move + self._lift(items, self._shortfalls(items, query + move))
 
     def _shortfalls(self, items: np.ndarray, query: np.ndarray) -> np.ndarray:
         """How far (n,) each of `items` (n, M) is from the top of the results."""
         scores = items @ query
-        goals = (self.survey.points @ query).max() + MARGIN + KEPT_ORDER * (scores - scores.max())
+        goals = (self.pca.points @ query).max() + MARGIN + KEPT_ORDER * (scores - scores.max())
         return (goals - scores).clip(min=0)
 
     def _lift(self, items: np.ndarray, amounts: np.ndarray) -> np.ndarray:
         """The smallest move (M,) that raises the scores of `items` (n, M) by `amounts` (n,)."""
-        finders = self.survey.whitened(items, LIFT_WHITENING)
-        overlaps = finders @ items.T
+        prototypes = self.pca.whitened(items, LIFT_WHITENING)
+        overlaps = prototypes @ items.T
         overlaps += (LIFT_RIDGE * overlaps.diagonal().mean() + 1e-6) * np.eye(len(items), dtype=np.float32)
-        return np.linalg.solve(overlaps, amounts) @ finders
+        return np.linalg.solve(overlaps, amounts) @ prototypes
 
 
-def meanings(survey: TargetPCA, queries: np.ndarray) -> np.ndarray:
+def meanings(pca: TargetPCA, queries: np.ndarray) -> np.ndarray:
     """Unit vectors (Q, d) of `queries` (Q, M) without whatever cannot change a ranking of the target."""
-    return survey.directions(queries, MEANING_POWER)
+    return pca.directions(queries, MEANING_POWER)

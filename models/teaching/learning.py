@@ -1,4 +1,4 @@
-"""From captioned items to a lesson, in closed form."""
+"""Fitting a query adapter to captioned items, in closed form."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from acp_retrieval.models.teaching.pca import TargetPCA
 from acp_retrieval.models.teaching.words import read_vocabulary
 
 HALF_MISSED = 0.01  # a caption half misses its item when this share of the target scores higher
-NO_NEED, FULL_NEED = 0.4, 0.6
+NO_WEIGHT, FULL_WEIGHT = 0.4, 0.6  # the usual miss at which a caption starts to count, and counts in full
 PRIOR = 4  # the mean miss of all captions counts as this many similar ones
 MAX_PEERS = 2048
 
@@ -37,30 +37,30 @@ class Examples:
         return Examples(texts, self.language, self.captions[kept], owners, self.items[chosen])
 
 
-def learn(survey: TargetPCA, examples: Examples, finders: np.ndarray) -> QueryAdapter:
-    """`finders` (I, M) come from `spreading.spread`."""
-    items, owners = examples.items - survey.mean, examples.owners
-    captions, spreads = survey.standardised(examples.captions), survey.spreads(finders)[:, 0]
-    agreements = np.einsum("ij,ij->i", survey.covariances(captions), finders[owners]) / spreads[owners]
-    meant = meanings(survey, captions)
-    needs = _needs(_misses(survey, captions, items[owners]), meant)
+def learn(pca: TargetPCA, examples: Examples, prototypes: np.ndarray) -> QueryAdapter:
+    """Fit an adapter to `examples`. Their `prototypes` (I, M) come from `spreading.spread`."""
+    items, owners = examples.items - pca.mean, examples.owners
+    captions, spreads = pca.standardised(examples.captions), pca.spreads(prototypes)[:, 0]
+    agreements = np.einsum("ij,ij->i", pca.covariances(captions), prototypes[owners]) / spreads[owners]
+    meant = meanings(pca, captions)
+    miss_weights = _miss_weights(_misses(pca, captions, items[owners]), meant)
     vocabulary = read_vocabulary(examples.texts, examples.language)
-    return QueryAdapter(survey, vocabulary, items, finders, owners, meant, agreements, needs, spreads)
+    return QueryAdapter(pca, vocabulary, items, prototypes, owners, meant, agreements, miss_weights, spreads)
 
 
-def _misses(survey: TargetPCA, captions: np.ndarray, items: np.ndarray) -> np.ndarray:
+def _misses(pca: TargetPCA, captions: np.ndarray, items: np.ndarray) -> np.ndarray:
     """How badly (C,), from 0 to 1, each of the standardised `captions` (C, M) misses its item (C, M)."""
-    own = np.einsum("ij,ij->i", captions, items)[:, None] + 1e-3  # clear of its own rounding in the survey
-    parts = blocks(len(captions), len(survey.points))
-    above = np.concatenate([(captions[part] @ survey.points.T > own[part]).mean(axis=1) for part in parts])
+    own = np.einsum("ij,ij->i", captions, items)[:, None] + 1e-3  # clear of its own rounding in the sample
+    parts = blocks(len(captions), len(pca.points))
+    above = np.concatenate([(captions[part] @ pca.points.T > own[part]).mean(axis=1) for part in parts])
     return above / (above + HALF_MISSED)
 
 
-def _needs(misses: np.ndarray, meant: np.ndarray) -> np.ndarray:
-    """How much (C,) the model needs each caption, from their `misses` (C,) and meanings (C, d).
+def _miss_weights(misses: np.ndarray, meant: np.ndarray) -> np.ndarray:
+    """Each caption's weight (C,), from the captions' `misses` (C,) and meanings (C, d).
 
-    A lesson knows kinds of item, so where the model already finds the very item it could only blur that.
-    One miss may just be a vague caption. It counts as far as similar captions, and all, miss as well.
+    Captions whose items the model already finds get no weight, since the adapter could only blur them.
+    One miss may just be a vague caption, so each is averaged with those of similar captions and of all.
     """
     peers = spaced(len(meant), MAX_PEERS)
 
@@ -68,4 +68,4 @@ def _needs(misses: np.ndarray, meant: np.ndarray) -> np.ndarray:
         weights = ((block @ meant[peers].T - UNLIKE) / (ALIKE - UNLIKE)).clip(0, 1)
         return (weights @ misses[peers] + PRIOR * misses.mean()) / (weights.sum(axis=1) + PRIOR)
 
-    return ((map_rows(usual_miss, meant, len(peers)) - NO_NEED) / (FULL_NEED - NO_NEED)).clip(0, 1)
+    return ((map_rows(usual_miss, meant, len(peers)) - NO_WEIGHT) / (FULL_WEIGHT - NO_WEIGHT)).clip(0, 1)

@@ -9,11 +9,11 @@ TOWARD, AWAY = 2.0, 0.4
 WHITENING = 0.03
 
 
-def with_marks(survey: TargetPCA, query: np.ndarray, right: np.ndarray, wrong: np.ndarray) -> np.ndarray:
+def with_marks(pca: TargetPCA, query: np.ndarray, right: np.ndarray, wrong: np.ndarray) -> np.ndarray:
     """The embedded `query` (M,) after marking the embedded items `right` (R, M) and `wrong` (W, M)."""
-    moved = survey.standardised(query[None])
+    moved = pca.standardised(query[None])
     for items, weight in (right, TOWARD), (wrong, -AWAY):
         if len(items):
-            offset = items.mean(axis=0, keepdims=True) - survey.mean
-            moved += weight * survey.standardised(survey.whitened(offset, WHITENING))
-    return survey.on_scale_of(query[None], moved)[0]
+            offset = items.mean(axis=0, keepdims=True) - pca.mean
+            moved += weight * pca.standardised(pca.whitened(offset, WHITENING))
+    return pca.on_scale_of(query[None], moved)[0]

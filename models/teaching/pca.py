@@ -1,4 +1,4 @@
-"""How the target's embeddings vary: the scale against which a query is moved."""
+"""The target PCA: how the target's embeddings vary, which sets the scale on which a query is moved."""
 
 from dataclasses import dataclass
 
@@ -58,7 +58,7 @@ class TargetPCA:
 
 
 def fit_pca(embeddings: np.ndarray) -> TargetPCA:
-    """From `embeddings` (n, M) of up to `PCA_ITEMS` items that stand for the target."""
+    """Fit the PCA to `embeddings` (n, M) of up to `PCA_ITEMS` items that stand for the target."""
     mean = embeddings.mean(axis=0)
     points = embeddings - mean
     variances, axes = np.linalg.eigh((points.T @ points).astype(np.float64) / len(points))

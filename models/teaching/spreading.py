@@ -10,12 +10,12 @@ from acp_retrieval.models.teaching.pca import TargetPCA
 NEIGHBOURS = 10
 ONWARD_SHARE = 0.9  # of a label, at each step along the graph
 CORE = 5  # the items that a label reaches most belong to it in full
-UNCLAIMED = 0.02  # the claim on every item of whatever has no caption yet
+BACKGROUND_REACH = 0.02  # how strongly the kinds of item with no caption yet hold on to every item
 
 
 @dataclass(frozen=True)
 class Graph:
-    """The surveyed items, each linked to its nearest."""
+    """The PCA's sample of the target, with each item linked to its nearest neighbours."""
 
     survey: TargetPCA
     nodes: np.ndarray
@@ -23,8 +23,8 @@ class Graph:
     diffusion: np.ndarray
     """(n, n) how much of a label on one item arrives at another."""
 
-    def claims(self, items: np.ndarray) -> np.ndarray:
-        """How strongly (I, n) each of the embedded `items` (I, M) claims each surveyed item."""
+    def reach(self, items: np.ndarray) -> np.ndarray:
+        """How strongly (I, n) a label on each of the embedded `items` (I, M) reaches each node."""
         from scipy.sparse import csr_array
 
         arrived = (
@@ -35,39 +35,39 @@ class Graph:
         return np.square((arrived / np.maximum(full, 1e-6)).clip(0, 1.5))
 
 
-def link(survey: TargetPCA) -> Graph:
-    nodes = _places(survey, survey.points)
+def link(pca: TargetPCA) -> Graph:
+    nodes = _places(pca, pca.points)
     links = _links(nodes, nodes)
     np.fill_diagonal(links, 0)
     links += links.T
     scale = (links.sum(axis=1) + 1e-6) ** -0.5
     step = ONWARD_SHARE * scale[:, None] * links * scale
-    return Graph(survey, nodes, np.linalg.inv(np.eye(len(nodes), dtype=np.float32) - step))
+    return Graph(pca, nodes, np.linalg.inv(np.eye(len(nodes), dtype=np.float32) - step))
 
 
 def spread(graph: Graph, items: np.ndarray) -> np.ndarray:
-    """For each of the captioned `items` (I, M), a query (I, M) that finds it and the items that it wins.
+    """The prototype (I, M) of each captioned item in `items` (I, M): a query for it and the items like it.
 
     Captioned items compete for the others, so a label stops where the next one begins.
     """
-    survey, parts = graph.survey, list(blocks(len(items), len(graph.nodes)))
-    claimed = UNCLAIMED + sum(graph.claims(items[part]).sum(axis=0) for part in parts)
+    pca, parts = graph.survey, list(blocks(len(items), len(graph.nodes)))
+    total_reach = BACKGROUND_REACH + sum(graph.reach(items[part]).sum(axis=0) for part in parts)
     queries = np.empty_like(items)
     for part in parts:
-        queries[part] = finding(survey, items[part], graph.claims(items[part]) / claimed)
+        queries[part] = finding(pca, items[part], graph.reach(items[part]) / total_reach)
     return queries
 
 
-def finding(survey: TargetPCA, items: np.ndarray, members: np.ndarray) -> np.ndarray:
+def finding(pca: TargetPCA, items: np.ndarray, members: np.ndarray) -> np.ndarray:
     """Queries (I, M) that score about 1 on `items` (I, M) and their `members` (I, n), and 0 on average."""
-    centres = (items - survey.mean + members @ survey.points) / (1 + members.sum(axis=1, keepdims=True))
-    queries = survey.whitened(centres)
+    centres = (items - pca.mean + members @ pca.points) / (1 + members.sum(axis=1, keepdims=True))
+    queries = pca.whitened(centres)
     return queries / (np.einsum("ij,ij->i", queries, centres)[:, None] + 1e-6)
 
 
-def _places(survey: TargetPCA, offsets: np.ndarray) -> np.ndarray:
-    """Half whitened, so that the target's few widest axes do not decide every neighbour."""
-    return survey.directions(offsets, power=-0.5, ridge=0.02)
+def _places(pca: TargetPCA, offsets: np.ndarray) -> np.ndarray:
+    """Half-whitened coordinates (n, d), so that the target's widest axes do not decide every neighbour."""
+    return pca.directions(offsets, power=-0.5, ridge=0.02)
 
 
 def _links(places: np.ndarray, nodes: np.ndarray) -> np.ndarray:

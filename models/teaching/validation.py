@@ -1,4 +1,4 @@
-"""Did the captions help? Each is searched for by a lesson that never saw its item, and without adaptation."""
+"""Cross-validating the query adapter: each caption is a query for an adapter that never saw its item."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class Comparison:
 
 
 def held_out_queries(graph: Graph, examples: Examples, limit: int) -> tuple[np.ndarray, np.ndarray]:
-    """Up to `limit` captions (n,), and each one's query (n, M) from a lesson without its item's fold."""
+    """Up to `limit` captions (n,), and each one's query (n, M) adapted without its item's fold."""
     shuffle = np.random.default_rng(0).permutation
     folds, captions = shuffle(len(examples.items)) % FOLDS, shuffle(len(examples.owners))
     captions = captions[np.argsort(folds[examples.owners[captions]], kind="stable")]
@@ -42,14 +42,14 @@ def held_out_queries(graph: Graph, examples: Examples, limit: int) -> tuple[np.n
     queries, fold_of = examples.captions[captions], folds[examples.owners[captions]]
     for fold in np.unique(fold_of):
         others, held = examples.of_items(folds != fold), fold_of == fold
-        lesson = learn(graph.survey, others, spread(graph, others.items))
-        queries[held] = lesson.apply([examples.texts[at] for at in captions[held]], queries[held])
+        adapter = learn(graph.survey, others, spread(graph, others.items))
+        queries[held] = adapter.apply([examples.texts[at] for at in captions[held]], queries[held])
     return captions, queries
 
 
-def also_right(survey: TargetPCA, examples: Examples, captions: np.ndarray) -> list[np.ndarray]:
+def also_right(pca: TargetPCA, examples: Examples, captions: np.ndarray) -> list[np.ndarray]:
     """For each of `captions` (n,), the items whose own captions say nearly the same."""
-    meant = meanings(survey, examples.captions)
+    meant = meanings(pca, examples.captions)
     return [np.unique(examples.owners[meant @ meant[caption] >= SAME_MEANING]) for caption in captions]
 
 
@@ -73,7 +73,7 @@ def own_ranks(
 
 
 def compare(unadapted: np.ndarray, adapted: np.ndarray, owners: np.ndarray) -> Comparison:
-    """From the same captions' ranks (Q,). One item's rise and fall together, so items are resampled."""
+    """Compare two sets of ranks (Q,). One item's captions move together, so the bootstrap draws items."""
     _, items, counts = np.unique(owners, return_inverse=True, return_counts=True)
     logs = np.stack(
         [np.bincount(items, np.log(ranks + RANK_SHIFT)) / counts for ranks in (unadapted, adapted)]

@@ -61,9 +61,10 @@ FEEDBACK_ITEMS = 2048
 
 
 def gated_scoring(model: Retriever, data: TrainingData) -> Scoring:
-    """A query is adapted in full if its scores spread over the target as source captions' do over the source.
+    """The model's scoring with the gate, which spares short queries the corrections for sentences.
 
-    Measured over a remote target, the captions would spread as little as words, and let words through.
+    It opens when a query's scores spread over the target as widely as source captions' do over the source.
+    Over a remote target those captions would spread as little as words, and so open it for words too.
     """
     texts = data.captions[spaced(len(data.captions), BANK_CAPTIONS)]
     over_source = replace(model.scoring, covariance=_covariance(model, data.source))

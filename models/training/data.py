@@ -31,7 +31,7 @@ class TrainingData:
     """What the image-text model multiplies its cosines by, if `aligned`."""
 
     def paired(self) -> "TrainingData":
-        """Without the captions that have no picture. Only the hubness bank and the text keels read those."""
+        """The data without the captions that have no picture, which only the bank and the text keels read."""
         kept = self.owners >= 0
         if kept.all():
             return self

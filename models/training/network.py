@@ -131,8 +131,8 @@ class Prototypes(nn.Module):
         """A row starts at the mean of the `embeddings` (B, M) nearest its keel by `keel_cosines` (B, K)."""
         super().__init__()
         self._temperature = temperature
-        claims = self.assign(keel_cosines).softmax(dim=0)
-        self.rows = nn.Parameter(normalize(claims.T @ (embeddings - embeddings.mean(dim=0))).detach())
+        shares = self.assign(keel_cosines).softmax(dim=0)
+        self.rows = nn.Parameter(normalize(shares.T @ (embeddings - embeddings.mean(dim=0))).detach())
 
     def assign(self, cosines: Tensor) -> Tensor:
         """Log-probabilities (B, K) from cosines to keels or prototypes."""

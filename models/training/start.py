@@ -22,7 +22,7 @@ PREDICTED_DIRECTIONS = 384  # how many of the visual directions a caption predic
 PLAIN_SIZE = 256  # M for heads trained from scratch
 COVARIANCE_ROWS = 16_384
 MAX_ANCHORS = 6144  # fitting is cubic in this, and indexing linear
-SURVEYED_TARGETS = 2048
+SAMPLED_TARGETS = 2048
 VISUAL_SHARPNESS, VISUAL_RIDGE = 2.5, 0.2  # the kernel is exp(sharpness · (cosine − 1))
 TEXT_SHARPNESS, TEXT_RIDGE = 1.0, 0.5
 TEXT_WHITENING = 5.0  # a ridge in mean variances; fuller whitening costs recall
@@ -52,7 +52,7 @@ def plain_start(data: TrainingData) -> Start:
 
 
 def closed_form_start(data: TrainingData) -> Start:
-    """A working model, before any gradient step."""
+    """Encoders that already retrieve well before any gradient step, fitted by ridge regression."""
     if data.aligned:
         return _nudged(plain_start(data), data)
     visual = _principal(data.source, VISUAL_DIRECTIONS, 0)
@@ -64,7 +64,7 @@ def closed_form_start(data: TrainingData) -> Start:
     scale /= max(np.sqrt(variances @ scale**2), 1e-6)
     shown = items[:, :PREDICTED_DIRECTIONS]
 
-    chosen = choose_anchors(items, visual.project(data.target[spaced(len(data.target), SURVEYED_TARGETS)]))
+    chosen = choose_anchors(items, visual.project(data.target[spaced(len(data.target), SAMPLED_TARGETS)]))
     anchor_of = np.full(len(items), -1)
     anchor_of[chosen] = np.arange(len(chosen))
     visual, source = _regress(

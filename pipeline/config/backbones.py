@@ -36,7 +36,7 @@ class Backbones:
         return {name: expert.weights for name, expert in self.by_name().items() if expert.weights}
 
     def pinned(self) -> "Backbones":
-        """With the weights settled. A model that the table does not pin has to be downloaded for that."""
+        """The backbones fixed to their present weights. One with no revision in the table is downloaded."""
         return replace(self, visual=tuple(map(_pinned, self.visual)), keel_encoder=_pinned(self.keel_encoder))
 
 
@@ -61,7 +61,7 @@ def resolve_backbones(config: Config) -> Backbones:
 
 
 def _expert(name: str, config: Config) -> Expert:
-    """A model in a folder goes by the folder's name, so that it can move. A built-in name comes first."""
+    """The expert that `name` means: a built-in one, or else a folder, which is named without its path."""
     folder = config.locate(name)
     if not (name.startswith(("/", ".", "~")) or (name not in VISUAL_EXPERTS and folder.is_dir())):
         return configured_expert(name, config.weights)

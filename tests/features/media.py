@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling, View
-from acp_retrieval.features.decoding.pool import Signal, run_jobs, thumbnail
+from acp_retrieval.features.decoding.pool import JobStatus, run_jobs, thumbnail
 from acp_retrieval.features.files import MediaFile
 
 ROOT = Path(__file__).parents[2]
@@ -105,7 +105,9 @@ def decode(piece, view=SQUARE, sampling=Sampling()):  # noqa: B008 - frozen
     """The network inputs of a piece, or its `Failure`."""
     *results, ending = run_jobs([("inputs", (piece, (view,), sampling))], processes=1)
     return (
-        [frame.pixels for frame in results for _ in range(frame.weight)] if ending is Signal.DONE else ending
+        [frame.pixels for frame in results for _ in range(frame.weight)]
+        if ending is JobStatus.DONE
+        else ending
     )
 
 

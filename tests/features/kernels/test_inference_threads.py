@@ -36,7 +36,7 @@ def test_running_out_of_memory_halves_the_batch_and_at_last_says_what_to_do(erro
     with pytest.raises(UserError, match=r"out of memory.*device: cpu"):
         batches.run(doubling(0, error), range(10))
     with pytest.raises(UserError, match="out of memory"):
-        inference_threads.lanes(MPS).load(lambda: doubling(0, error)([1]))
+        inference_threads.threads_for(MPS).load(lambda: doubling(0, error)([1]))
 
 
 def test_another_error_is_not_taken_for_a_lack_of_memory():
@@ -48,7 +48,7 @@ def test_another_error_is_not_taken_for_a_lack_of_memory():
 
 def test_mps_is_used_by_one_thread_however_many_ask():
     def ask(count):
-        mine = inference_threads.lanes(MPS)
+        mine = inference_threads.threads_for(MPS)
         queries = mine.run(lambda: mine.map(lambda _: threading.get_ident(), range(count)))
         return {*queries, mine.load(threading.get_ident), mine.executor.submit(threading.get_ident).result()}
 
@@ -56,7 +56,7 @@ def test_mps_is_used_by_one_thread_however_many_ask():
         assert len(set().union(*callers.map(ask, [1, 3] * 4))) == 1
 
 
-def test_the_lanes_leave_later_threads_all_their_cores():
+def test_inference_threads_leave_later_threads_all_their_cores():
     before = torch.get_num_threads()
     torch.set_num_threads(2)
     try:

@@ -15,20 +15,20 @@ GIBBERISH = unit(np.random.default_rng(1).standard_normal((1, 96), np.float32))
 
 
 def test_one_caption_of_each_kind_reaches_the_uncaptioned_items():
-    taught = WORLD.lesson(ONE_OF_EACH).apply(WORLD.texts, WORLD.captions)
+    taught = WORLD.adapter(ONE_OF_EACH).apply(WORLD.texts, WORLD.captions)
     assert WORLD.precision(WORLD.captions) < 0.6
     assert WORLD.precision(taught) > 0.9
 
 
 def test_a_query_unlike_every_caption_is_left_exactly_as_it_is():
     others = np.flatnonzero(WORLD.kinds > 1)
-    taught = WORLD.lesson([0]).apply([WORLD.texts[row] for row in others], WORLD.captions[others])
+    taught = WORLD.adapter([0]).apply([WORLD.texts[row] for row in others], WORLD.captions[others])
     np.testing.assert_array_equal(taught, WORLD.captions[others])
 
 
 def test_a_model_that_finds_the_very_item_is_not_blurred():
     world = make_world(confused=False)
-    taught = world.lesson(np.arange(60)).apply(world.texts[60:], world.captions[60:])
+    taught = world.adapter(np.arange(60)).apply(world.texts[60:], world.captions[60:])
     np.testing.assert_array_equal((taught @ world.items.T).argmax(axis=1), np.arange(60, 240))
 
 
@@ -36,16 +36,16 @@ def test_a_few_vague_captions_among_good_ones_teach_nothing():
     world = make_world(confused=False)
     examples = world.examples(np.arange(60))
     examples.captions[:10] = world.captions[61:71]  # each describes an item of another kind
-    lesson = learn(world.graph().survey, examples, spread(world.graph(), examples.items))
+    adapter = learn(world.graph().pca, examples, spread(world.graph(), examples.items))
     np.testing.assert_array_equal(
-        lesson.apply(world.texts[60:100], world.captions[60:100]), world.captions[60:100]
+        adapter.apply(world.texts[60:100], world.captions[60:100]), world.captions[60:100]
     )
 
 
 def test_a_query_depends_on_no_other_and_keeps_the_scale_of_its_scores():
-    lesson = WORLD.lesson(ONE_OF_EACH)
-    together = lesson.apply(WORLD.texts, WORLD.captions)
-    alone = lesson.apply(WORLD.texts[50:51], WORLD.captions[50:51])
+    adapter = WORLD.adapter(ONE_OF_EACH)
+    together = adapter.apply(WORLD.texts, WORLD.captions)
+    alone = adapter.apply(WORLD.texts[50:51], WORLD.captions[50:51])
     np.testing.assert_allclose(alone[0], together[50], atol=1e-5)
     before, after = WORLD.captions @ WORLD.items.T, together @ WORLD.items.T
     np.testing.assert_allclose(after.mean(axis=1), before.mean(axis=1), atol=1e-4)
@@ -54,46 +54,46 @@ def test_a_query_depends_on_no_other_and_keeps_the_scale_of_its_scores():
 
 @pytest.mark.parametrize("query", ["zorblax", "ZORBLAX's", "an old photo of Zorblax in the snow"])
 def test_a_made_up_name_finds_its_item_and_then_those_like_it(query):
-    lesson = WORLD.lesson([3, 4], ["the river at zorblax", "a road"])
-    best = np.argsort(-(lesson.apply([query], GIBBERISH) @ WORLD.items.T)[0])
+    adapter = WORLD.adapter([3, 4], ["the river at zorblax", "a road"])
+    best = np.argsort(-(adapter.apply([query], GIBBERISH) @ WORLD.items.T)[0])
     assert best[0] == 3
     assert (WORLD.kinds[best[:15]] == 3).all()
 
 
 def test_a_name_finds_all_of_its_items_however_unlike_they_are():
-    lesson = WORLD.lesson(
+    adapter = WORLD.adapter(
         [0, 5, 10, 7], ["Quenby farm", "the bridge at Quenby", "our dog, Quenby", "a church"]
     )
-    scores = (lesson.apply(["quenby"], GIBBERISH) @ WORLD.items.T)[0]
+    scores = (adapter.apply(["quenby"], GIBBERISH) @ WORLD.items.T)[0]
     assert set(np.argsort(-scores)[:3]) == {0, 5, 10}
 
 
 @pytest.mark.parametrize("rows", [[0], [0, 0, 0], [0, 1], [0, 1, 2, 3, 4]])
 def test_a_target_of_a_few_or_equal_items_gives_finite_scores(rows):
-    survey = fit_pca(WORLD.items[rows])
+    pca = fit_pca(WORLD.items[rows])
     examples = Examples(["Zorblax", "!"], "en", WORLD.captions[:2], np.zeros(2, int), WORLD.items[:1])
-    lesson = learn(survey, examples, spread(link(survey), examples.items))
-    scores = lesson.apply(["zorblax"], WORLD.captions[5:6]) @ WORLD.items[rows].T
+    adapter = learn(pca, examples, spread(link(pca), examples.items))
+    scores = adapter.apply(["zorblax"], WORLD.captions[5:6]) @ WORLD.items[rows].T
     assert np.abs(scores).max() < 2
     assert scores[0, 0] == pytest.approx(scores.max(), abs=1e-6)
 
 
 def test_equal_captions_give_equal_files_that_read_back(tmp_path):
     for name in "ab":
-        save_adapter(lesson := WORLD.lesson(ONE_OF_EACH, ["Zorblax", *WORLD.texts[1:12]]), tmp_path / name)
+        save_adapter(adapter := WORLD.adapter(ONE_OF_EACH, ["Zorblax", *WORLD.texts[1:12]]), tmp_path / name)
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
     texts = ["at Zorblax", *WORLD.texts[1:]]
     read = load_adapter(tmp_path / "a")
-    np.testing.assert_array_equal(read.apply(texts, WORLD.captions), lesson.apply(texts, WORLD.captions))
+    np.testing.assert_array_equal(read.apply(texts, WORLD.captions), adapter.apply(texts, WORLD.captions))
 
 
 def test_marks_raise_items_like_the_right_ones_and_lower_those_like_the_wrong():
-    survey, query, none = fit_pca(WORLD.items), WORLD.captions[0], WORLD.items[:0]
+    pca, query, none = fit_pca(WORLD.items), WORLD.captions[0], WORLD.items[:0]
 
     def mean_score(moved, kind):
         return (WORLD.items[WORLD.kinds == kind][1:] @ moved).mean()
 
-    marked = with_marks(survey, query, WORLD.items[[0]], WORLD.items[[1]])
+    marked = with_marks(pca, query, WORLD.items[[0]], WORLD.items[[1]])
     assert mean_score(query, 0) < mean_score(query, 1)
     assert mean_score(marked, 0) > mean_score(marked, 1)
-    assert mean_score(with_marks(survey, query, none, WORLD.items[[1]]), 1) < mean_score(query, 1)
+    assert mean_score(with_marks(pca, query, none, WORLD.items[[1]]), 1) < mean_score(query, 1)

@@ -24,8 +24,8 @@ def test_captions_that_help_are_found_to_help():
     assert 0 < found.interval[0] < found.unadapted - found.adapted < found.interval[1]
 
 
-def test_a_caption_is_never_tried_by_a_lesson_that_saw_its_item():
-    """Each has a name and a meaning of its own, which only a lesson that saw it could use."""
+def test_a_caption_is_never_tried_by_an_adapter_that_saw_its_item():
+    """Each has a name and a meaning of its own, which only an adapter that saw it could use."""
     rows = np.arange(40)
     examples = WORLD.examples(rows, [f"zorb{row}x" for row in rows])
     examples.captions[:] = np.random.default_rng(2).standard_normal(examples.captions.shape)

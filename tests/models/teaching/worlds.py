@@ -39,7 +39,7 @@ class World:
         texts = texts or [self.texts[row] for row in rows]
         return Examples(texts, "en", self.captions[rows], np.arange(len(rows)), self.items[rows])
 
-    def lesson(self, rows, texts=None):
+    def adapter(self, rows, texts=None):
         graph, examples = self.graph(), self.examples(rows, texts)
         return learn(graph.survey, examples, spread(graph, examples.items))
 
