@@ -10,7 +10,7 @@ import numpy as np
 
 from acp_retrieval.features.backbones.network import VisualNetwork
 from acp_retrieval.features.decoding.pieces import Failure, Input, Piece, Sampling
-from acp_retrieval.features.decoding.pool import JobStatus, run_jobs, usable_cores
+from acp_retrieval.features.decoding.pool import run_jobs, usable_cores
 from acp_retrieval.features.frames import Features, Frames
 
 _MAX_DECODERS = 16
@@ -26,15 +26,6 @@ class _Tally:
     vectors: dict[str, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
     awaited: int = 0
     failure: Failure | None = None
-
-    def expect(self, name: str, frame: Input) -> None:
-        self.times[name].append(frame.time)
-        self.weights[name].append(frame.weight)
-        self.awaited += 1
-
-    def add(self, name: str, vector: np.ndarray) -> None:
-        self.vectors[name].append(vector)
-        self.awaited -= 1
 
     def result(self) -> Features | Failure:
         if self.failure:
@@ -59,7 +50,9 @@ class _Batcher:
         self._running: deque[tuple[str, Sequence[_Tally], Future[np.ndarray]]] = deque()
 
     def add(self, name: str, tally: _Tally, frame: Input) -> None:
-        tally.expect(name, frame)
+        tally.times[name].append(frame.time)
+        tally.weights[name].append(frame.weight)
+        tally.awaited += 1
         self._filling[name].append((tally, frame.pixels))
         network = self._networks[name]
         if len(self._filling[name]) >= network.batches.size:
@@ -86,7 +79,8 @@ class _Batcher:
         """Wait for the oldest batch, so that vectors arrive in the order of their inputs."""
         name, tallies, future = self._running.popleft()
         for tally, vector in zip(tallies, future.result(), strict=True):
-            tally.add(name, vector)
+            tally.vectors[name].append(vector)
+            tally.awaited -= 1
 
 
 def stream_features(
@@ -107,7 +101,7 @@ def stream_features(
                     for name in readers[message.view]:
                         batcher.add(name, tally, message)
                     continue
-                tally.failure = None if message is JobStatus.DONE else message
+                tally.failure = message if isinstance(message, Failure) else None
                 decoded.append(tally)
                 tally = _Tally()
                 while decoded and not decoded[0].awaited:

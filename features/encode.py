@@ -70,6 +70,8 @@ def encode_media(
 
 def encode_texts(texts: Sequence[str], encoder: Expert, precision: str, device: str = "auto") -> "np.ndarray":
     """Float32 (len(texts), D). A repeated text is encoded once."""
+    import torch
+
     from acp_retrieval.features.kernels.inference_threads import threads_for
     from acp_retrieval.features.kernels.onednn import retrying
 
@@ -77,7 +79,7 @@ def encode_texts(texts: Sequence[str], encoder: Expert, precision: str, device: 
 
     def run() -> "np.ndarray":
         network = load(encoder, precision, device)
-        threads = threads_for(_runtime(encoder, precision, device).device)
+        threads = threads_for(torch.device(machine(device).device))
         return threads.run(lambda: network(list(rows) or [""]))  # even no texts have a width
 
     vectors = retrying(run)
@@ -111,10 +113,14 @@ def provenance(expert: Expert) -> dict[str, str]:
 
 def load(expert: Expert, precision: str, device: str = "auto") -> Any:
     """The expert's `VisualNetwork` or `TextEncoder`. It stays loaded for later calls."""
+    import torch
+
     from acp_retrieval.features.kernels.inference_threads import threads_for
+    from acp_retrieval.features.kernels.runtime import Runtime
     from acp_retrieval.features.weights.checkpoints import checkpoint_errors
 
-    runtime, expert = _runtime(expert, precision, device), pin(expert)
+    runtime = Runtime(torch.device(machine(device).device), resolve_precision(expert, precision, device))
+    expert = pin(expert)
     # A local checkpoint may have been replaced, and oneDNN's operators given up.
     key = (expert, runtime, expert.spec()["weights"], runtime.onednn)
     with _loading:
@@ -126,14 +132,6 @@ def load(expert: Expert, precision: str, device: str = "auto") -> Any:
                 with checkpoint_errors(expert, path):
                     _networks[key] = threads_for(runtime.device).load(lambda: loader(expert, path, runtime))
         return _networks[key]
-
-
-def _runtime(expert: Expert, precision: str, device: str) -> "Runtime":
-    import torch
-
-    from acp_retrieval.features.kernels.runtime import Runtime
-
-    return Runtime(torch.device(machine(device).device), resolve_precision(expert, precision, device))
 
 
 def unload() -> None:

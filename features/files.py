@@ -61,29 +61,17 @@ def unsealed(content: bytes) -> bytes | None:
 
 
 @contextmanager
-def partial_file(folder: Path) -> Iterator[Path]:
-    """A temporary name in `folder`, removed on exit unless it was handed to `commit`."""
-    folder.mkdir(parents=True, exist_ok=True)
-    partial = folder / f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
+def atomic_path(path: Path) -> Iterator[Path]:
+    """A temporary name to write to, which is synced and becomes `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
         yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def commit(partial: Path, path: Path) -> None:
-    """Sync a finished file and give it its real name."""
-    with partial.open("rb+") as file:
-        os.fsync(file.fileno())
-    partial.replace(path)
-
-
-@contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    """A temporary name to write to, which becomes `path` if the block succeeds."""
-    with partial_file(path.parent) as partial:
-        yield partial
-        commit(partial, path)
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -20,7 +20,6 @@ IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
 Forward = Callable[[torch.Tensor], torch.Tensor]
-TextNetwork = Callable[[list[str]], np.ndarray]  # float32 (n, D)
 
 _GPU_PICTURES = 64
 _TOKENS_PER_BATCH = {"cpu": 512, "mps": 8192, "cuda": 32768}
@@ -70,7 +69,7 @@ class VisualNetwork:
 
 @dataclass(frozen=True)
 class TokenNetwork:
-    """A `TextNetwork` that batches texts of equal length, so that nothing is padded or masked."""
+    """A text network that batches texts of equal length, so that nothing is padded or masked."""
 
     tokenise: Callable[[list[str]], list[list[int]]]
     forward: Forward  # token ids (n, length) to (n, D)
@@ -87,11 +86,11 @@ class TokenNetwork:
             size = 1 if alone else max(1, _TOKENS_PER_BATCH[self.runtime.device.type] // length)
             batches += [rows[start : start + size] for start in range(0, len(rows), size)]
         batched = [[tokens[row] for row in rows] for rows in batches]
-        vectors = np.concatenate(threads_for(self.runtime.device).map(self._infer_what_fits, batched))
-        return vectors[np.argsort(np.concatenate(batches))]
-
-    def _infer_what_fits(self, tokens: list[list[int]]) -> np.ndarray:
-        return Batches(len(tokens), self.runtime.device).run(self._infer, tokens)
+        device = self.runtime.device
+        vectors = threads_for(device).map(
+            lambda ids: Batches(len(ids), device).run(self._infer, ids), batched
+        )
+        return np.concatenate(vectors)[np.argsort(np.concatenate(batches))]
 
     @torch.inference_mode()
     def _infer(self, tokens: list[list[int]]) -> np.ndarray:

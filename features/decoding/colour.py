@@ -152,7 +152,8 @@ class ColourSpace(NamedTuple):
 
 def to_ordinary(encoded: np.ndarray, space: ColourSpace, lms: bool = False) -> np.ndarray:
     """uint8 RGB from `encoded` (height, width, 3), which runs from 0 to 1 and is RGB or else ICtCp's LMS."""
-    light = _LINEAR.get(space.transfer, _gamma_light)(encoded.clip(0, 1))
+    to_light = {PQ: _pq_nits, HLG: _hlg_light}.get(space.transfer, lambda values: values**_GAMMA)
+    light = to_light(encoded.clip(0, 1))
     if lms:
         light = (light @ _LMS_TO_RGB.T).clip(0)
     if space.transfer == HLG:  # so far the scene's light, to which a display adds contrast
@@ -172,10 +173,6 @@ def _tone_map(nits: np.ndarray) -> np.ndarray:
     return nits * ((1 + brightest * (white / peak**2)) / (white + brightest))
 
 
-def _gamma_light(encoded: np.ndarray) -> np.ndarray:
-    return encoded**_GAMMA
-
-
 def _pq_nits(encoded: np.ndarray) -> np.ndarray:
     power = encoded ** (1 / 78.84375)
     return 10_000 * ((power - 0.8359375).clip(0) / (18.8515625 - 18.6875 * power)) ** (1 / 0.1593017578125)
@@ -186,19 +183,9 @@ def _hlg_light(encoded: np.ndarray) -> np.ndarray:
     return np.where(encoded <= 0.5, encoded**2 / 3, bright)
 
 
-_LINEAR = {PQ: _pq_nits, HLG: _hlg_light}
-
-
 _DISPLAY_P3 = ColourSpace(primaries=12, transfer=13)
 _ALIKE_LEVELS = 2.5  # of 255, on average over the test colours
 _TEST_LEVELS = range(64, 193, 32)  # the moderate colours that photos are mostly made of
-
-
-def to_srgb(picture: Image.Image, profile: bytes | None) -> Image.Image:
-    """An L, RGB or CMYK picture in RGB. A profile that is damaged or for another mode is ignored."""
-    if profile and (transform := needed_transform(profile, picture.mode)):
-        return transform.apply(picture)
-    return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
 @lru_cache(16)
@@ -254,11 +241,11 @@ def to_rgb(image: Image.Image) -> Image.Image:
         image = from_samples(np.asarray(image), image.info.get("transparency"), profile)
     mode = colour_mode(image)
     if not image.has_transparency_data:
-        return _standard(_reduce(_convert(image, mode)), profile, space)
+        return _to_srgb(_reduce(_convert(image, mode)), profile, space)
     layer = _reduce(_convert(image, "RGBA"))
     if profile or space:
         alpha = layer.getchannel("A")
-        layer = _standard(layer.convert(mode), profile, space)
+        layer = _to_srgb(layer.convert(mode), profile, space)
         layer.putalpha(alpha)
     return flatten(layer)
 
@@ -277,10 +264,13 @@ def stated_colour_space(image: Image.Image) -> ColourSpace | None:
     return None if space is None or space.ordinary else space
 
 
-def _standard(picture: Image.Image, profile: bytes | None, space: ColourSpace | None) -> Image.Image:
+def _to_srgb(picture: Image.Image, profile: bytes | None, space: ColourSpace | None) -> Image.Image:
+    """An L, RGB or CMYK picture in RGB. A profile that is damaged or for another mode is ignored."""
     if space:
         return Image.fromarray(to_ordinary(np.asarray(_convert(picture, "RGB"), np.float32) / 255, space))
-    return to_srgb(picture, profile)
+    if profile and (transform := needed_transform(profile, picture.mode)):
+        return transform.apply(picture)
+    return _convert(picture, "RGB")
 
 
 def _convert(image: Image.Image, mode: str) -> Image.Image:

@@ -172,8 +172,12 @@ def stretches(file: MediaFile, progress: Progress) -> list[Stretch]:
         if size > _SAMPLED_ABOVE_BYTES and _seems_steady(container, size, progress):
             return [Stretch()]
     runs = _runs(file, 0, progress)
-    while runs and size - runs[-1].last > _UNREAD_BYTES and (more := _runs_after(file, runs[-1], progress)):
-        runs += more
+    with suppress(av.FFmpegError, MediaError):
+        while runs and size - runs[-1].last > _UNREAD_BYTES:
+            more = [run for run in _runs(file, runs[-1].last + 1, progress) if run.duration > _JUMP_SECONDS]
+            if not more:
+                break
+            runs += more
     cuts = [0, *(run.first for run in runs[1:]), 0]
     found = [Stretch(cuts[n], cuts[n + 1], run.duration) for n, run in enumerate(runs) if run.playable]
     return found if len(runs) > 1 and found else [Stretch()]
@@ -201,12 +205,6 @@ def _seems_steady(container: InputContainer, size: int, progress: Progress) -> b
 
     last = size - (1 << 20)  # a frame or two before the end
     return steady(0, last, time_at(0), time_at(last))
-
-
-def _runs_after(file: MediaFile, run: _Run, progress: Progress) -> list[_Run]:
-    with suppress(av.FFmpegError, MediaError):
-        return [later for later in _runs(file, run.last + 1, progress) if later.duration > _JUMP_SECONDS]
-    return []
 
 
 def _runs(file: MediaFile, start: int, progress: Progress) -> list[_Run]:

@@ -42,6 +42,10 @@ class Piece:
     end: float | None = None
 
 
+class Done:
+    """Follows the last result of a job that succeeded."""
+
+
 @dataclass(frozen=True)
 class Failure:
     """Why a piece gave no result. It is `transient` when the cause was not in the file."""

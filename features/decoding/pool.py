@@ -14,14 +14,13 @@ from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from enum import Enum, auto
 from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
 import acp_retrieval
 from acp_retrieval.features.decoding.formats import MediaError
-from acp_retrieval.features.decoding.pieces import Failure, Piece, Probe
+from acp_retrieval.features.decoding.pieces import Done, Failure, Piece, Probe
 from acp_retrieval.features.files import MediaFile
 
 STALL_SECONDS = 60.0  # without one packet read or one picture decoded
@@ -46,12 +45,6 @@ serve(int(sys.argv[2]), int(sys.argv[3]))
 _COMMAND = (sys.executable, "-P", "-c", _BOOTSTRAP, str(Path(acp_retrieval.__file__).parents[1]))
 
 DecodeRequest = tuple[str, tuple[Any, ...]]  # the name of a job in `worker`, and its arguments
-
-
-class JobStatus(Enum):
-    READY = auto()
-    ALIVE = auto()
-    DONE = auto()
 
 
 class _Decoder:
@@ -95,7 +88,7 @@ class _Decoder:
             self._connection.send(job)
 
     def results(self) -> Generator[Any, None, None]:
-        """The oldest job's results, then `JobStatus.DONE` or a `Failure`."""
+        """The oldest job's results, then `Done` or a `Failure`."""
         while True:
             try:
                 if not self._connection.poll(STALL_SECONDS if self._ready else _START_SECONDS):
@@ -105,15 +98,12 @@ class _Decoder:
             except (EOFError, OSError):
                 yield self._replace(_death(self.process.wait()))
                 return
-            if message is JobStatus.READY:
-                self._ready = True
-            elif message is not JobStatus.ALIVE:
-                ended = message[-1] is JobStatus.DONE or isinstance(message[-1], Failure)
-                if ended:
-                    self.owed.popleft()
+            self._ready = True
+            if message and isinstance(message[-1], Done | Failure):
+                self.owed.popleft()
                 yield from message
-                if ended:
-                    return
+                return
+            yield from message  # an empty one only shows that the decoder is alive
 
     def _replace(self, failure: Failure) -> Failure:
         if not self._ready:
@@ -158,7 +148,7 @@ def usable_cores() -> int:
 
 
 def run_jobs(jobs: Sequence[DecodeRequest], processes: int) -> Generator[Any, None, None]:
-    """For each job in order: its results, then `JobStatus.DONE` or a `Failure`."""
+    """For each job in order: its results, then `Done` or a `Failure`."""
     decoders = [_take() for _ in range(min(processes, len(jobs)))]
     submitted = 0
     try:
@@ -197,7 +187,7 @@ def first_timestamp(file: MediaFile) -> float:
 def _ask(question: str, files: Sequence[MediaFile]) -> Iterator[Any]:
     jobs = [(question, (file,)) for file in files]
     processes = min(usable_cores(), 16, 1 + len(jobs) // _FILES_PER_PROCESS)
-    return (answer for answer in run_jobs(jobs, processes) if answer is not JobStatus.DONE)
+    return (answer for answer in run_jobs(jobs, processes) if not isinstance(answer, Done))
 
 
 _slots = threading.Semaphore(min(usable_cores(), 8))  # a page asks for dozens at once

@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import accumulate, groupby
+from itertools import accumulate, chain, groupby
 from typing import cast
 
 import av
@@ -154,20 +154,6 @@ class Video:
     ) -> Iterator[tuple[float, av.VideoFrame]]:
         """Frames with their times, from a keyframe or else from the start."""
         time = (keyframe.time if keyframe else 0) - 1 / self.fps
-        for packet in self._packets_to_decode(container, decoder, times, keyframe):
-            # Players step over a damaged packet too.
-            with suppress(av.InvalidDataError):
-                for frame in decoder.decode(packet):
-                    time = time + 1 / self.fps if frame.pts is None else frame.pts * self._tick - self.origin
-                    yield time, frame
-
-    def _packets_to_decode(
-        self,
-        container: InputContainer,
-        decoder: av.VideoCodecContext,
-        times: Sequence[float],
-        keyframe: _Keyframe | None,
-    ) -> Iterator[av.Packet | None]:
         # With steady, true timestamps it is known which frames nobody wants. Those that no other frame
         # refers to, often half of them, are then not decoded.
         may_skip = (
@@ -178,18 +164,19 @@ class Video:
         if keyframe:
             self._seek(container, keyframe.seek_to)
             decoder.flush_buffers()
-        for packet in self._packets(container):
-            start = self._time(packet)
-            if keyframe and not (packet.is_keyframe and start == keyframe.time):
-                continue
-            keyframe = None
-            if may_skip and start is not None:
-                wanted = bisect_left(times, start - 0.25 / self.fps) < bisect_left(
-                    times, start + 1.25 / self.fps
-                )
-                decoder.skip_frame = "DEFAULT" if wanted else "NONREF"
-            yield packet
-        yield None  # drains the decoder
+        for packet in chain(self._packets(container), [None]):  # None drains the decoder
+            if packet is not None:
+                start = self._time(packet)
+                if keyframe and not (packet.is_keyframe and start == keyframe.time):
+                    continue
+                keyframe = None
+                if may_skip and start is not None:
+                    first, last = (bisect_left(times, start + frames / self.fps) for frames in (-0.25, 1.25))
+                    decoder.skip_frame = "DEFAULT" if first < last else "NONREF"
+            with suppress(av.InvalidDataError):  # players step over a damaged packet too
+                for frame in decoder.decode(packet):
+                    time = time + 1 / self.fps if frame.pts is None else frame.pts * self._tick - self.origin
+                    yield time, frame
 
 
 def _decoder(stream: av.VideoStream) -> av.VideoCodecContext:

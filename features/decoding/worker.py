@@ -17,8 +17,16 @@ from PIL import Image, PngImagePlugin
 from acp_retrieval.features.decoding.footage import Footage, moves, open_footage
 from acp_retrieval.features.decoding.formats import MediaError
 from acp_retrieval.features.decoding.pictures import DistinctFrames, crops, read_picture, render, was_misread
-from acp_retrieval.features.decoding.pieces import Failure, Input, Piece, Probe, Progress, Sampling, View
-from acp_retrieval.features.decoding.pool import JobStatus
+from acp_retrieval.features.decoding.pieces import (
+    Done,
+    Failure,
+    Input,
+    Piece,
+    Probe,
+    Progress,
+    Sampling,
+    View,
+)
 from acp_retrieval.features.decoding.timing import clip_times, frame_slack, frame_times
 from acp_retrieval.features.files import MediaFile
 
@@ -124,6 +132,7 @@ _OUTSIDE_THE_FILE = {
 
 
 def serve(socket: int, lifeline: int) -> None:
+    """Answer each request with lists of results. An empty list shows that the process is not hung."""
     _die_with_parent(lifeline)
     Image.MAX_IMAGE_PIXELS = None  # `open_image` has its own, higher limit
     PngImagePlugin.MAX_TEXT_CHUNK = _PROFILE_BYTES
@@ -134,9 +143,9 @@ def serve(socket: int, lifeline: int) -> None:
         nonlocal last_beat
         if monotonic() - last_beat > _HEARTBEAT_SECONDS:
             last_beat = monotonic()
-            parent.send(JobStatus.ALIVE)
+            parent.send([])
 
-    parent.send(JobStatus.READY)
+    parent.send([])
     while True:
         name, arguments = parent.recv()
         # Results are sent together, so that the process can decode a whole piece ahead of its parent.
@@ -147,7 +156,7 @@ def serve(socket: int, lifeline: int) -> None:
                 if len(results) == _RESULTS_PER_MESSAGE:
                     parent.send(results)
                     results = []
-            parent.send([*results, JobStatus.DONE])
+            parent.send([*results, Done()])
         except Exception as error:  # decoders raise all sorts on damaged files
             parent.send([describe(error)])
 

@@ -158,15 +158,8 @@ class _Packed(nn.Module):
         x = x.to(self._dtype)
         if residual is None:
             return onednn.call("mkldnn._convolution_pointwise.default", x, *self._layer, *self._activation)
-        return onednn.call(
-            "mkldnn._convolution_pointwise_.binary",
-            residual.to(self._dtype),
-            x,
-            *self._layer,
-            "add",
-            1.0,
-            *self._activation,
-        )
+        summed = (residual.to(self._dtype), x, *self._layer, "add", 1.0)
+        return onednn.call("mkldnn._convolution_pointwise_.binary", *summed, *self._activation)
 
 
 class _Int8(nn.Module):
@@ -191,18 +184,8 @@ class _Int8(nn.Module):
             return _finish(convolve(*operands, *self._layer, x.dtype, "none", [], ""), residual, self._relu)
         if residual is None:
             return convolve(*operands, *self._layer, x.dtype, *self._activation)
-        return onednn.call(
-            "onednn.qconv2d_pointwise.binary",
-            *operands,
-            residual,
-            *self._layer,
-            x.dtype,
-            1.0,
-            0,
-            "sum",
-            1.0,
-            *self._activation,
-        )
+        summed = (*operands, residual, *self._layer, x.dtype, 1.0, 0, "sum", 1.0)
+        return onednn.call("onednn.qconv2d_pointwise.binary", *summed, *self._activation)
 
 
 def _corrected_bias(layer: Convolution, rounded: Tensor, sample: Tensor) -> Tensor:

@@ -53,9 +53,7 @@ class Inputs(Enum):
     ANY = auto()  # rotated, and then each token gets a scale
     ALIKE = auto()  # the tokens are of one size, so they share a scale, which spares two passes
     ROTATED = auto()  # the layer before has done that: see `rotating`
-    ACTIVATED = (
-        auto()
-    )  # a GELU's outputs are hardly negative, and the bit that this gains replaces the rotation
+    ACTIVATED = auto()  # a GELU's outputs are hardly negative; the bit gained replaces the rotation
 
 
 class Int8Linear:

@@ -22,10 +22,6 @@ _TOLERANCE = 0.05  # of the norm; rounding to eight bits stays under 0.02
 _trying = threading.Lock()
 
 
-class _UnusableError(Exception):
-    """A GPU that is there, and why it cannot be used."""
-
-
 def usable_machine(device: str) -> Machine:
     """Try the config's `device`. Only under `auto` does a GPU that fails give way to the CPU."""
     with _trying:
@@ -57,36 +53,30 @@ def usable_gpus() -> list[int]:
 def _find_gpu(device: str) -> tuple[str | None, str | None]:
     """The first GPU that works, or else what is wrong with those that are there."""
     problems = []
-    for kind, listed in {"cuda": _cuda_devices, "mps": _mps_devices}.items():
-        try:
-            for name in listed() if device in ("auto", kind) else ():
-                if not (problem := _trial(name)):
-                    return name.removesuffix(":0"), None
-                problems.append(problem)
-        except _UnusableError as error:
-            problems.append(str(error))
+    for name, problem in _gpus(device):
+        if not problem:
+            return name.removesuffix(":0"), None
+        problems.append(problem)
     return None, next(iter(problems), None)
 
 
-def _cuda_devices() -> list[str]:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        available, count = torch.cuda.is_available(), torch.cuda.device_count()
+def _gpus(device: str) -> Iterator[tuple[str, str | None]]:
+    """Each GPU that the config's `device` allows, with what is wrong with it."""
+    if device in ("auto", "cuda"):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            available, count = torch.cuda.is_available(), torch.cuda.device_count()
         if available:
-            return [f"cuda:{number}" for number in range(max(count, 1))]
-        if caught:  # torch only warns of a driver that is too old, and still counts its cards
-            raise _UnusableError(_first_line(caught[0].message))
-        if count or gpu_in_sight() == "cuda":
-            raise _UnusableError(_trial("cuda:0") or "torch says that CUDA is not available")
-    return []
-
-
-def _mps_devices() -> list[str]:
-    if torch.backends.mps.is_available():
-        return ["mps"]
-    if gpu_in_sight() == "mps":
-        raise _UnusableError("this build of torch or this version of macOS has no MPS")
-    return []
+            yield from ((f"cuda:{number}", _trial(f"cuda:{number}")) for number in range(max(count, 1)))
+        elif caught:  # torch only warns of a driver that is too old, and still counts its cards
+            yield "cuda", _first_line(caught[0].message)
+        elif count or gpu_in_sight() == "cuda":
+            yield "cuda", _trial("cuda:0") or "torch says that CUDA is not available"
+    if device in ("auto", "mps"):
+        if torch.backends.mps.is_available():
+            yield "mps", _trial("mps")
+        elif gpu_in_sight() == "mps":
+            yield "mps", "this build of torch or this version of macOS has no MPS"
 
 
 @cache

@@ -51,9 +51,7 @@ def _fail(error: BaseException) -> NoReturn:
     if (message := explain(error)) is None:
         raise error
     note(f"error: {message}")
-    os.dup2(
-        os.open(os.devnull, os.O_WRONLY), 1
-    )  # output that could not be written is not tried again at exit
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # so that unwritten output is not tried again at exit
     sys.exit(1)
 
 

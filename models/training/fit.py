@@ -3,6 +3,7 @@
 The steps run on the CPU, where they take seconds and give the same weights every time.
 """
 
+import copy
 import json
 import math
 import time
@@ -56,7 +57,7 @@ class Descent:
         weights = self._network.state_dict()
         self._state = {
             "weights": weights,
-            "best": {name: tensor.clone() for name, tensor in weights.items()},
+            "best": copy.deepcopy(weights),
             "mean": {name: torch.zeros_like(tensor) for name, tensor in weights.items()},
             "variance": {name: torch.zeros_like(tensor) for name, tensor in weights.items()},
         }
@@ -80,7 +81,10 @@ class Descent:
         if self.step in (1, self._recipe.steps) or self.step % max(1, self._recipe.steps // REVIEWS) == 0:
             for name, (_, value) in terms.items():
                 self.history[name].append((self.step, value.item()))
-            self._review()
+            if self._held_out:
+                self.history["held-out total"].append((self.step, loss := self._held_out_loss()))
+                if loss < self._best_loss:
+                    self._best_loss, self._state["best"] = loss, copy.deepcopy(self._state["weights"])
 
     def finish(self) -> Network:
         """The network at the step with the lowest held-out loss, or at the last if no pairs are held out."""
@@ -115,16 +119,6 @@ class Descent:
         steps = [torch.tensor(float(self.step)) for _ in gradients]
         rate = self._recipe.learning_rate * (1 - self.step / self._recipe.steps)
         adam(weights, [*gradients.values()], means, variances, [], steps, lr=rate, **_ADAM)
-
-    def _review(self) -> None:
-        if self._held_out:
-            loss = self._held_out_loss()
-            self.history["held-out total"].append((self.step, loss))
-            if loss < self._best_loss:
-                self._best_loss = loss
-                self._state["best"] = {
-                    name: tensor.clone() for name, tensor in self._state["weights"].items()
-                }
 
     @torch.no_grad()
     def _held_out_loss(self) -> float:
@@ -171,58 +165,58 @@ def train(
     """
     check_data(data)
     pairs = data.paired()
-    plan, pretrained = _plan(settings, pairs), zero_shot(data.captions.shape[1], data.logit_scale)
+    chosen, pretrained = _recipe_for(settings, pairs), zero_shot(data.captions.shape[1], data.logit_scale)
     if settings.method == "zero-shot":
         return Trained(pretrained, pretrained, {})
     shared = {} if memo is None else memo
     run = settings.seed, text_keels.centres.tobytes(), visual_keels.centres.tobytes()
 
-    def descend(plan: Recipe, watched: bool) -> tuple[Retriever, History]:
-        begin = closed_form_start if plan.closed_form_start else plain_start
+    def descend(chosen: Recipe, watched: bool) -> tuple[Retriever, History]:
+        begin = closed_form_start if chosen.closed_form_start else plain_start
         start = _once(shared, begin, lambda: begin(pairs))
         batches = Batches(pairs, start, text_keels, visual_keels, settings.seed)
-        descent, saved = Descent(start, batches, plan, settings.seed), time.monotonic()
+        descent, saved = Descent(start, batches, chosen, settings.seed), time.monotonic()
         if resume:
             descent.restore(resume)
-        while descent.step < plan.steps:
+        while descent.step < chosen.steps:
             descent.advance()
             if watched and save and time.monotonic() - saved >= checkpoint_seconds:
                 save(descent.checkpoint())
                 saved = time.monotonic()
             if watched and on_step:
-                on_step(descent.step, plan.steps)
+                on_step(descent.step, chosen.steps)
         network = descent.finish()
         bank = empty_bank(len(start.visual.offset))
-        scoring = pretrained.scoring if data.aligned else ungated(plan.pair_temperature, LEARNED_REACH)
-        return Retriever(network.visual.encoder(), network.text.encoder(), bank, scoring), dict(
-            descent.history
-        )
+        scoring = pretrained.scoring if data.aligned else ungated(chosen.pair_temperature, LEARNED_REACH)
+        return Retriever(network.visual.encoder(), network.text.encoder(), bank, scoring), descent.history
 
-    def fit(plan: Recipe, watched: bool) -> tuple[Retriever, History]:
+    def fit(chosen: Recipe, watched: bool) -> tuple[Retriever, History]:
         # These count only after the steps, so recipes that differ in nothing else share them.
-        plan = replace(plan, hubness=0, keel_hubness=0, keel_hubness_temperature=0, feedback=0, gate=False)
-        return _once(shared, (plan, run), lambda: descend(plan, watched))
+        chosen = replace(
+            chosen, hubness=0, keel_hubness=0, keel_hubness_temperature=0, feedback=0, gate=False
+        )
+        return _once(shared, (chosen, run), lambda: descend(chosen, watched))
 
-    model, history = fit(plan, watched=True)
+    model, history = fit(chosen, watched=True)
     if data.aligned:
         unadapted = pretrained
     elif settings.method == "source-only":
         unadapted = model
     else:
         unadapted, _ = fit(METHODS["source-only"], watched=False)
-    model = replace(model, bank=build_bank(model, data, visual_keels, plan))
-    if plan.gate:
-        feedback = build_feedback(model, data, plan.feedback)
+    model = replace(model, bank=build_bank(model, data, visual_keels, chosen))
+    if chosen.gate:
+        feedback = build_feedback(model, data, chosen.feedback)
         model = replace(model, scoring=gated_scoring(model, data), feedback=feedback)
-    return Trained(model, unadapted, history)
+    return Trained(model, unadapted, dict(history))
 
 
-def _plan(settings: TrainSettings, data: TrainingData) -> Recipe:
-    plan = recipe(settings, data.aligned, data.logit_scale)
+def _recipe_for(settings: TrainSettings, data: TrainingData) -> Recipe:
+    chosen = recipe(settings, data.aligned, data.logit_scale)
     if not data.aligned or settings.steps is not None:
-        return plan
+        return chosen
     # Shown the same captions again and again, a pretrained space starts to lose what it knew.
-    return replace(plan, steps=min(plan.steps, math.ceil(len(data.captions) / plan.batch_size)))
+    return replace(chosen, steps=min(chosen.steps, math.ceil(len(data.captions) / chosen.batch_size)))
 
 
 def _once(memo: Memo, key: Hashable, make: Callable[[], T]) -> T:

@@ -1,4 +1,4 @@
-"""The batches of one training run."""
+"""The batches, the trained network, and its objective: L_R + λ_s·L_s + λ_t·L_t + λ_mi·L_mi."""
 
 from dataclasses import dataclass, replace
 

@@ -147,10 +147,6 @@ class Source(CaptionFile):
         return values
 
 
-class Evaluation(CaptionFile):
-    pass
-
-
 class Target(TeachingFiles):
     """`window_seconds` is None for the default rule, and 0 to keep every video whole."""
 
@@ -206,7 +202,7 @@ class Config(Section):
     store: Location
     source: OneOrMore[Source] = ()
     target: Target = Target()
-    evaluation: Evaluation | None = None
+    evaluation: CaptionFile | None = None
     experts: Names | None = None
     text_encoder: str | None = None
     weights: dict[str, Location] = Field(default_factory=dict)

@@ -12,8 +12,8 @@ import imagecodecs
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
-from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling, View
-from acp_retrieval.features.decoding.pool import JobStatus, run_jobs, thumbnail
+from acp_retrieval.features.decoding.pieces import Done, Failure, Piece, Sampling, View
+from acp_retrieval.features.decoding.pool import run_jobs, thumbnail
 from acp_retrieval.features.files import MediaFile
 
 ROOT = Path(__file__).parents[2]
@@ -106,7 +106,7 @@ def decode(piece, view=SQUARE, sampling=Sampling()):  # noqa: B008 - frozen
     *results, ending = run_jobs([("inputs", (piece, (view,), sampling))], processes=1)
     return (
         [frame.pixels for frame in results for _ in range(frame.weight)]
-        if ending is JobStatus.DONE
+        if isinstance(ending, Done)
         else ending
     )
 

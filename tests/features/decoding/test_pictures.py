@@ -164,7 +164,7 @@ def under_memory_cap(path, megabytes):
 @linux_only
 def test_a_200_megapixel_photo_decodes_in_less_memory_than_its_pixels(tmp_path):
     Image.new("L", (16320, 12240), 90).save(tmp_path / "phone.jpg")  # 800 MB once in RGB
-    assert "DONE" in under_memory_cap(tmp_path / "phone.jpg", 500)
+    assert "Done" in under_memory_cap(tmp_path / "phone.jpg", 500)
 
 
 def png_header(path, side):
