@@ -29,6 +29,10 @@ from acp_retrieval.features.weights.checkpoints import (
 from acp_retrieval.features.weights.download import quiet_transformers
 from acp_retrieval.features.weights.folders import is_open_clip
 
+_FROM_DISK: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
+# Towers that read their last position were trained on padding, and are short. Longer ones mask it.
+_ALWAYS_PADDED = 77
+
 
 def load_vision(expert: Expert, path: Path, runtime: Runtime) -> VisualNetwork:
     if is_open_clip(path):
@@ -54,17 +58,12 @@ def read_logit_scale(path: Path) -> float | None:
     return 1 / state["temperature"].item() if "temperature" in state else None
 
 
-_LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
-# Towers that read their last position were trained on padding, and are short. Longer ones mask it.
-_ALWAYS_PADDED = 77
-
-
 def _transformers_vision(path: Path, runtime: Runtime) -> VisualNetwork:
     from transformers import AutoImageProcessor
 
     model = _transformers_model(path).to(runtime.device)
     with reading():
-        processor = AutoImageProcessor.from_pretrained(path, **_LOCAL)
+        processor = AutoImageProcessor.from_pretrained(path, **_FROM_DISK)
 
     def embed(pictures: list[Image.Image]) -> Tensor:
         inputs = processor(images=pictures, return_tensors="pt")
@@ -78,7 +77,7 @@ def _transformers_text(path: Path, runtime: Runtime) -> TextEncoder:
 
     model = _transformers_model(path).to(runtime.device)
     with reading():
-        tokeniser = AutoTokenizer.from_pretrained(path, **_LOCAL)
+        tokeniser = AutoTokenizer.from_pretrained(path, **_FROM_DISK)
         config = model.config.text_config
         limit = min(tokeniser.model_max_length, config.max_position_embeddings)
     require_vocabulary(tokeniser)
@@ -108,7 +107,7 @@ def _transformers_model(path: Path) -> Any:
         raise BadCheckpoint("transformers loads a model's folder, not a single file")
     with reading(), quiet_transformers():
         model, report = AutoModel.from_pretrained(
-            path, dtype=torch.float32, output_loading_info=True, **_LOCAL
+            path, dtype=torch.float32, output_loading_info=True, **_FROM_DISK
         )
     if not (hasattr(model, "get_image_features") and hasattr(model, "get_text_features")):
         raise BadCheckpoint(f"a {type(model).__name__} does not embed both pictures and texts")

@@ -24,6 +24,8 @@ Forward = Callable[[torch.Tensor], torch.Tensor]
 _GPU_PICTURES = 64
 _TOKENS_PER_BATCH = {"cpu": 512, "mps": 8192, "cuda": 32768}
 
+_TEXTS_PER_BATCH = {"cpu": 16, "mps": 128, "cuda": 512}
+
 
 class VisualNetwork:
     """`forward` maps normalised float32 (n, 3, [frames,] height, width) to (n, D)."""
@@ -104,9 +106,6 @@ class TextEncoder:
 
     def __call__(self, texts: list[str]) -> np.ndarray:
         return self.encode(texts)
-
-
-_TEXTS_PER_BATCH = {"cpu": 16, "mps": 128, "cuda": 512}
 
 
 def require_vocabulary(tokeniser: Any) -> None:

@@ -58,6 +58,8 @@ _NAMES = (
     "layer_norm2 mlp.fc1 mlp.fc2"
 )
 
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+
 
 def computes(expert: Expert, path: Path) -> bool:
     """Whether this module's towers compute what transformers would for the model at `path`."""
@@ -170,9 +172,6 @@ def _attention_pool(weights: Weights, config: dict[str, Any], runtime: Runtime) 
         return down(up(norm(pooled)), pooled)[:, 0]
 
     return pool
-
-
-_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 @dataclass(frozen=True)

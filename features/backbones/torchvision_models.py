@@ -18,6 +18,11 @@ from acp_retrieval.features.weights.checkpoints import fill, read_checkpoint, re
 
 _PLACES_VIEW = View(256, (224, 224), "bilinear")
 
+_R2PLUS1D_VIEW = View((128, 171), (112, 112), "bilinear", clip_frames=8)
+_KINETICS_MEAN = (0.43216, 0.394666, 0.37645)
+_KINETICS_STD = (0.22803, 0.22145, 0.216989)
+_CLASSES_OF_32_FRAME_MODEL = 359
+
 
 def load_places365(_expert: Expert, path: Path, runtime: Runtime) -> VisualNetwork:
     """DenseNet-161 trained on Places365 (Zhou et al., 2017): what scene a picture shows."""
@@ -35,12 +40,6 @@ def load_places365(_expert: Expert, path: Path, runtime: Runtime) -> VisualNetwo
 def _modern(key: str) -> str:
     """Today's name for a key that was saved from DataParallel, when a layer could be called `norm.1`."""
     return re.sub(r"\.(norm|conv)\.([12])\.", r".\1\2.", key.removeprefix("module."))
-
-
-_R2PLUS1D_VIEW = View((128, 171), (112, 112), "bilinear", clip_frames=8)
-_KINETICS_MEAN = (0.43216, 0.394666, 0.37645)
-_KINETICS_STD = (0.22803, 0.22145, 0.216989)
-_CLASSES_OF_32_FRAME_MODEL = 359
 
 
 def architecture(classes: int) -> VideoResNet:

@@ -26,6 +26,8 @@ from acp_retrieval.features.kernels.linear import (
 from acp_retrieval.features.kernels.runtime import Runtime
 from acp_retrieval.features.weights.checkpoints import Weights
 
+_TEXT_TOKENS = 128  # fewer are a text's, whose batches come in every shape
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -124,9 +126,6 @@ def run_blocks(blocks: list[Block], x: Tensor, keep: slice = slice(None)) -> Ten
     for block in blocks[:-1]:
         x = block.norm_first(x)
     return blocks[-1].norm_first(x, keep)
-
-
-_TEXT_TOKENS = 128  # fewer are a text's, whose batches come in every shape
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:

@@ -27,6 +27,21 @@ _OPEN_OPTIONS = {
 }
 _WEAKLY_MARKED = ("mpeg", "mpegts", "mpegvideo")  # FFmpeg would believe a picture's suffix instead
 
+# Recorders and discs fill up their last blocks with zeros.
+_PADDING_SHARE, _PADDING_BYTES = 0.02, 1 << 18
+_HEADER_HAS_LENGTH = ("mov", "matroska", "avi", "flv", "asf", "mxf")
+_LENGTH_TOLERANCE_FRAMES = 1.5
+_BLACK_IS_ZERO = ("rawvideo", "r210", "r10k")
+
+_STEP_BACK_SECONDS = 0.5  # less is jitter
+_JUMP_SECONDS, _JUMP_FRAMES = 2, 10  # a jump is longer than both, so that a slide show has none
+_UNREAD_BYTES = 1 << 16  # so much after the last frame may be a recording with other stream numbers
+
+# Reading all of a large file is slow, so its clock is first sampled, at least this closely.
+_SAMPLED_ABOVE_BYTES = 64 << 20
+_SAMPLE_SECONDS, _SAMPLE_BYTES = 10, 16 << 20
+_CLOSEST_SAMPLES_BYTES = 1 << 16
+
 
 class _ByteRange:
     """Part of an open file, which FFmpeg reads as if it were a whole one."""
@@ -80,13 +95,6 @@ def best_stream(container: InputContainer) -> av.VideoStream:
     return stream
 
 
-# Recorders and discs fill up their last blocks with zeros.
-_PADDING_SHARE, _PADDING_BYTES = 0.02, 1 << 18
-_HEADER_HAS_LENGTH = ("mov", "matroska", "avi", "flv", "asf", "mxf")
-_LENGTH_TOLERANCE_FRAMES = 1.5
-_BLACK_IS_ZERO = ("rawvideo", "r210", "r10k")
-
-
 def check_whole(file: MediaFile, progress: Progress) -> None:
     """Refuse a video that is cut short or ends in zeros, which FFmpeg would play only in part."""
     with file.open() as stream:
@@ -123,16 +131,6 @@ def _ends_before_the_zeros(file: MediaFile, extent: Extent, progress: Progress) 
             end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
         tolerance = _LENGTH_TOLERANCE_FRAMES / float(video.average_rate or 25)
         return end >= container.duration / av.time_base - tolerance
-
-
-_STEP_BACK_SECONDS = 0.5  # less is jitter
-_JUMP_SECONDS, _JUMP_FRAMES = 2, 10  # a jump is longer than both, so that a slide show has none
-_UNREAD_BYTES = 1 << 16  # so much after the last frame may be a recording with other stream numbers
-
-# Reading all of a large file is slow, so its clock is first sampled, at least this closely.
-_SAMPLED_ABOVE_BYTES = 64 << 20
-_SAMPLE_SECONDS, _SAMPLE_BYTES = 10, 16 << 20
-_CLOSEST_SAMPLES_BYTES = 1 << 16
 
 
 class Stretch(NamedTuple):

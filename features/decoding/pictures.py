@@ -16,6 +16,17 @@ from acp_retrieval.features.files import MediaFile
 _PANORAMA = 3  # long side over short side
 _STRIP = 16
 
+# Frames are compared on a grid. Whatever a network at 224 pixels could make out, such as a small object
+# or a line of text, fills a cell of it, while grain and a codec's noise average out.
+_GRID = (64, 64)
+_CELL_LEVELS = 12  # of 255, in any one cell and colour
+_MEAN_LEVELS = 2  # over all cells, for dark or hazy footage in which no cell changes much
+
+_TILE = 0.6  # of each side, so that the four tiles overlap
+_CENTRE = 0.75  # of the long side at most, so that the centre of a square picture is a new view
+
+_MAY_HIDE_DEPTH = ("TIFF", "JPEG2000", "PPM")  # Pillow calls their 16-bit colour RGB
+
 
 def read_picture(file: MediaFile) -> Image.Image:
     """The file's first picture, upright, in RGB."""
@@ -38,16 +49,6 @@ def render(picture: Image.Image, view: View) -> np.ndarray:
     across, down = picture.width / width, picture.height / height
     box = (left * across, top * down, min(right * across, picture.width), min(bottom * down, picture.height))
     return np.asarray(picture.resize((right - left, bottom - top), method, box))
-
-
-# Frames are compared on a grid. Whatever a network at 224 pixels could make out, such as a small object
-# or a line of text, fills a cell of it, while grain and a codec's noise average out.
-_GRID = (64, 64)
-_CELL_LEVELS = 12  # of 255, in any one cell and colour
-_MEAN_LEVELS = 2  # over all cells, for dark or hazy footage in which no cell changes much
-
-_TILE = 0.6  # of each side, so that the four tiles overlap
-_CENTRE = 0.75  # of the long side at most, so that the centre of a square picture is a new view
 
 
 class DistinctFrames:
@@ -91,9 +92,6 @@ def crops(picture: Image.Image) -> Iterator[Image.Image]:
     for top in (0, height - down):
         for left in (0, width - across):
             yield picture.crop((left, top, left + across, top + down))
-
-
-_MAY_HIDE_DEPTH = ("TIFF", "JPEG2000", "PPM")  # Pillow calls their 16-bit colour RGB
 
 
 def was_misread(file: MediaFile) -> bool:

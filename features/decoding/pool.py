@@ -46,6 +46,8 @@ _COMMAND = (sys.executable, "-P", "-c", _BOOTSTRAP, str(Path(acp_retrieval.__fil
 
 DecodeRequest = tuple[str, tuple[Any, ...]]  # the name of a job in `worker`, and its arguments
 
+_FILES_PER_PROCESS = 100  # about what one could probe in the time it takes to start another
+
 
 class _Decoder:
     """One child process and its unfinished jobs. If it dies, another takes over the remaining jobs."""
@@ -163,9 +165,6 @@ def run_jobs(jobs: Sequence[DecodeRequest], processes: int) -> Generator[Any, No
                 decoder.stop()
             else:
                 _idle.append(decoder)
-
-
-_FILES_PER_PROCESS = 100  # about what one could probe in the time it takes to start another
 
 
 def probe(files: Sequence[MediaFile]) -> Iterator[Probe | Failure]:

@@ -22,6 +22,12 @@ _CONTENT_BOXES = (b"mdat", b"moov", b"moof", b"jp2c", b"jxlc", b"jxlp")
 _ENDINGS = {b"GIF8": b"\0;", b"\xff\x4f\xff\x51": b"\xff\xd9"}  # formats that mark their end
 _MATROSKA = b"\x1a\x45\xdf\xa3"
 
+_COMPRESSED = ("webp", "avif", "heif", "jpeg2000", "jxl", "gif")
+_UNCOMPRESSED = ("bmp", "pnm", "tiff")
+_PIXELS_PER_ZERO = 4096  # a plain area can be coded as a run of zeros
+_FEW_PIXELS = 8
+_SOLID = 0.98
+
 
 class Extent(NamedTuple):
     """The lengths of a file in bytes: as it is, as its header states, and without its final zeros."""
@@ -104,13 +110,6 @@ def _matroska_length(file: BinaryIO) -> int:
             return 0
         end += 4 + width + length
     return end
-
-
-_COMPRESSED = ("webp", "avif", "heif", "jpeg2000", "jxl", "gif")
-_UNCOMPRESSED = ("bmp", "pnm", "tiff")
-_PIXELS_PER_ZERO = 4096  # a plain area can be coded as a run of zeros
-_FEW_PIXELS = 8
-_SOLID = 0.98
 
 
 @contextmanager

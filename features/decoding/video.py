@@ -28,6 +28,18 @@ _BACK_OFF_SECONDS = (0, 2, 15, 120)  # some containers seek to just after the ke
 _TOLERANCE = 1e-6
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own leave out WebM's alpha
 
+# Matrices, by their numbers in ITU-T H.273. FFmpeg's scaler refuses all but the first set.
+_SCALER_MATRICES = (0, 1, 2, 4, 5, 6, 7, 9)
+_YCGCO, _BT2020_CONSTANT, _ICTCP = 8, 10, 14
+_YCGCO_TO_RGB = np.array([[1, -1, 1], [1, 1, 0], [1, -1, -1]], np.float32)
+_YCBCR_TO_RGB = np.array([[1, 0, 1.402], [1, -0.344, -0.714], [1, 1.772, 0]], np.float32)
+_LMS_TO_ICTCP = {
+    PQ: np.array([[2048, 2048, 0], [6610, -13613, 7003], [17933, -17390, -543]], np.float32) / 4096,
+    HLG: np.array([[2048, 2048, 0], [3625, -7465, 3840], [9500, -9212, -288]], np.float32) / 4096,
+}
+_FULL_RANGE = 2
+_MUCH_ODDER = 3
+
 
 @dataclass(frozen=True)
 class _Keyframe:
@@ -212,19 +224,6 @@ class Joined:
         for number, within in groupby(times, lambda time: max(0, bisect_right(self._starts, time) - 1)):
             with self._open(number) as video:
                 yield from video.pictures([time - self._starts[number] for time in within])
-
-
-# Matrices, by their numbers in ITU-T H.273. FFmpeg's scaler refuses all but the first set.
-_SCALER_MATRICES = (0, 1, 2, 4, 5, 6, 7, 9)
-_YCGCO, _BT2020_CONSTANT, _ICTCP = 8, 10, 14
-_YCGCO_TO_RGB = np.array([[1, -1, 1], [1, 1, 0], [1, -1, -1]], np.float32)
-_YCBCR_TO_RGB = np.array([[1, 0, 1.402], [1, -0.344, -0.714], [1, 1.772, 0]], np.float32)
-_LMS_TO_ICTCP = {
-    PQ: np.array([[2048, 2048, 0], [6610, -13613, 7003], [17933, -17390, -543]], np.float32) / 4096,
-    HLG: np.array([[2048, 2048, 0], [3625, -7465, 3840], [9500, -9212, -288]], np.float32) / 4096,
-}
-_FULL_RANGE = 2
-_MUCH_ODDER = 3
 
 
 class _FrameConverter:

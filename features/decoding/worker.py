@@ -30,6 +30,15 @@ from acp_retrieval.features.decoding.pieces import (
 from acp_retrieval.features.decoding.timing import clip_times, frame_slack, frame_times
 from acp_retrieval.features.files import MediaFile
 
+_HEARTBEAT_SECONDS = 0.25
+_RESULTS_PER_MESSAGE = 64
+_PROFILE_BYTES = 16 << 20  # Pillow refuses a PNG whose profile or XMP unpacks to over a megabyte
+# FFmpeg and Pillow also use error numbers, such as EINVAL and EAGAIN, for what is wrong inside a file.
+_OUTSIDE_THE_FILE = {
+    getattr(errno, name)
+    for name in ("EACCES", "EIO", "EMFILE", "ENFILE", "ENOENT", "ENOTCONN", "ESTALE", "ETIMEDOUT")
+}
+
 
 def probe(progress: Progress, file: MediaFile) -> Iterator[Probe]:
     _check_not_empty(file)
@@ -118,16 +127,6 @@ def _span(piece: Piece, duration: float) -> tuple[float, float]:
 
 _JOBS: dict[str, Callable[..., Iterator[object]]] = {
     job.__name__: job for job in (probe, origin, misread, inputs, thumbnail)
-}
-
-
-_HEARTBEAT_SECONDS = 0.25
-_RESULTS_PER_MESSAGE = 64
-_PROFILE_BYTES = 16 << 20  # Pillow refuses a PNG whose profile or XMP unpacks to over a megabyte
-# FFmpeg and Pillow also use error numbers, such as EINVAL and EAGAIN, for what is wrong inside a file.
-_OUTSIDE_THE_FILE = {
-    getattr(errno, name)
-    for name in ("EACCES", "EIO", "EMFILE", "ENFILE", "ENOENT", "ENOTCONN", "ESTALE", "ETIMEDOUT")
 }
 
 

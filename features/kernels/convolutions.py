@@ -23,6 +23,12 @@ from acp_retrieval.features.kernels.runtime import Runtime
 
 _SUMS = (operator.add, operator.iadd, torch.add)
 
+Convolution = nn.Conv2d | nn.Conv3d
+
+# Narrower layers gain little from int8. They are also ResNet-50's first stage, whose rounding errors
+# the rest of the network amplifies: with it quantised, the cosine to float32 falls as low as 0.86.
+_INT8_CHANNELS = 128
+
 
 def optimise(model: nn.Module, view: View, runtime: Runtime, delicate: tuple[str, ...] = ()) -> Forward:
     """The same function as a float32 model in evaluation mode, as fast as the runtime allows.
@@ -113,13 +119,6 @@ def _clouds(view: View) -> Tensor:
         pixels += 0.8 * side**-0.25 * torch.tanh(3 * smooth)
     pixels = pixels.clamp(-2, 2.4).contiguous(memory_format=torch.channels_last)
     return pixels.transpose(0, 1)[None] if view.clip_frames else pixels
-
-
-Convolution = nn.Conv2d | nn.Conv3d
-
-# Narrower layers gain little from int8. They are also ResNet-50's first stage, whose rounding errors
-# the rest of the network amplifies: with it quantised, the cosine to float32 falls as low as 0.86.
-_INT8_CHANNELS = 128
 
 
 class Fused(nn.Module):

@@ -28,6 +28,9 @@ _MAX_CPU_THREADS = 8  # more would queue for Python's lock; each gets several co
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _starting = threading.Lock()
 
+# MPS, the CPU's allocator, cuBLAS and cuDNN raise a plain RuntimeError.
+_OUT_OF_MEMORY = ("out of memory", "invalid buffer size", "can't allocate memory", "alloc_failed")
+
 
 @dataclass(frozen=True)
 class InferenceThreads:
@@ -94,14 +97,10 @@ def _keep_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, 128 << 20)
 
 
-# MPS, the CPU's allocator, cuBLAS and cuDNN raise a plain RuntimeError.
-_SIGNS = ("out of memory", "invalid buffer size", "can't allocate memory", "alloc_failed")
-
-
 def out_of_memory(error: BaseException) -> bool:
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
         return True
-    return isinstance(error, RuntimeError) and any(sign in str(error).lower() for sign in _SIGNS)
+    return isinstance(error, RuntimeError) and any(sign in str(error).lower() for sign in _OUT_OF_MEMORY)
 
 
 def too_little_memory(device: torch.device) -> Exception:

@@ -23,6 +23,9 @@ _LOWEST_GELU = -0.171
 ROTATION_WIDTH = 64
 SIGNED_ZERO, GELU_ZERO = 128, 16  # the bytes that stand for zero
 
+TYPICAL_ROWS = 256
+_POINTWISE = ((1, 1), (0, 0), (1, 1), 1)  # a convolution's stride, padding, dilation and groups
+
 
 class Int8Weights:
     """Weights as `integers` times `scales`, which has one entry for each output channel."""
@@ -109,10 +112,6 @@ def rotation() -> Tensor:
 def rotated(x: Tensor) -> Tensor:
     """Float32 (..., width), with each run of `ROTATION_WIDTH` channels rotated."""
     return (x.reshape(-1, ROTATION_WIDTH) @ rotation().T).view(x.shape)
-
-
-TYPICAL_ROWS = 256
-_POINTWISE = ((1, 1), (0, 0), (1, 1), 1)  # a convolution's stride, padding, dilation and groups
 
 
 class _AsMatrix:

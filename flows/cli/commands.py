@@ -37,6 +37,11 @@ if TYPE_CHECKING:
     from acp_retrieval.pipeline.engine.host import StageResult
     from acp_retrieval.pipeline.plan import Plan
 
+_SUFFIXES = {".csv": "csv", ".md": "markdown", ".json": "json"}
+_EARLIER_TABLE = re.compile(
+    r'(\| )?(method|run)\b.*T→V R@1|\{\n  "queries": .*\n  "gallery": |\[\n  \{\n    "run": '
+)
+
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -142,12 +147,6 @@ def evaluate(plan: Plan, as_json: bool) -> None:
     from acp_retrieval.flows.cli.describe import describe_evaluation
 
     show(lambda: operations.evaluate(plan), describe_evaluation, as_json)
-
-
-_SUFFIXES = {".csv": "csv", ".md": "markdown", ".json": "json"}
-_EARLIER_TABLE = re.compile(
-    r'(\| )?(method|run)\b.*T→V R@1|\{\n  "queries": .*\n  "gallery": |\[\n  \{\n    "run": '
-)
 
 
 def _table_options(command: Command) -> Command:

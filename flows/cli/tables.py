@@ -10,6 +10,10 @@ from acp_retrieval.pipeline.evaluation import DIRECTIONS, MEASURES
 Cell = str | int | float
 _MARKUP = re.compile(r"[\\|<>*`\[\]&]")
 
+_SIDES = dict(zip(DIRECTIONS, ("T→V", "V→T"), strict=True))
+_ALL = {(way, key): f"{side} {name}" for way, side in _SIDES.items() for key, name in MEASURES.items()}
+_MAIN = [("text_to_visual", key) for key in ("r1", "r5", "r10", "map")] + [("visual_to_text", "r1")]
+
 
 class Table(NamedTuple):
     header: list[str]
@@ -49,11 +53,6 @@ def _text(value: Cell) -> str:
     if isinstance(value, str):
         return value
     return f"{value:,}" if isinstance(value, int) else f"{value:,.1f}"
-
-
-_SIDES = dict(zip(DIRECTIONS, ("T→V", "V→T"), strict=True))
-_ALL = {(way, key): f"{side} {name}" for way, side in _SIDES.items() for key, name in MEASURES.items()}
-_MAIN = [("text_to_visual", key) for key in ("r1", "r5", "r10", "map")] + [("visual_to_text", "r1")]
 
 
 def comparison_table(found: dict[str, Any], spreadsheet: bool) -> Table:

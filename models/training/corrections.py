@@ -18,6 +18,9 @@ MAX_ITEMS = 8192
 CROSSING_RIDGE = 0.5
 CARRIED_OVER = 0.18  # keeps the concepts that the source never shows
 
+GATE_PERCENTILES = (1, 10)
+FEEDBACK_ITEMS = 2048
+
 
 def build_bank(model: Retriever, data: TrainingData, visual_keels: Keels, recipe: Recipe) -> Bank:
     """The parts of the bank that `recipe` switches on, embedded by `model`."""
@@ -54,10 +57,6 @@ def _as_queries(model: Retriever, data: TrainingData, items: np.ndarray) -> np.n
     crossing = ridge_regression(pictures - picture_mean, captions - caption_mean, CROSSING_RIDGE)
     centred = items - picture_mean
     return unit(caption_mean + centred @ crossing + CARRIED_OVER * centred)
-
-
-GATE_PERCENTILES = (1, 10)
-FEEDBACK_ITEMS = 2048
 
 
 def gated_scoring(model: Retriever, data: TrainingData) -> Scoring:

@@ -25,6 +25,9 @@ from acp_retrieval.models.training.start import Start
 MAX_HELD_OUT = 512
 MIN_HELD_OUT = 16  # fewer pairs than this cannot tell two models apart
 
+CRITIC_WIDTH = 64
+HEAD_NOISE = 0.03
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -98,10 +101,6 @@ class Batches:
             self.captions.take(captions),
             self.target.take(target),
         )
-
-
-CRITIC_WIDTH = 64
-HEAD_NOISE = 0.03
 
 
 class Head(nn.Module):

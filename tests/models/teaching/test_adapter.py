@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -97,3 +99,12 @@ def test_marks_raise_items_like_the_right_ones_and_lower_those_like_the_wrong():
     assert mean_score(query, 0) < mean_score(query, 1)
     assert mean_score(marked, 0) > mean_score(marked, 1)
     assert mean_score(with_marks(pca, query, none, WORLD.items[[1]]), 1) < mean_score(query, 1)
+
+
+def test_an_adapter_that_an_earlier_release_stored_loads_and_is_saved_as_the_same_bytes(tmp_path):
+    (stored,) = Path(__file__).parents[2].glob("released/format-2/run/stages/teach/*/lesson.safetensors")
+    adapter = load_adapter(stored)
+    assert adapter.prototypes.shape == adapter.items.shape
+    assert adapter.miss_weights.shape == adapter.owners.shape
+    save_adapter(adapter, tmp_path / "adapter.safetensors")
+    assert (tmp_path / "adapter.safetensors").read_bytes() == stored.read_bytes()
