@@ -62,11 +62,11 @@ def test_an_editable_install_runs_the_top_folders_in_the_decoders_too(unzipped, 
     (site / "libraries.pth").write_text(sysconfig.get_path("purelib"))  # without their own .pth files
     scene().save(tmp_path / "a.png")
     script = (
-        "from acp_retrieval.features.decoding import pool; from acp_retrieval.features.files import MediaFile;"
-        "print(pool.__file__, next(pool.probe([MediaFile.at('a.png')])).video)"
+        "from acp_retrieval.features import decoding, files; import acp_retrieval.features.decoding.pool;"
+        "print(decoding.__file__, next(decoding.pool.probe([files.MediaFile.at('a.png')])).video)"
     )
     said = run("env", "-u", "PYTHONPATH", "venv/bin/python", "-c", script, cwd=tmp_path)
-    assert said.split() == [str(unzipped / "features/decoding/pool.py"), "False"]
+    assert said.split() == [str(unzipped / "features/decoding/__init__.py"), "False"]
 
 
 def test_the_wheel_holds_every_file_of_the_packages_and_the_licence(unpacked):
