@@ -1,9 +1,15 @@
 """The tables of `acp compare` and `acp runs`, as plain text, Markdown and CSV."""
 
+import json
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from acp_retrieval.errors import UserError
+from acp_retrieval.flows.cli.terminal import note, plain
 from acp_retrieval.pipeline.cells import csv_bytes
 from acp_retrieval.pipeline.evaluation import DIRECTIONS, MEASURES
 
@@ -13,6 +19,12 @@ _MARKUP = re.compile(r"[\\|<>*`\[\]&]")
 _SIDES = dict(zip(DIRECTIONS, ("T→V", "V→T"), strict=True))
 _ALL = {(way, key): f"{side} {name}" for way, side in _SIDES.items() for key, name in MEASURES.items()}
 _MAIN = [("text_to_visual", key) for key in ("r1", "r5", "r10", "map")] + [("visual_to_text", "r1")]
+
+
+_SUFFIXES = {".csv": "csv", ".md": "markdown", ".json": "json"}
+_EARLIER_TABLE = re.compile(
+    r'(\| )?(method|run)\b.*T→V R@1|\{\n  "queries": .*\n  "gallery": |\[\n  \{\n    "run": '
+)
 
 
 class Table(NamedTuple):
@@ -105,3 +117,42 @@ def _setting(value: object) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_setting, value))}]"
     return "default" if value is None else str(value)
+
+
+def show_table(
+    compute: Callable[[], Any],
+    tabulate: Callable[[Any, bool], Table],
+    form: str | None,
+    output: Path | None,
+    as_json: bool,
+) -> None:
+    """Compute a result, and print it or write it to `output` in the form that the options ask for."""
+    form = _form_of(output) if output else "json" if as_json else form
+    with redirect_stdout(sys.stderr):
+        found = compute()
+    table = tabulate(found, form == "csv")
+    if form == "json":
+        text = json.dumps(found, indent=2)
+    elif form == "csv":
+        text = csv_table(table)
+    else:
+        body = markdown_table(table) if form else text_table(table.header, table.rows)
+        text = f"{body}\n\n{table.caption}" if table.rows else table.caption
+    if output:
+        output.write_text(text + "\n", "utf-8-sig" if form == "csv" else "utf-8", "backslashreplace")
+        note(f"Wrote {output}.")
+    else:
+        print(plain(text))
+
+
+def _form_of(output: Path) -> str:
+    """The format that `output`'s suffix names. A bad path is refused before the work, which is slow."""
+    if output.suffix.lower() not in _SUFFIXES or not output.absolute().parent.is_dir():
+        raise UserError(f"--output {output}: name a .csv, .md or .json file in a folder that exists.")
+    if output.exists() and output.stat().st_size:
+        with output.open(encoding="utf-8-sig", errors="replace") as file:
+            if not _EARLIER_TABLE.match(file.read(4096)):
+                raise UserError(
+                    f"--output {output} would overwrite a file of yours. Name another, or remove it."
+                )
+    return _SUFFIXES[output.suffix.lower()]

@@ -38,7 +38,7 @@ def test_a_few_vague_captions_among_good_ones_teach_nothing():
     world = make_world(confused=False)
     examples = world.examples(np.arange(60))
     examples.captions[:10] = world.captions[61:71]  # each describes an item of another kind
-    adapter = learn(world.graph().pca, examples, spread(world.graph(), examples.items))
+    adapter = learn(world.graph().survey, examples, spread(world.graph(), examples.items))
     np.testing.assert_array_equal(
         adapter.apply(world.texts[60:100], world.captions[60:100]), world.captions[60:100]
     )
