@@ -3,7 +3,7 @@
 import os
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import accumulate
 from typing import TYPE_CHECKING, BinaryIO, Protocol
 
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from acp_retrieval.features.decoding.containers import Stretch
 
 
-# The stretches of the latest videos, by file, size and the bytes at each end. Checking and measuring a video
-# again for each of its windows could mean reading the whole file each time.
-_measured: dict[tuple[MediaFile, int, bytes], list["Stretch"]] = {}
+# The stretches of the latest videos, by file and `_version`. Checking and measuring a video again for each of
+# its windows could mean reading the whole file each time.
+_measured: dict[tuple[MediaFile, object], list["Stretch"]] = {}
 _END_BYTES = 1 << 14
 _MEASURED_VIDEOS = 64
 
@@ -54,9 +54,7 @@ def open_footage(file: MediaFile, progress: Progress) -> Iterator[Footage]:
         if kind_of(stream, file.name) is not Kind.VIDEO:
             yield Animation(stream, progress)
             return
-        size = stream.seek(0, os.SEEK_END)
-        stream.seek(max(0, size - _END_BYTES))
-        key = (file, size, stream.read() + head_of(stream, _END_BYTES))
+        key = (file, _version(stream))
     # A folder of photos need not load FFmpeg.
     from acp_retrieval.features.decoding.containers import check_whole, stretches
     from acp_retrieval.features.decoding.video import Joined, open_stretch
@@ -73,6 +71,15 @@ def open_footage(file: MediaFile, progress: Progress) -> Iterator[Footage]:
     with open_stretch(file, progress, found[0]) as video:
         _measured[key] = [found[0]._replace(duration=video.duration)]
         yield video
+
+
+def _version(stream: BinaryIO) -> object:
+    """A value that changes with an open file: its size, and its time or else the bytes at each end."""
+    size = stream.seek(0, os.SEEK_END)
+    with suppress(OSError, AttributeError):  # not every stream is a file of the system's
+        return size, os.fstat(stream.fileno()).st_mtime_ns
+    stream.seek(max(0, size - _END_BYTES))
+    return size, stream.read() + head_of(stream, _END_BYTES)
 
 
 class Animation:
