@@ -99,10 +99,10 @@ def test_float32_matches_the_librarys_own_pipeline(expert, files):
         assert encode.load(expert, "float32").view.crop == (224, 224)
     assert cosines(*ours) < 0.995  # or else any vector would match the reference
     if expert.video_only:
-        with av.open(pieces[0].path) as container:
+        with av.open(pieces[0].file.path) as container:
             theirs = references.picture_features(expert, [frame.to_image() for frame in container.decode()])
     else:
-        theirs = references.picture_features(expert, [Image.open(piece.path) for piece in pieces])
+        theirs = references.picture_features(expert, [Image.open(piece.file.path) for piece in pieces])
     assert cosines(ours[: len(theirs)], theirs).min() > 0.999
     np.testing.assert_allclose(
         np.linalg.norm(ours[: len(theirs)], axis=1), np.linalg.norm(theirs, axis=1), 0.01
