@@ -18,9 +18,8 @@ import numpy as np
 from acp_retrieval.models.arrays import unit
 from acp_retrieval.models.keels import fit_keels, keel_cosines
 from acp_retrieval.models.scoring import Gallery, Scoring
+from acp_retrieval.models.teaching.adapter import Examples, learn, with_marks
 from acp_retrieval.models.teaching.choice import suggestions
-from acp_retrieval.models.teaching.learning import Examples, learn
-from acp_retrieval.models.teaching.marks import with_marks
 from acp_retrieval.models.teaching.pca import PCA_ITEMS, fit_pca
 from acp_retrieval.models.teaching.spreading import Graph, finding, link, spread
 from acp_retrieval.pipeline.catalogue.target_captions import distinct_rows, target_captions

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from acp_retrieval.models.teaching.adapter import meanings
-from acp_retrieval.models.teaching.learning import Examples, learn
+from acp_retrieval.models.teaching.adapter import Examples, learn, meanings
 from acp_retrieval.models.teaching.pca import TargetPCA
 from acp_retrieval.models.teaching.spreading import Graph, spread
 

@@ -11,8 +11,7 @@ from urllib.parse import quote, unquote_to_bytes
 import numpy as np
 
 from acp_retrieval.features.experts import Expert
-from acp_retrieval.models.teaching.adapter import QueryAdapter
-from acp_retrieval.models.teaching.storage import load_adapter
+from acp_retrieval.models.teaching.adapter import QueryAdapter, load_adapter
 from acp_retrieval.pipeline.catalogue.items import Item
 from acp_retrieval.pipeline.engine.cache import Output
 from acp_retrieval.pipeline.engine.stage import InputHashes, changed

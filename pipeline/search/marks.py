@@ -8,7 +8,7 @@ import numpy as np
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.models.arrays import spaced
-from acp_retrieval.models.teaching.marks import with_marks
+from acp_retrieval.models.teaching.adapter import with_marks
 from acp_retrieval.models.teaching.pca import TargetPCA, fit_pca
 from acp_retrieval.pipeline.search.gallery.ranking import Ranking
 from acp_retrieval.pipeline.search.index import Index

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from acp_retrieval.models.teaching import validation
-from acp_retrieval.models.teaching.learning import Examples, learn
+from acp_retrieval.models.teaching.adapter import Examples, learn, save_adapter
 from acp_retrieval.models.teaching.pca import PCA_ITEMS, fit_pca
 from acp_retrieval.models.teaching.spreading import Graph, link, spread
-from acp_retrieval.models.teaching.storage import save_adapter
 from acp_retrieval.models.teaching.validation import Comparison
 from acp_retrieval.models.teaching.words import language_of
 from acp_retrieval.pipeline import inputs

@@ -4,11 +4,9 @@ import numpy as np
 import pytest
 
 from acp_retrieval.models.arrays import unit
-from acp_retrieval.models.teaching.learning import Examples, learn
-from acp_retrieval.models.teaching.marks import with_marks
+from acp_retrieval.models.teaching.adapter import Examples, learn, load_adapter, save_adapter, with_marks
 from acp_retrieval.models.teaching.pca import fit_pca
 from acp_retrieval.models.teaching.spreading import link, spread
-from acp_retrieval.models.teaching.storage import load_adapter, save_adapter
 from tests.models.teaching.worlds import make_world
 
 WORLD = make_world()

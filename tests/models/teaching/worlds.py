@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from acp_retrieval.models.arrays import unit
-from acp_retrieval.models.teaching.learning import Examples, learn
+from acp_retrieval.models.teaching.adapter import Examples, learn
 from acp_retrieval.models.teaching.pca import fit_pca
 from acp_retrieval.models.teaching.spreading import link, spread
 
