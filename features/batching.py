@@ -10,11 +10,11 @@ import numpy as np
 
 from acp_retrieval.features.backbones.network import VisualNetwork
 from acp_retrieval.features.decoding.pieces import Failure, Input, Piece, Sampling
-from acp_retrieval.features.decoding.pool import Signal, run_jobs, usable_cores
+from acp_retrieval.features.decoding.pool import run_jobs, usable_cores
 from acp_retrieval.features.frames import Features, Frames
 
 _MAX_DECODERS = 16
-_BATCHES_PER_LANE = 3  # running or waiting; this bounds the memory
+_BATCHES_PER_THREAD = 3  # running or waiting; this bounds the memory
 
 
 @dataclass
@@ -26,15 +26,6 @@ class _Tally:
     vectors: dict[str, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
     awaited: int = 0
     failure: Failure | None = None
-
-    def expect(self, name: str, frame: Input) -> None:
-        self.times[name].append(frame.time)
-        self.weights[name].append(frame.weight)
-        self.awaited += 1
-
-    def add(self, name: str, vector: np.ndarray) -> None:
-        self.vectors[name].append(vector)
-        self.awaited -= 1
 
     def result(self) -> Features | Failure:
         if self.failure:
@@ -59,12 +50,14 @@ class _Batcher:
         self._running: deque[tuple[str, Sequence[_Tally], Future[np.ndarray]]] = deque()
 
     def add(self, name: str, tally: _Tally, frame: Input) -> None:
-        tally.expect(name, frame)
+        tally.times[name].append(frame.time)
+        tally.weights[name].append(frame.weight)
+        tally.awaited += 1
         self._filling[name].append((tally, frame.pixels))
         network = self._networks[name]
         if len(self._filling[name]) >= network.batches.size:
             self._submit(name)
-        while len(self._running) > _BATCHES_PER_LANE * network.lanes.count:
+        while len(self._running) > _BATCHES_PER_THREAD * network.threads.count:
             self._collect()
 
     def finish(self) -> None:
@@ -80,19 +73,20 @@ class _Batcher:
     def _submit(self, name: str) -> None:
         tallies, inputs = zip(*self._filling.pop(name), strict=True)
         network = self._networks[name]
-        self._running.append((name, tallies, network.lanes.executor.submit(network, inputs)))
+        self._running.append((name, tallies, network.threads.executor.submit(network, inputs)))
 
     def _collect(self) -> None:
-        """Oldest first, so that vectors arrive in the order of their inputs."""
+        """Wait for the oldest batch, so that vectors arrive in the order of their inputs."""
         name, tallies, future = self._running.popleft()
         for tally, vector in zip(tallies, future.result(), strict=True):
-            tally.add(name, vector)
+            tally.vectors[name].append(vector)
+            tally.awaited -= 1
 
 
 def stream_features(
     pieces: Sequence[Piece], networks: Mapping[str, VisualNetwork], sampling: Sampling
 ) -> Iterator[Features | Failure]:
-    """One result for each piece, in order."""
+    """Decode the pieces and run the networks. Yields each piece's vectors or its failure, in order."""
     readers = defaultdict(list)
     for name, network in networks.items():
         readers[network.view].append(name)
@@ -107,7 +101,7 @@ def stream_features(
                     for name in readers[message.view]:
                         batcher.add(name, tally, message)
                     continue
-                tally.failure = None if message is Signal.DONE else message
+                tally.failure = message if isinstance(message, Failure) else None
                 decoded.append(tally)
                 tally = _Tally()
                 while decoded and not decoded[0].awaited:

@@ -9,8 +9,7 @@ from acp_retrieval.errors import UserError
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.kernels.machine import Machine
-from acp_retrieval.features.weights.download import locate
-from acp_retrieval.features.weights.quiet import quiet_libraries
+from acp_retrieval.features.weights.download import locate, quiet_libraries
 
 if TYPE_CHECKING:
     import numpy as np
@@ -34,7 +33,7 @@ def pin(expert: Expert) -> Expert:
 
 
 def machine(device: str) -> Machine:
-    """What the config's `device` comes to in this process. The first call tries it."""
+    """The device and precisions that the config's `device` gives here. The first call tests them."""
     from acp_retrieval.features.kernels.trials import usable_machine
 
     return usable_machine(device)
@@ -71,15 +70,17 @@ def encode_media(
 
 def encode_texts(texts: Sequence[str], encoder: Expert, precision: str, device: str = "auto") -> "np.ndarray":
     """Float32 (len(texts), D). A repeated text is encoded once."""
-    from acp_retrieval.features.kernels.lanes import lanes
+    import torch
+
+    from acp_retrieval.features.kernels.inference_threads import threads_for
     from acp_retrieval.features.kernels.onednn import retrying
 
     rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
 
     def run() -> "np.ndarray":
         network = load(encoder, precision, device)
-        device_lanes = lanes(_runtime(encoder, precision, device).device)
-        return device_lanes.run(lambda: network(list(rows) or [""]))  # even no texts have a width
+        threads = threads_for(torch.device(machine(device).device))
+        return threads.run(lambda: network(list(rows) or [""]))  # even no texts have a width
 
     vectors = retrying(run)
     return vectors[[rows[text] for text in texts]]
@@ -96,7 +97,7 @@ def logit_scale(expert: Expert) -> float | None:
     """What an image-text model multiplied its cosines by in training. None for other experts."""
     if expert.text_tower is None:
         return None
-    from acp_retrieval.features.backbones.image_text.towers import read_logit_scale
+    from acp_retrieval.features.backbones.image_text import read_logit_scale
     from acp_retrieval.features.weights.checkpoints import checkpoint_errors
 
     path = locate(expert)
@@ -112,10 +113,14 @@ def provenance(expert: Expert) -> dict[str, str]:
 
 def load(expert: Expert, precision: str, device: str = "auto") -> Any:
     """The expert's `VisualNetwork` or `TextEncoder`. It stays loaded for later calls."""
-    from acp_retrieval.features.kernels.lanes import lanes
+    import torch
+
+    from acp_retrieval.features.kernels.inference_threads import threads_for
+    from acp_retrieval.features.kernels.runtime import Runtime
     from acp_retrieval.features.weights.checkpoints import checkpoint_errors
 
-    runtime, expert = _runtime(expert, precision, device), pin(expert)
+    runtime = Runtime(torch.device(machine(device).device), resolve_precision(expert, precision, device))
+    expert = pin(expert)
     # A local checkpoint may have been replaced, and oneDNN's operators given up.
     key = (expert, runtime, expert.spec()["weights"], runtime.onednn)
     with _loading:
@@ -125,16 +130,8 @@ def load(expert: Expert, precision: str, device: str = "auto") -> Any:
             with quiet_libraries():
                 loader = getattr(importlib.import_module(f"{__package__}.backbones.{module}"), function)
                 with checkpoint_errors(expert, path):
-                    _networks[key] = lanes(runtime.device).load(lambda: loader(expert, path, runtime))
+                    _networks[key] = threads_for(runtime.device).load(lambda: loader(expert, path, runtime))
         return _networks[key]
-
-
-def _runtime(expert: Expert, precision: str, device: str) -> "Runtime":
-    import torch
-
-    from acp_retrieval.features.kernels.runtime import Runtime
-
-    return Runtime(torch.device(machine(device).device), resolve_precision(expert, precision, device))
 
 
 def unload() -> None:

@@ -8,9 +8,16 @@ from pathlib import Path
 
 from acp_retrieval.errors import UserError, did_you_mean
 from acp_retrieval.features.experts import FLOATS, Expert
-from acp_retrieval.features.weights.digests import local_digest
-from acp_retrieval.features.weights.folders import checkpoint_files, processor_settings
-from acp_retrieval.features.weights.sources import Hub, Url
+from acp_retrieval.features.weights.folders import (
+    SENTENCE_SETTINGS,
+    TEXT_SETTINGS,
+    VISION_SETTINGS,
+    Hub,
+    Url,
+    checkpoint_files,
+    local_digest,
+    processor_settings,
+)
 
 # For experts whose every int8 vector was within cosine 0.99 of float32 with the published weights.
 _FLOATS_AND_INT8 = (*FLOATS, "int8")
@@ -34,7 +41,8 @@ def _timm(
 
 
 def _sentence(name: str, source: Hub, licence: str = "see its model card", gflops: float = 3) -> Expert:
-    return Expert(name, "sentences:load", source, "the model's own modules", licence, gflops, prompt=None)
+    expert = Expert(name, "sentences:load", source, "the model's own modules", licence, gflops, prompt=None)
+    return replace(expert, settings_files=SENTENCE_SETTINGS)
 
 
 def _image_text(
@@ -46,8 +54,17 @@ def _image_text(
     texts: str = _OWN_PREPROCESSING,
 ) -> Expert:
     tower = partial(Expert, source=source, licence=licence, quantisable=True, faithful=faithful)
-    text = tower(f"{name}-text", "image_text.towers:load_text", preprocessing=texts, gflops=11)
-    return tower(name, "image_text.towers:load_vision", preprocessing=pictures, gflops=35, text_tower=text)
+    text = tower(
+        f"{name}-text", "image_text:load_text", preprocessing=texts, gflops=11, settings_files=TEXT_SETTINGS
+    )
+    return tower(
+        name,
+        "image_text:load_vision",
+        preprocessing=pictures,
+        gflops=35,
+        settings_files=VISION_SETTINGS,
+        text_tower=text,
+    )
 
 
 _SIGLIP = Hub(
@@ -65,7 +82,7 @@ _VISUAL = (
     replace(_timm("resnext101", "resnext101_32x8d.tv2_in1k", "BSD-3-Clause", gflops=33), quantisable=True),
     Expert(
         "places365",
-        "places365:load",
+        "torchvision_models:load_places365",
         Url("http://places2.csail.mit.edu/models_places365/densenet161_places365.pth.tar"),
         "short side 256, bilinear, centre 224, ImageNet statistics",
         "CC BY",
@@ -74,7 +91,7 @@ _VISUAL = (
     ),
     Expert(
         "r2plus1d",
-        "r2plus1d:load",
+        "torchvision_models:load_r2plus1d",
         Url(
             "https://github.com/moabitcoin/ig65m-pytorch/releases/download/v1.0.0/"
             "r2plus1d_34_clip8_ig65m_from_scratch-9bae36ae.pth"
@@ -124,6 +141,7 @@ _TEXT = (
         "the model's own modules",
         "Apache-2.0",
         gflops=0.4,
+        settings_files=SENTENCE_SETTINGS,
     ),
     _sentence(
         "all-mpnet-base-v2",

@@ -1,5 +1,6 @@
 """What to decode, and what comes back when that fails."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -8,18 +9,27 @@ from acp_retrieval.features.files import MediaFile
 if TYPE_CHECKING:
     import numpy as np
 
+Progress = Callable[[], None]  # a decoder calls it often, to show that it is not hung
+
+
+DEFAULT_FPS = 1.0
+SECONDS_PER_FRAME = 1.9  # at the default rate, longer videos are thinned to this
+
 
 @dataclass(frozen=True)
 class Sampling:
     """What the image experts see: `fps` frames a second, `max_frames` at most, and a picture's `crops`."""
 
-    fps: float = 1.0
-    max_frames: int | None = None  # None: as many as it takes to miss no shot of two seconds
+    fps: float = DEFAULT_FPS
+    max_frames: int | None = None  # None leaves the limit to `timing.frame_count`
     crops: bool = False
 
     def identity(self) -> tuple[object, ...]:
-        """What a video's row key holds of this. Equal identities must mean equal frames."""
-        return self.fps, self.max_frames
+        """The part of a video's row key that stands for its frames. Equal identities mean equal frames."""
+        # Stores hold thinned frames under (fps, None) at every rate, so a rate that is denser than the
+        # thinning needs another key.
+        dense = self.fps != DEFAULT_FPS and self.fps * SECONDS_PER_FRAME > 1
+        return self.fps, self.max_frames or ("unthinned" if dense else None)
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,10 @@ class Piece:
     video: bool
     start: float | None = None
     end: float | None = None
+
+
+class Done:
+    """Follows the last result of a job that succeeded."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +88,7 @@ WHOLE_PICTURE = View(0, (0, 0), "none", whole=True)
 
 
 class Input(NamedTuple):
-    """What one forward pass takes."""
+    """One picture, frame or clip, cut to a network's view."""
 
     view: View
     pixels: "np.ndarray"  # uint8 (height, width, 3), or (frames, height, width, 3) for a clip

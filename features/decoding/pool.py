@@ -14,18 +14,24 @@ from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from enum import Enum, auto
 from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
+import acp_retrieval
 from acp_retrieval.features.decoding.formats import MediaError
-from acp_retrieval.features.decoding.pieces import Failure, Piece, Probe
+from acp_retrieval.features.decoding.pieces import Done, Failure, Piece, Probe
 from acp_retrieval.features.files import MediaFile
 
 STALL_SECONDS = 60.0  # without one packet read or one picture decoded
 _START_SECONDS = 300.0
 _JOBS_AHEAD = 8
+_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    # By default glibc may hand each picture's memory back to the kernel, and fault it in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(8 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(16 << 20),
+}
 
 # The child must import this very package, and nothing from the user's working directory (hence -P).
 _BOOTSTRAP = """
@@ -36,21 +42,18 @@ del sys.path[0]
 from acp_retrieval.features.decoding.worker import serve
 serve(int(sys.argv[2]), int(sys.argv[3]))
 """
+_COMMAND = (sys.executable, "-P", "-c", _BOOTSTRAP, str(Path(acp_retrieval.__file__).parents[1]))
 
-Job = tuple[str, tuple[Any, ...]]  # a function in `jobs`, and its arguments
+DecodeRequest = tuple[str, tuple[Any, ...]]  # the name of a job in `worker`, and its arguments
 
-
-class Signal(Enum):
-    READY = auto()
-    ALIVE = auto()
-    DONE = auto()
+_FILES_PER_PROCESS = 100  # about what one could probe in the time it takes to start another
 
 
 class _Decoder:
-    """One child process and the jobs that it owes. If it dies, another takes over the remaining jobs."""
+    """One child process and its unfinished jobs. If it dies, another takes over the remaining jobs."""
 
     def __init__(self) -> None:
-        self.owed: deque[Job] = deque()
+        self.owed: deque[DecodeRequest] = deque()
         self._start()
 
     def _start(self) -> None:
@@ -59,19 +62,12 @@ class _Decoder:
         descriptors = (theirs.fileno(), their_lifeline.fileno())
         with theirs, their_lifeline:
             self.process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-c",
-                    _BOOTSTRAP,
-                    str(Path(__file__).parents[3]),
-                    *map(str, descriptors),
-                ],
+                [*_COMMAND, *map(str, descriptors)],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 pass_fds=descriptors,
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+                env=os.environ | _ENVIRONMENT,
                 start_new_session=True,  # Ctrl-C goes to the parent alone
             )
         self._ready = False
@@ -85,16 +81,16 @@ class _Decoder:
         self._connection.close()
         self._lifeline.close()
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: DecodeRequest) -> None:
         self.owed.append(job)
         self._send(job)
 
-    def _send(self, job: Job) -> None:
+    def _send(self, job: DecodeRequest) -> None:
         with suppress(ConnectionError):  # `results` reports the death, against the right job
             self._connection.send(job)
 
     def results(self) -> Generator[Any, None, None]:
-        """The oldest job's results, then `Signal.DONE` or a `Failure`."""
+        """The oldest job's results, then `Done` or a `Failure`."""
         while True:
             try:
                 if not self._connection.poll(STALL_SECONDS if self._ready else _START_SECONDS):
@@ -104,15 +100,12 @@ class _Decoder:
             except (EOFError, OSError):
                 yield self._replace(_death(self.process.wait()))
                 return
-            if message is Signal.READY:
-                self._ready = True
-            elif message is not Signal.ALIVE:
-                ended = message[-1] is Signal.DONE or isinstance(message[-1], Failure)
-                if ended:
-                    self.owed.popleft()
+            self._ready = True
+            if message and isinstance(message[-1], Done | Failure):
+                self.owed.popleft()
                 yield from message
-                if ended:
-                    return
+                return
+            yield from message  # an empty one only shows that the decoder is alive
 
     def _replace(self, failure: Failure) -> Failure:
         if not self._ready:
@@ -156,8 +149,8 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run_jobs(jobs: Sequence[Job], processes: int) -> Generator[Any, None, None]:
-    """For each job in order: its results, then `Signal.DONE` or a `Failure`."""
+def run_jobs(jobs: Sequence[DecodeRequest], processes: int) -> Generator[Any, None, None]:
+    """For each job in order: its results, then `Done` or a `Failure`."""
     decoders = [_take() for _ in range(min(processes, len(jobs)))]
     submitted = 0
     try:
@@ -172,11 +165,6 @@ def run_jobs(jobs: Sequence[Job], processes: int) -> Generator[Any, None, None]:
                 decoder.stop()
             else:
                 _idle.append(decoder)
-
-
-__all__ = ["Probe", "first_timestamp", "probe", "were_misread"]
-
-_FILES_PER_PROCESS = 100  # about what one could probe in the time it takes to start another
 
 
 def probe(files: Sequence[MediaFile]) -> Iterator[Probe | Failure]:
@@ -196,9 +184,9 @@ def first_timestamp(file: MediaFile) -> float:
 
 
 def _ask(question: str, files: Sequence[MediaFile]) -> Iterator[Any]:
-    jobs = [(question, (file.path,)) for file in files]
+    jobs = [(question, (file,)) for file in files]
     processes = min(usable_cores(), 16, 1 + len(jobs) // _FILES_PER_PROCESS)
-    return (answer for answer in run_jobs(jobs, processes) if answer is not Signal.DONE)
+    return (answer for answer in run_jobs(jobs, processes) if not isinstance(answer, Done))
 
 
 _slots = threading.Semaphore(min(usable_cores(), 8))  # a page asks for dozens at once

@@ -11,12 +11,13 @@ from acp_retrieval.features.kernels.int8 import (
     GELU_ZERO,
     ROTATION_WIDTH,
     SIGNED_ZERO,
+    TYPICAL_ROWS,
+    int8_product,
     quantise,
     quantise_rows,
     rotated,
     rotation,
 )
-from acp_retrieval.features.kernels.products import TYPICAL_ROWS, int8_product
 from acp_retrieval.features.kernels.runtime import Runtime
 
 Layer = tuple[Tensor, Tensor]  # weight and bias, float32
@@ -26,7 +27,7 @@ _INT8_OUTPUTS = 768
 
 
 class Linear:
-    """`gelu` is None, or torch's name for the approximation: "none" or "tanh"."""
+    """A linear layer. `gelu` is None, or torch's name for the approximation: "none" or "tanh"."""
 
     def __init__(self, layer: Layer, runtime: Runtime, gelu: str | None = None) -> None:
         self._weight, self._bias = map(runtime.place, layer)
@@ -52,13 +53,11 @@ class Inputs(Enum):
     ANY = auto()  # rotated, and then each token gets a scale
     ALIKE = auto()  # the tokens are of one size, so they share a scale, which spares two passes
     ROTATED = auto()  # the layer before has done that: see `rotating`
-    ACTIVATED = (
-        auto()
-    )  # a GELU's outputs are hardly negative, and the bit that this gains replaces the rotation
+    ACTIVATED = auto()  # a GELU's outputs are hardly negative; the bit gained replaces the rotation
 
 
 class Int8Linear:
-    """The same function of one picture or text, (1, tokens, inputs), with the product taken in eight bits."""
+    """`Linear` for one picture or text, (1, tokens, inputs), with the product taken in eight bits."""
 
     def __init__(
         self, layer: Layer, runtime: Runtime, gelu: str | None = None, inputs: Inputs = Inputs.ANY
@@ -121,6 +120,6 @@ def scaled(layer: Layer, gain: Tensor) -> Layer:
 
 
 def balanced(norm: Layer, layer: Layer) -> tuple[Layer, Layer]:
-    """The same composition, with half of the unevenness of the layer's columns moved into the norm."""
+    """An equivalent norm and layer, with half the unevenness of the layer's columns moved into the norm."""
     gain = layer[0].square().sum(dim=0).clamp(min=1e-16) ** 0.25  # norm() takes four times as long
     return (norm[0] * gain, norm[1] * gain), (layer[0] / gain, layer[1])

@@ -1,9 +1,13 @@
 """Fetching published weights, with failures that say what to do instead."""
 
 import http.client
+import logging
 import shutil
 import time
 import urllib.request
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,10 +16,14 @@ from typing import Any
 from acp_retrieval.errors import DownloadError, UserError
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.files import atomic_path
-from acp_retrieval.features.weights.digests import sha256
-from acp_retrieval.features.weights.folders import files_to_download, folder_of
-from acp_retrieval.features.weights.quiet import quiet_libraries
-from acp_retrieval.features.weights.sources import Hub, Url
+from acp_retrieval.features.weights.folders import (
+    Hub,
+    Url,
+    files_to_download,
+    folder_of,
+    settings_digest,
+    sha256,
+)
 
 _TIMEOUT_SECONDS = 30
 _CHECKPOINT_MARKS = (b"PK", b"\x80\x02")  # torch writes a zip file, and before 1.6 a pickle
@@ -25,6 +33,11 @@ _XET_PAUSES = (1, 4)  # seconds before each further attempt
 def locate(expert: Expert) -> Path:
     """The expert's checkpoint or model folder on this machine, downloaded first if need be."""
     if expert.weights:
+        if expert.settings_hash not in (None, settings_digest(expert.weights, expert.settings_files)):
+            raise UserError(
+                f"The settings or tokeniser in {folder_of(expert.weights)} have changed since {expert.name} "
+                "made its features. Put them back, or run `acp run` to extract with the new ones."
+            )
         return expert.weights
     source = expert.published
     path = source.cached() or _download(expert, source)
@@ -124,3 +137,28 @@ def _advice(expert: Expert, source: Hub | Url, error: Exception, absent: bool) -
         f"Check {check}, or fetch them another way and give their path under the "
         f"`weights` key, as in `weights: {{{expert.name}: PATH}}`.{others}"
     )
+
+
+@contextmanager
+def quiet_libraries() -> Iterator[None]:
+    """Hide the model libraries' logs and warnings while they download or load. Errors are still raised."""
+    previous = logging.root.manager.disable
+    logging.disable(logging.WARNING)  # each library resets its own logger when it is first imported
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(previous)
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Hide transformers' progress bars. Its own switch would also change those of the hub."""
+    from transformers.utils.logging import set_tqdm_hook
+
+    previous = set_tqdm_hook(lambda bar, arguments, options: bar(*arguments, **options | {"disable": True}))
+    try:
+        yield
+    finally:
+        set_tqdm_hook(previous)

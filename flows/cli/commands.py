@@ -6,14 +6,14 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from acp_retrieval.flows import operations
 from acp_retrieval.flows.cli import summary
-from acp_retrieval.flows.cli.experiments import compare, runs
 from acp_retrieval.flows.cli.options import (
+    Command,
     FilePath,
     all_option,
     force_option,
@@ -139,8 +139,39 @@ def evaluate(plan: Plan, as_json: bool) -> None:
     show(lambda: operations.evaluate(plan), describe_evaluation, as_json)
 
 
-acp.add_command(compare)
-acp.add_command(runs)
+def _table_options(command: Command) -> Command:
+    for option in (
+        json_option,
+        click.option("--output", "-o", type=FilePath, help="Write to this .csv, .md or .json file."),
+        click.option("--markdown", "form", flag_value="markdown", help="Print a Markdown table."),
+        click.option("--csv", "form", flag_value="csv", help="Print CSV."),
+    ):
+        command = option(command)
+    return command
+
+
+@acp.command()
+@takes_plan
+@click.option("--seeds", type=click.IntRange(min=1), default=3, help="Training runs for each row.")
+@click.option("--grid", multiple=True, metavar="KEY=A,B", help="Try each value, as in train.hubness=0,0.5.")
+@click.option("--rows", multiple=True, metavar="NAME,NAME", help="Only these methods or ablations.")
+@_table_options
+def compare(plan: Plan, seeds: int, grid: tuple[str, ...], rows: tuple[str, ...], **how: Any) -> None:
+    """Compare the recall of methods, ablations or settings."""
+    from acp_retrieval.flows.cli.tables import comparison_table, show_table
+
+    names = [name.strip() for listed in rows for name in listed.split(",")]
+    show_table(lambda: operations.compare(plan, seeds, grid, names), comparison_table, **how)
+
+
+@acp.command()
+@takes_plan
+@_table_options
+def runs(plan: Plan, **how: Any) -> None:
+    """List the workdir's results, with the settings that differ."""
+    from acp_retrieval.flows.cli.tables import runs_table, show_table
+
+    show_table(lambda: operations.runs(plan), runs_table, **how)
 
 
 @acp.command()

@@ -7,11 +7,12 @@ import numpy as np
 
 from acp_retrieval.features.decoding.pieces import Sampling
 from acp_retrieval.features.decoding.pool import usable_cores
-from acp_retrieval.features.decoding.timing import FEW_FRAMES
+from acp_retrieval.features.decoding.timing import frame_count
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.kernels.machine import expected_machine
 from acp_retrieval.pipeline.plan import Plan
 
+_VIDEO_SECONDS = 10  # of a usual clip, or a window
 _CLIPS = 3  # how many inputs a video-only expert takes from a short video
 _CROPS = 6
 # A network's speed against a plain float32 matrix product on the same processor.
@@ -22,7 +23,7 @@ _SIDE = 768
 
 def gflops(video: bool, experts: Sequence[Expert], sampling: Sampling) -> float:
     """The work of one item."""
-    frames = (sampling.max_frames or FEW_FRAMES) if video else _CROPS if sampling.crops else 1
+    frames = frame_count(_VIDEO_SECONDS, sampling) if video else _CROPS if sampling.crops else 1
     return sum(expert.gflops * (_CLIPS * video if expert.video_only else frames) for expert in experts)
 
 
@@ -30,7 +31,9 @@ def extraction_seconds(plan: Plan, pictures: int, videos: int, captions: int) ->
     """With nothing in the store yet."""
     machine, backbones = expected_machine(plan.device), plan.backbones
     if machine.device != "cpu":
-        return (pictures + FEW_FRAMES * videos) / (_DECODED_PER_CORE * usable_cores())
+        return (pictures + frame_count(_VIDEO_SECONDS, plan.sampling) * videos) / (
+            _DECODED_PER_CORE * usable_cores()
+        )
     work = {
         encoder: captions * encoder.gflops for encoder in (backbones.query_encoder, backbones.keel_encoder)
     }

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from acp_retrieval.models.arrays import unit
-from acp_retrieval.models.teaching.learning import Examples, learn
+from acp_retrieval.models.teaching.adapter import Examples, learn
 from acp_retrieval.models.teaching.pca import fit_pca
 from acp_retrieval.models.teaching.spreading import link, spread
 
@@ -39,7 +39,7 @@ class World:
         texts = texts or [self.texts[row] for row in rows]
         return Examples(texts, "en", self.captions[rows], np.arange(len(rows)), self.items[rows])
 
-    def lesson(self, rows, texts=None):
+    def adapter(self, rows, texts=None):
         graph, examples = self.graph(), self.examples(rows, texts)
         return learn(graph.survey, examples, spread(graph, examples.items))
 
