@@ -18,9 +18,9 @@ from acp_retrieval.models.retriever import Retriever
 from acp_retrieval.pipeline.captions.entries import Span
 from acp_retrieval.pipeline.catalogue.evaluation_set import EvaluationSet
 from acp_retrieval.pipeline.extraction.texts import TextVectors
-from acp_retrieval.pipeline.search.gallery.ranking import Ranking
 from acp_retrieval.pipeline.search.hits import Hits
 from acp_retrieval.pipeline.search.index import Index
+from acp_retrieval.pipeline.search.rank import Ranking
 
 DIRECTIONS = {"text_to_visual": "text to visual", "visual_to_text": "visual to text"}
 MEASURES = {

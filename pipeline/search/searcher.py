@@ -21,11 +21,10 @@ from acp_retrieval.models.arrays import unit
 from acp_retrieval.pipeline.devices import query_device
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.filters import Filters, Narrowing, read_filters
-from acp_retrieval.pipeline.search.gallery.ranking import Ranking
-from acp_retrieval.pipeline.search.hits import Hit, Hits
-from acp_retrieval.pipeline.search.marks import Marks
+from acp_retrieval.pipeline.search.hits import Hit, Hits, Marks
 from acp_retrieval.pipeline.search.pointer import open_index
 from acp_retrieval.pipeline.search.queries import clean_query
+from acp_retrieval.pipeline.search.rank import Ranking
 
 __all__ = ["Hit", "Searcher"]
 

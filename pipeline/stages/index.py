@@ -5,9 +5,8 @@ from pathlib import Path
 from acp_retrieval.pipeline.engine.cache import Output
 from acp_retrieval.pipeline.engine.job import Job
 from acp_retrieval.pipeline.engine.stage import Outcome, Stage
-from acp_retrieval.pipeline.search.building import VERSION, write_index
-from acp_retrieval.pipeline.search.card import parse_card
-from acp_retrieval.pipeline.search.index import CARD, Index, item_columns
+from acp_retrieval.pipeline.search.build import VERSION, write_index
+from acp_retrieval.pipeline.search.index import CARD, Index, item_columns, parse_card
 from acp_retrieval.pipeline.stages.features import TARGET_FEATURES, DomainFeatures
 from acp_retrieval.pipeline.stages.train import TRAIN
 

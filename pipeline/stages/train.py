@@ -19,8 +19,16 @@ from acp_retrieval.pipeline.engine.job import Job
 from acp_retrieval.pipeline.engine.stage import Outcome, Stage
 from acp_retrieval.pipeline.extraction.vectors import Widths
 from acp_retrieval.pipeline.plan import Plan
-from acp_retrieval.pipeline.search.card import Card, origin_of
-from acp_retrieval.pipeline.search.index import CARD, HISTORY, KEELS, MODEL, TRAINED_ON, UNADAPTED
+from acp_retrieval.pipeline.search.index import (
+    CARD,
+    HISTORY,
+    KEELS,
+    MODEL,
+    TRAINED_ON,
+    UNADAPTED,
+    Card,
+    origin_of,
+)
 from acp_retrieval.pipeline.stages.features import (
     CAPTION_FEATURES,
     SOURCE_FEATURES,

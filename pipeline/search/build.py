@@ -3,10 +3,13 @@
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import groupby
+from dataclasses import dataclass
+from itertools import groupby, pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import xxhash
 from safetensors.numpy import load_file
 from threadpoolctl import threadpool_limits
 
@@ -16,15 +19,80 @@ from acp_retrieval.models.keels import Keels, keel_cosines
 from acp_retrieval.models.retriever import load_retriever
 from acp_retrieval.models.scoring import offsets_of
 from acp_retrieval.pipeline.catalogue.items import Item
-from acp_retrieval.pipeline.engine.cache import Output, write_json
+from acp_retrieval.pipeline.engine.cache import Output, open_output, write_json
 from acp_retrieval.pipeline.extraction.vectors import BLOCK_ITEMS, Vectors
-from acp_retrieval.pipeline.search.card import Card
-from acp_retrieval.pipeline.search.gallery import arrays
-from acp_retrieval.pipeline.search.gallery.arrays import Arrays
-from acp_retrieval.pipeline.search.gallery.chunks import CHUNKS, NO_EARLIER, Chunk, cut_chunks, find_earlier
-from acp_retrieval.pipeline.search.gallery.codes import coded_blocks, worth_coding
-from acp_retrieval.pipeline.search.index import ITEMS, KEELS, MODEL, MODEL_FILES, UNADAPTED, item_columns
+from acp_retrieval.pipeline.search import segments
+from acp_retrieval.pipeline.search.codes import coded_blocks, worth_coding
+from acp_retrieval.pipeline.search.index import (
+    ITEMS,
+    KEELS,
+    MODEL,
+    MODEL_FILES,
+    UNADAPTED,
+    Card,
+    item_columns,
+)
 from acp_retrieval.pipeline.search.repeats import find_copies
+from acp_retrieval.pipeline.search.segments import FRAME_COUNTS, Arrays, is_by_frame, mapped
+
+CHUNKS = "chunks.json"
+
+_MEAN_ROWS = 96  # fewer would slow the products, and more would be embedded again for each new file
+
+
+class Chunk(NamedTuple):
+    key: str  # a hash of the model and of the items' features
+    start: int
+    stop: int
+
+
+def cut_chunks(ids: Sequence[str], rows: np.ndarray, identities: np.ndarray, model: str) -> list[Chunk]:
+    """The items have `rows` (N,) vectors each, and `identities` (N,) that stand for their features."""
+    draws = np.fromiter(map(xxhash.xxh3_64_intdigest, map(str.encode, ids)), np.uint64) % _MEAN_ROWS
+    edges = np.unique([0, *np.flatnonzero(draws < rows) + 1, len(ids)]).tolist()
+    return [
+        Chunk(xxhash.xxh3_128_hexdigest(model.encode() + identities[start:stop].tobytes()), start, stop)
+        for start, stop in pairwise(edges)
+    ]
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """The chunks of an earlier index."""
+
+    chunks: dict[str, Chunk]
+    arrays: Arrays
+    offsets: np.ndarray
+
+    def __contains__(self, chunk: Chunk) -> bool:
+        return chunk.key in self.chunks
+
+    def read(self, chunk: Chunk) -> Arrays:
+        _, start, stop = self.chunks[chunk.key]
+        items, frames = slice(start, stop), slice(self.offsets[start], self.offsets[stop])
+        return {file: array[frames if is_by_frame(file) else items] for file, array in self.arrays.items()}
+
+
+NO_EARLIER = Earlier({}, {}, np.empty(0))
+
+
+def find_earlier(parent: Path, chunks: Sequence[Chunk], files: Sequence[str]) -> Earlier:
+    """The newest index in `parent` that has any of the `chunks`, and whose `files` are intact."""
+    keys = {chunk.key for chunk in chunks}
+    folders = sorted(parent.glob("*-*"), key=lambda folder: -folder.stat().st_mtime_ns)
+    for output in filter(None, map(open_output, folders)):
+        held = _listed(output)
+        if not keys.isdisjoint(held) and all(map(output.intact, files)):
+            arrays = {file: mapped(output.folder / file) for file in files}
+            return Earlier(held, arrays, offsets_of(arrays[FRAME_COUNTS]))
+    return NO_EARLIER
+
+
+def _listed(output: Output) -> dict[str, Chunk]:
+    if CHUNKS not in output.checksums or not output.intact(CHUNKS):
+        return {}
+    return {key: Chunk(key, *span) for key, *span in output.json(CHUNKS)}
+
 
 VERSION = 3  # raise it when a change to the code moves an index's arrays
 
@@ -50,7 +118,7 @@ def write_index(
     earlier = find_earlier(earlier_in, chunks, embedder.files) if earlier_in else NO_EARLIER
 
     def blocks() -> Iterator[Arrays]:
-        yield {arrays.COPIES: find_copies(identities)}
+        yield {segments.COPIES: find_copies(identities)}
         rows_before = offsets_of(rows)
         for _, grouped in groupby(chunks, lambda chunk: rows_before[chunk.start] // BLOCK_ITEMS):
             group = list(grouped)
@@ -58,19 +126,19 @@ def write_index(
             fresh = iter(embedder.embed([chunk for chunk in group if chunk not in earlier]))
             yield from (earlier.read(chunk) if chunk in earlier else next(fresh) for chunk in group)
 
-    arrays.write_arrays(folder, blocks())
+    segments.write_arrays(folder, blocks())
     _write_codes(folder)
     progress(len(items), len(items))
 
 
 def _write_codes(folder: Path) -> None:
-    gallery = arrays.read_gallery(MODEL, lambda file: arrays.mapped(folder / file))
+    gallery = segments.read_gallery(MODEL, lambda file: segments.mapped(folder / file))
     if worth_coding(gallery):
         named = (
-            {arrays.code_file(MODEL, field): array for field, array in block.items()}
+            {segments.code_file(MODEL, field): array for field, array in block.items()}
             for block in coded_blocks(gallery)
         )
-        arrays.write_arrays(folder, named)
+        segments.write_arrays(folder, named)
 
 
 class _Embedder:
@@ -81,8 +149,8 @@ class _Embedder:
         self._models = {
             file: load_retriever(model.verified(file)) for file in (MODEL, UNADAPTED)[: 1 + adapted]
         }
-        self.files = [file for name in self._models for file in arrays.gallery_files(name).values()]
-        self.files += [arrays.FRAME_COUNTS, arrays.FRAME_TIMES, arrays.KEEL, arrays.KEEL_COSINE]
+        self.files = [file for name in self._models for file in segments.gallery_files(name).values()]
+        self.files += [segments.FRAME_COUNTS, segments.FRAME_TIMES, segments.KEEL, segments.KEEL_COSINE]
 
     def embed(self, chunks: Sequence[Chunk]) -> list[Arrays]:
         """The arrays of each chunk. Their features are read together."""
@@ -98,11 +166,13 @@ class _Embedder:
         def embed_chunk(start: int, stop: int) -> Arrays:
             own, counts = slice(offsets[start], offsets[stop]), frames.counts[start:stop]
             cosines = keel_cosines(self._keels, for_keels[start:stop])
-            found = {arrays.KEEL: cosines.argmax(axis=1), arrays.KEEL_COSINE: cosines.max(axis=1)}
+            found = {segments.KEEL: cosines.argmax(axis=1), segments.KEEL_COSINE: cosines.max(axis=1)}
             for name, model in self._models.items():
                 gallery = model.embed_gallery(visual[start:stop], frames.vectors[own], counts)
-                found |= {file: getattr(gallery, field) for field, file in arrays.gallery_files(name).items()}
-            return found | {arrays.FRAME_COUNTS: counts, arrays.FRAME_TIMES: frames.times[own]}
+                found |= {
+                    file: getattr(gallery, field) for field, file in segments.gallery_files(name).items()
+                }
+            return found | {segments.FRAME_COUNTS: counts, segments.FRAME_TIMES: frames.times[own]}
 
         edges = offsets_of(np.array([chunk.stop - chunk.start for chunk in chunks]))
         # With a chunk to a core, all stay busy between products, and their number moves no bit.

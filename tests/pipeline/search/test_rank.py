@@ -13,9 +13,9 @@ from acp_retrieval.models.arrays import unit
 from acp_retrieval.models.retriever import save_retriever, zero_shot
 from acp_retrieval.models.scoring import Gallery, offsets_of
 from acp_retrieval.pipeline.engine.cache import build_output
-from acp_retrieval.pipeline.search.gallery import arrays
-from acp_retrieval.pipeline.search.gallery.codes import coded_blocks
-from acp_retrieval.pipeline.search.gallery.ranking import Ranking
+from acp_retrieval.pipeline.search import segments
+from acp_retrieval.pipeline.search.codes import coded_blocks
+from acp_retrieval.pipeline.search.rank import Ranking
 
 MODEL = "model.safetensors"
 
@@ -34,10 +34,12 @@ def drawn(random, items, width, most_frames, spread):
 def coded(parent, gallery):
     def build(folder):
         save_retriever(zero_shot(gallery.rows.shape[1]), folder / MODEL, "{}")
-        own = {file: getattr(gallery, field) for field, file in arrays.gallery_files(MODEL).items()}
-        arrays.write_arrays(folder, [own | {arrays.FRAME_COUNTS: np.diff(gallery.offsets)}])
+        own = {file: getattr(gallery, field) for field, file in segments.gallery_files(MODEL).items()}
+        segments.write_arrays(folder, [own | {segments.FRAME_COUNTS: np.diff(gallery.offsets)}])
         blocks = coded_blocks(gallery)
-        arrays.write_arrays(folder, ({arrays.code_file(MODEL, k): v for k, v in b.items()} for b in blocks))
+        segments.write_arrays(
+            folder, ({segments.code_file(MODEL, k): v for k, v in b.items()} for b in blocks)
+        )
 
     return build_output(parent, "key", build)
 

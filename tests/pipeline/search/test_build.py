@@ -1,7 +1,7 @@
 import numpy as np
 
 from acp_retrieval.models.retriever import Retriever
-from acp_retrieval.pipeline.search.gallery import chunks, codes
+from acp_retrieval.pipeline.search import build, codes
 from acp_retrieval.pipeline.search.pointer import open_index
 from acp_retrieval.pipeline.search.searcher import Searcher
 from tests.library import reindex
@@ -10,7 +10,7 @@ from tests.projects import shape
 
 def test_a_new_file_costs_its_chunk_and_gives_the_bits_of_a_fresh_index(library, tmp_path, monkeypatch):
     project, embedded = library.copy(tmp_path / "copy"), []
-    monkeypatch.setattr(chunks, "_MEAN_ROWS", 3)
+    monkeypatch.setattr(build, "_MEAN_ROWS", 3)
     monkeypatch.setattr(codes, "WORTHWHILE_VALUES", 0)
     reindex(project, force=["index"])
     embed = Retriever.embed_gallery

@@ -1,1 +1,0 @@
-"""The embedded target: its arrays on disk, and ranking it for a query."""
