@@ -18,7 +18,7 @@ from typing import Any
 
 from acp_retrieval.models.evaluation.retrieval import text_to_visual
 from acp_retrieval.models.settings import comparison
-from acp_retrieval.pipeline.catalogue.evaluation_set import Gallery, read_evaluation_set
+from acp_retrieval.pipeline.catalogue.evaluation_set import EvaluationSet, read_evaluation_set
 from acp_retrieval.pipeline.commands.compare import train_rows
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.run import Run
@@ -85,7 +85,7 @@ def write_config(data: Path, work: Path, preset: str, shift: str, precision: str
     return load_plan(path)
 
 
-def word_queries(gallery: Gallery, data: Path, shift: str) -> Gallery:
+def word_queries(gallery: EvaluationSet, data: Path, shift: str) -> EvaluationSet:
     """Each word as a caption of every item that is relevant to it."""
     if shift.startswith("ucm"):
         relevant = words.by_class(data / "ucm/images")
@@ -98,7 +98,7 @@ def word_queries(gallery: Gallery, data: Path, shift: str) -> Gallery:
     return replace(gallery, texts=[word for word, _ in pairs], owners=[entry for _, entry in pairs])
 
 
-def encoded(run: Run, gallery: Gallery) -> Queries:
+def encoded(run: Run, gallery: EvaluationSet) -> Queries:
     job = run.job(replace(EVALUATE, after=()))
     (vectors,) = extract_texts(job, gallery.texts, [run.plan.backbones.query_encoder]).product
     return read_queries(gallery, vectors)

@@ -57,7 +57,7 @@ def load(config: str, classes: str | None) -> Target:
     return Target(
         ranking.model.scoring,
         ranking.gallery,
-        link(fit_pca(ranking.embeddings[distinct_rows(index.items)[:PCA_ITEMS]])),
+        link(fit_pca(ranking.gallery.rows[distinct_rows(index.items)[:PCA_ITEMS]])),
         np.unique(names, return_inverse=True)[1],
         np.array(found.texts),
         captions,
@@ -84,7 +84,7 @@ def mean_precision(relevant: np.ndarray) -> float:
     return 100 * np.mean((precisions * relevant).sum(axis=1) / np.maximum(relevant.sum(axis=1), 1))
 
 
-def trial(target: Target, seed: int, count: int, choose: Callable, spreading: Spreading) -> list[float]:
+def one_split(target: Target, seed: int, count: int, choose: Callable, spreading: Spreading) -> list[float]:
     """mAP, and the R@1 and R@10 of the caption's own item."""
     random, items = np.random.default_rng(seed), target.gallery.rows
     taught, tested = np.array_split(random.permutation(np.unique(target.owners)), 2)
@@ -94,8 +94,8 @@ def trial(target: Target, seed: int, count: int, choose: Callable, spreading: Sp
         rows = choose(items, taught, count)
         own = [random.choice(np.flatnonzero(target.owners == row)) for row in rows]
         examples = Examples(target.texts[own], "en", target.captions[own], np.arange(len(rows)), items[rows])
-        lesson = learn(target.graph.survey, examples, spreading(target.graph, examples.items))
-        queries = lesson.apply(target.texts[asked], queries)
+        adapter = learn(target.graph.survey, examples, spreading(target.graph, examples.items))
+        queries = adapter.apply(target.texts[asked], queries)
     results = tested[np.argsort(-target.scoring.scores(queries, target.gallery.take(tested)), axis=1)]
     right = results == target.owners[asked, None]
     relevant = target.classes[results] == target.classes[target.owners[asked], None]
@@ -126,8 +126,8 @@ def by_prototypes(graph: Graph, items: np.ndarray, lambda_t: float, lambda_mi: f
 
     from acp_retrieval.models.losses import keel_loss, mutual_information
 
-    survey, temperature = graph.survey, 0.1
-    points, own = (survey.directions(rows, 0) for rows in (survey.points, items - survey.mean))
+    pca, temperature = graph.survey, 0.1
+    points, own = (pca.directions(rows, 0) for rows in (pca.points, items - pca.mean))
     keels = unit(fit_keels(points, None, 0, "").centres)
     points, own, keels = map(torch.tensor, (points, own, keels))
     learned = [start.clone().requires_grad_() for start in (torch.eye(points.shape[1]), own, keels)]
@@ -146,7 +146,7 @@ def by_prototypes(graph: Graph, items: np.ndarray, lambda_t: float, lambda_mi: f
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
-    return finding(survey, items, y_hat.detach().exp().numpy().T)
+    return finding(pca, items, y_hat.detach().exp().numpy().T)
 
 
 CHOICES = {"suggest": suggested, "nearest k-means keels": nearest_keels, "random": at_random}
@@ -169,8 +169,8 @@ def main() -> None:
     options = parser.parse_args()
     target = load(options.config, options.classes)
 
-    def trials(count: int, choose: Callable, spreading: Spreading) -> np.ndarray:
-        return np.array([trial(target, seed, count, choose, spreading) for seed in range(options.splits)])
+    def over_splits(count: int, choose: Callable, spreading: Spreading) -> np.ndarray:
+        return np.array([one_split(target, seed, count, choose, spreading) for seed in range(options.splits)])
 
     def show(count: int, name: str, figures: np.ndarray, sign: str) -> None:
         cells = (
@@ -182,10 +182,10 @@ def main() -> None:
     if options.spreading:
         ways = {name: (suggested, each) for name, each in (SPREADINGS | {"propagation": spread}).items()}
     print("| Captions | | mAP | R@1 | R@10 |\n|---|---|---|---|---|")
-    show(0, "", untaught := trials(0, at_random, spread), "")
+    show(0, "", untaught := over_splits(0, at_random, spread), "")
     for count in options.counts:
         for name, way in ways.items():
-            show(count, name, trials(count, *way) - untaught, "+")
+            show(count, name, over_splits(count, *way) - untaught, "+")
     if options.classes:
         print(
             "\nMarking the first {} takes the rest's mAP from {:.1f} to {:.1f}.".format(

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
 
 from acp_retrieval.errors import DataError
 from acp_retrieval.models.arrays import spaced, unit
@@ -15,7 +15,15 @@ from acp_retrieval.models.context import in_context
 from acp_retrieval.models.encoder import Encoder, linear_encoder
 from acp_retrieval.models.feedback import NO_FEEDBACK, Feedback
 from acp_retrieval.models.hubness import Bank, empty_bank, nearest_scores
-from acp_retrieval.models.scoring import Gallery, Scoring, offsets_of, ungated, without_frames
+from acp_retrieval.models.scoring import (
+    EmbeddedItems,
+    Gallery,
+    Scoring,
+    item_rows,
+    offsets_of,
+    ungated,
+    without_frames,
+)
 from acp_retrieval.models.settings import USUAL_LOGIT_SCALE
 
 FORMAT_VERSION = 2
@@ -34,6 +42,11 @@ class Retriever:
     bank: Bank
     scoring: Scoring
     feedback: Feedback = NO_FEEDBACK
+
+    @property
+    def width(self) -> int:
+        """M, the size of an embedding."""
+        return self.visual.weights.shape[1]
 
     def embed_items(self, visual: np.ndarray) -> np.ndarray:
         """E_v: unit embeddings (n, M) of visual features (n, V)."""
@@ -69,11 +82,12 @@ class Retriever:
         """The hubness (n,) of each item, from the model and that item alone."""
         return self.bank.bias(item_embeddings)
 
-    def text_bias(self, texts: np.ndarray, items: np.ndarray, gallery: np.ndarray) -> np.ndarray:
-        """The hubness (n,) of each embedded text, from that text alone and the `gallery` rows of `items`."""
+    def text_bias(self, texts: np.ndarray, gallery: EmbeddedItems, items: np.ndarray) -> np.ndarray:
+        """The hubness (n,) of each embedded text, from that text alone and some `items` of the `gallery`."""
         if not len(self.bank.captions):
             return np.zeros(len(texts), np.float32)
-        return TEXT_HUBNESS * nearest_scores(texts, items[gallery[spaced(len(gallery), TEXT_HUBNESS_ITEMS)]])
+        sample = item_rows(gallery, items[spaced(len(items), TEXT_HUBNESS_ITEMS)])
+        return TEXT_HUBNESS * nearest_scores(texts, sample)
 
 
 def zero_shot(dim: int, logit_scale: float = USUAL_LOGIT_SCALE) -> Retriever:
@@ -92,17 +106,20 @@ def save_retriever(retriever: Retriever, path: Path, config: str) -> None:
     path.write_bytes(save(arrays, {"acp": header}))
 
 
-def load_retriever(path: Path) -> Retriever:
-    """Read what `save_retriever` wrote."""
+def load_retriever(path: Path, content: bytes | None = None) -> Retriever:
+    """Read what `save_retriever` wrote. Given the file's `content`, `path` only names it in errors."""
+    content = path.read_bytes() if content is None else content
     try:
-        with safe_open(path, "numpy") as file:
-            header = json.loads((file.metadata() or {})["acp"])
-            if header["version"] > FORMAT_VERSION:
-                raise DataError(
-                    f"{path} has model format {header['version']}, and this acp-retrieval reads up to "
-                    f"{FORMAT_VERSION}. Upgrade acp-retrieval, or train again."
-                )
-            values = header["numbers"] | file.get_tensors()
+        arrays = load(content)
+        # safetensors gives no metadata from bytes. Its JSON header follows the header's own length.
+        length = int.from_bytes(content[:8], "little")
+        header = json.loads(json.loads(content[8 : 8 + length])["__metadata__"]["acp"])
+        if header["version"] > FORMAT_VERSION:
+            raise DataError(
+                f"{path} has model format {header['version']}, and this acp-retrieval reads up to "
+                f"{FORMAT_VERSION}. Upgrade acp-retrieval, or train again."
+            )
+        values = header["numbers"] | arrays
         absent: dict[str, Any] = _ABSENT_IN_FORMAT_1 if header["version"] == 1 else {}
         return Retriever(
             **{part: absent.get(part) or kind(**_under(part, values)) for part, kind in _PARTS.items()}

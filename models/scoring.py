@@ -1,15 +1,17 @@
-"""From embedded queries and an embedded gallery to each item's score and best frame.
+"""Scores each item of an embedded gallery for embedded queries, and finds its best frame.
 
 A row's score is t·v − gate(t)·bias(v). An item with frames scores the soft maximum of its frames' rows, and
 any other item the score of its one row. So no score depends on another query or on another item.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
 # Unrelated pictures lie 0.4 to 0.5 apart in an image-text model's space, and 1 apart in a centred one.
 PRETRAINED_REACH, LEARNED_REACH = 0.4, 1.0
+ITEMS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,30 @@ class Gallery:
         """The `items` (n,) alone, in that order. Consecutive items are not copied."""
         counts = self.offsets[items + 1] - self.offsets[items]
         offsets = offsets_of(counts)
-        frames = _as_slice(np.repeat(self.offsets[items] - offsets[:-1], counts) + np.arange(offsets[-1]))
-        rows = _as_slice(items)
+        frames = as_slice(np.repeat(self.offsets[items] - offsets[:-1], counts) + np.arange(offsets[-1]))
+        rows = as_slice(items)
         return Gallery(
             self.rows[rows], self.bias[rows], self.frames[frames], self.frame_bias[frames], offsets
         )
+
+    def unbiased(self) -> "Gallery":
+        """Without the hubness bias, which is for ranking items by a text only."""
+        return replace(self, bias=np.zeros_like(self.bias), frame_bias=np.zeros_like(self.frame_bias))
+
+
+class EmbeddedItems(Protocol):
+    """What is read a few items at a time: a `Gallery` in memory, or an index on disk."""
+
+    @property
+    def offsets(self) -> np.ndarray: ...
+
+    def take(self, items: np.ndarray) -> Gallery: ...
+
+
+def item_rows(source: EmbeddedItems, items: np.ndarray) -> np.ndarray:
+    """The embeddings (n, M) of `items` (n,) as wholes. Only a few items' frames are in memory at once."""
+    parts = np.split(items, range(ITEMS_AT_ONCE, len(items), ITEMS_AT_ONCE))
+    return np.concatenate([source.take(part).rows for part in parts])
 
 
 def without_frames(rows: np.ndarray, bias: np.ndarray) -> Gallery:
@@ -121,6 +142,7 @@ def ungated(temperature: float, scene_reach: float = PRETRAINED_REACH) -> Scorin
     return Scoring(temperature, scene_reach, np.zeros((0, 0), np.float32), 0, 0)
 
 
-def _as_slice(rows: np.ndarray) -> np.ndarray | slice:
+def as_slice(rows: np.ndarray) -> np.ndarray | slice:
+    """`rows` (n,) as a slice if they are consecutive, because indexing by a slice copies nothing."""
     consecutive = len(rows) and (np.diff(rows) == 1).all()
     return slice(rows[0], rows[-1] + 1) if consecutive else rows

@@ -37,7 +37,7 @@ Scores = dict[str, dict[str, float]]  # by direction and measure
 
 @dataclass(frozen=True)
 class Queries:
-    """A `EvaluationSet` as arrays, with the features of its texts. Any model can be scored on it."""
+    """An `EvaluationSet` as arrays, with the features of its texts. Any model can be scored on it."""
 
     texts: list[str]  # distinct
     captions: Captions  # whose queries are still text features
@@ -47,7 +47,7 @@ class Queries:
     def embedded(self, model: Retriever) -> Captions:
         return replace(self.captions, queries=model.embed_texts(self.captions.queries))
 
-    def entries(self, target: scoring.Gallery) -> Entries:
+    def entries(self, target: scoring.EmbeddedItems) -> Entries:
         return Entries(target, self.items, self.offsets)
 
 
@@ -65,9 +65,9 @@ def read_queries(gallery: EvaluationSet, vectors: TextVectors) -> Queries:
 def score(
     model: Retriever, captions: Captions, entries: Entries, searched: Captions
 ) -> tuple[Scores, RankCounts]:
-    """The metrics, and each caption's standing. `searched` are the `captions` as a search moves them."""
+    """The metrics, and each caption's rank counts. `searched` are the `captions` after a query adapter."""
     forward, rank_counts = text_to_visual(model.scoring, searched, entries)
-    text_bias = model.text_bias(captions.queries, entries.gallery.rows, entries.items)
+    text_bias = model.text_bias(captions.queries, entries.gallery, entries.items)
     backward = visual_to_text(model.scoring, captions, entries, text_bias)
     return {"text_to_visual": forward, "visual_to_text": backward}, rank_counts
 
@@ -75,7 +75,7 @@ def score(
 def moment_metrics(
     index: Index, ranking: Ranking, captions: Captions, entries: Entries, spans: dict[int, Span]
 ) -> dict[str, float]:
-    """`spans` are by caption. Windows are ranked singly, and one is right if its best frame is in the span.
+    """Recall of moments. Windows rank singly, and one is right if its best frame is in its caption's span.
 
     `located` is how often the best frame of the caption's own video is, however that video ranks.
     """
@@ -84,7 +84,13 @@ def moment_metrics(
     found, located = np.zeros((2, len(spans)), bool)
     for query, (caption, (start, end)) in enumerate(spans.items()):
         owner = captions.owners[caption]
-        scores, times = _windows(index, ranking, hits, queries[query], entries.items_of(owner))
+        rows = entries.items_of(owner)
+        scores, times = (
+            ranking.item_scores(queries[query], rows),
+            ranking.best_frames(queries[query], rows).times,
+        )
+        for window in np.flatnonzero(np.isnan(times)):
+            times[window] = hits.middle(index.item(rows[window]))
         right = (start <= times) & (times <= end)
         found[query], located[query] = right.any(), right[scores.argmax()]
         pairs += [
@@ -94,17 +100,3 @@ def moment_metrics(
     answers, rank_counts = rank_answers(ranking.model.scoring, Captions(queries, *np.array(pairs).T), windows)
     recall = recalls(rank_counts.take(answers.best()), found)
     return {"queries": len(spans), **recall, "located": float(100 * located.mean())}
-
-
-def _windows(
-    index: Index, ranking: Ranking, hits: Hits, query: np.ndarray, rows: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The score and the time that a search for `query` (M,) gives each of `rows` (n,)."""
-    scoring, gallery = ranking.model.scoring, ranking.gallery
-    windows = gallery.take(rows)
-    best_frames = gallery.offsets[rows] + scoring.best_frames(query, windows)
-    times = [
-        index.times[frame] if count else hits.hit(int(row), 0).time
-        for row, frame, count in zip(rows, best_frames, np.diff(windows.offsets), strict=True)
-    ]
-    return scoring.scores(query[None], windows)[0], np.array(times, float)

@@ -38,7 +38,6 @@ _WORDS = """
 """
 VOCABULARY = _WORDS.split()
 
-
 LABEL_WORDS = 3
 _LEAST_SHARE = 0.4  # of the best word's score, which another needs to stand beside it
 _LONE_WORD = 0.1  # the weight of a word that no second text bears out
@@ -54,6 +53,11 @@ _FILLERS = """
     up very video was way we wearing wears were what when where which while who whose with you your
 """
 _FILLER_WORDS = frozenset(_FILLERS.split())
+
+STAGE = "group-labels"
+_NAMING_ITEMS = 50
+
+Words = dict[int, list[str]]  # by keel
 
 
 class Wording:
@@ -98,20 +102,11 @@ def _same_stem(one: str, other: str) -> bool:
     return long == f"{short}s" or long[:_STEM_LETTERS] == short[:_STEM_LETTERS]
 
 
-Members = dict[int, np.ndarray]
-
-
-def keel_members(keels: np.ndarray, cosines: np.ndarray) -> Members:
+def keel_members(keels: np.ndarray, cosines: np.ndarray) -> dict[int, np.ndarray]:
     """Each keel's rows, nearest first, given every row's keel (N,) and cosine (N,). Largest keel first."""
     sizes = np.bincount(keels)
     rows = np.split(np.lexsort((-cosines, keels)), np.cumsum(sizes)[:-1])
     return {int(keel): rows[keel] for keel in np.argsort(-sizes, kind="stable") if sizes[keel]}
-
-
-STAGE = "group-labels"
-_NAMING_ITEMS = 50
-
-Words = dict[int, list[str]]  # by keel
 
 
 @dataclass(frozen=True)
@@ -122,12 +117,12 @@ class Group:
 
     @property
     def number(self) -> str:
-        """Text keels are numbered T0, T1 and so on."""
+        """The group's name in the report: V0, V1 and so on, where text keels have T0 and T1."""
         return f"V{self.keel}"
 
 
 def visual_groups(workdir: Path, index: Index, captions: TargetCaptions | None = None) -> dict[int, Group]:
-    """By keel, largest first."""
+    """The labelled groups by keel, largest first."""
     own, near = _own_words(index, captions) if captions else {}, _near_words(workdir, index)
     groups = {}
     for keel, rows in keel_members(index.keels, index.keel_cosines).items():
@@ -141,7 +136,7 @@ def words_file(workdir: Path) -> Path:
 
 
 def publish_words(workdir: Path, index: Index, words: Words) -> dict[Path, str]:
-    """They hold for any index with the same keels, so `acp index` keeps them. Gives the file's checksum."""
+    """Save each keel's words for any index that has the same keels. Return the file's checksum."""
     record = {"keels": index.output.checksums[KEELS], "words": list(words.items())}
     path = words_file(workdir)
     write_record(path, orjson.dumps(record))
@@ -166,7 +161,7 @@ def _own_words(index: Index, captions: TargetCaptions) -> Words:
 
 
 def _from_files(index: Index, rows: np.ndarray) -> str:
-    """The most typical file, with its folder if most of the group is there."""
+    """A label from the name of the most typical file, with its folder if most of the group is there."""
     paths = [PurePosixPath(index.item(row).whole) for row in rows[:_NAMING_ITEMS]]
     folder, count = Counter(path.parent.name for path in paths).most_common(1)[0]
     return f"{folder}, like {paths[0].name}" if folder and 2 * count > len(paths) else f"like {paths[0].name}"

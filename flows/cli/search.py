@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,13 +17,14 @@ import click
 from acp_retrieval.errors import UserError
 from acp_retrieval.flows import operations
 from acp_retrieval.flows.cli.options import FilePath, json_option, read_plan, set_option, split_config
-from acp_retrieval.flows.cli.summary import describe_hits
-from acp_retrieval.flows.cli.terminal import note, plain
+from acp_retrieval.flows.cli.summary import short
+from acp_retrieval.flows.cli.terminal import note, one_line, plain
 
 if TYPE_CHECKING:
     from acp_retrieval.pipeline.search.hits import Hit
 
 _ANY_FORM = ("", ".txt")  # suffixes that promise no format
+_SHOWN_COPIES = 3
 
 
 @click.command()
@@ -90,7 +92,21 @@ def search(
     elif as_json:
         print(json.dumps([hit.as_json() for hit in found[0]], indent=2))
     elif found[0]:
-        print(plain(describe_hits(found[0])))
+        print(plain("\n".join(_describe(rank, hit) for rank, hit in enumerate(found[0], 1))))
+
+
+def _describe(rank: int, hit: Hit) -> str:
+    line = f"{rank:>3}  {hit.score:6.3f}  {hit.id}"
+    if hit.time is not None:
+        line += f"  at {timedelta(seconds=int(hit.time))}"
+    if hit.start is not None and hit.end is not None:
+        line += f" ({timedelta(seconds=int(hit.start))} to {timedelta(seconds=int(hit.end))})"
+    if hit.offline:
+        line += "  offline"
+    if hit.copies:
+        line += "  also " + ", ".join(short(Path(copy)) for copy in hit.copies[:_SHOWN_COPIES])
+        line += f" and {len(hit.copies) - _SHOWN_COPIES:,} more" if len(hit.copies) > _SHOWN_COPIES else ""
+    return one_line(line)
 
 
 def _require_writable(output: Path, as_json: bool, inputs: Sequence[Path]) -> None:
@@ -122,7 +138,7 @@ def _write_table(asked: Sequence[str], found: list[list[Hit]], output: Path | No
 
 
 def _print_paths(hits: Sequence[Hit], ending: str) -> None:
-    """Each file once, in the very bytes of its name."""
+    """Print each file once, in the very bytes of its name."""
     paths = list(dict.fromkeys(hit.path for hit in hits if hit.path))
     if hits and not paths:
         raise UserError("These items have features but no files. Set `target.media`, or use --json for ids.")

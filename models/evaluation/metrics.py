@@ -11,6 +11,9 @@ from itertools import pairwise
 import numpy as np
 
 RECALL_CUTOFFS = (1, 5, 10)
+_NORMAL_95 = 1.96
+
+Tile = tuple[slice, slice, np.ndarray]  # some queries, some candidates, and their scores
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class RankCounts:
         return RankCounts(*(counts[rows] for counts in vars(self).values()))
 
     def alone(self) -> "RankCounts":
-        """As if each were the only right candidate for its query."""
+        """The counts as if each candidate were the only right candidate for its query."""
         return RankCounts(self.above, self.tied, np.zeros_like(self.above), np.ones_like(self.above))
 
     def ranks(self) -> np.ndarray:
@@ -67,9 +70,6 @@ def mean_average_precision(rank_counts: RankCounts, queries: np.ndarray) -> floa
     return float(100 * (np.bincount(queries, rank_counts.precisions()) / np.bincount(queries)).mean())
 
 
-Tile = tuple[slice, slice, np.ndarray]  # some queries, some candidates, and their scores
-
-
 @dataclass(frozen=True)
 class Answers:
     """Every distinct pair of a query and a candidate that is right for it, in the order of the queries."""
@@ -88,7 +88,7 @@ class Answers:
         return np.array([run.start + self.scores[run].argmax() for run in self.runs()])
 
 
-def count_standings(answers: Answers, tiles: Iterable[Tile], tolerance: float) -> RankCounts:
+def count_ranks(answers: Answers, tiles: Iterable[Tile], tolerance: float) -> RankCounts:
     """`tiles` cover the score matrix once. Scores within `tolerance` of each other tie."""
     floors, ceilings = answers.scores - tolerance, answers.scores + tolerance
     above, reaching, right_above, right_reaching = np.zeros((4, len(floors)), np.int64)
@@ -108,9 +108,6 @@ def count_standings(answers: Answers, tiles: Iterable[Tile], tolerance: float) -
     return RankCounts(above, reaching - above, right_above, right_reaching - right_above)
 
 
-_NORMAL_95 = 1.96
-
-
 def interval(values: np.ndarray, owners: np.ndarray) -> list[float] | None:
     """A 95% interval for the mean of `values` (Q,), or None if they are all about one item.
 
@@ -126,7 +123,7 @@ def interval(values: np.ndarray, owners: np.ndarray) -> list[float] | None:
 
 
 def percentage_interval(values: np.ndarray, owners: np.ndarray) -> list[float] | None:
-    """The same for `values` from 0 to 100, by Wilson's formula, which stays honest near either end."""
+    """Like `interval`, for `values` from 0 to 100, by Wilson's formula, which holds near either end."""
     if (plain := interval(values / 100, owners)) is None:
         return None
     share, error = float(values.mean()) / 100, (plain[1] - plain[0]) / 2 / _NORMAL_95

@@ -7,16 +7,16 @@ from itertools import pairwise
 import numpy as np
 
 from acp_retrieval.errors import DataError
-from acp_retrieval.models.arrays import blocks, require_finite
+from acp_retrieval.models.arrays import blocks, require_finite, spaced
 from acp_retrieval.models.evaluation.metrics import (
     Answers,
     RankCounts,
     Tile,
-    count_standings,
+    count_ranks,
     mean_average_precision,
     rank_summary,
 )
-from acp_retrieval.models.scoring import Gallery, Scoring, offsets_of
+from acp_retrieval.models.scoring import ITEMS_AT_ONCE, EmbeddedItems, Gallery, Scoring, offsets_of
 
 # A matrix product may round equal rows differently, so scores this close, relative to their scale, tie.
 TIE_TOLERANCE = 2e-6
@@ -27,11 +27,12 @@ TILE_ROWS = 1 << 15
 class Entries:
     """What is ranked. An entry is a picture or a whole video, and scores as the best of its items."""
 
-    gallery: Gallery
+    gallery: EmbeddedItems
     items: np.ndarray
     """(n,) rows of `gallery`, entry after entry."""
     offsets: np.ndarray
     """(G + 1,) entry g has `items[offsets[g] : offsets[g + 1]]`."""
+    biased: bool = True
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -41,7 +42,12 @@ class Entries:
 
     def take(self, entries: np.ndarray) -> "Entries":
         items = [self.items_of(entry) for entry in entries]
-        return Entries(self.gallery, np.concatenate(items), offsets_of(np.array([len(own) for own in items])))
+        offsets = offsets_of(np.array([len(own) for own in items]))
+        return replace(self, items=np.concatenate(items), offsets=offsets)
+
+    def read(self, items: np.ndarray) -> Gallery:
+        taken = self.gallery.take(items)
+        return taken if self.biased else taken.unbiased()
 
 
 @dataclass(frozen=True)
@@ -75,8 +81,8 @@ def rank_answers(scoring: Scoring, captions: Captions, entries: Entries) -> tupl
     _check(captions, entries)
     texts, owners = captions.texts, captions.owners
     answers = Answers(texts, owners, _pair_scores(scoring, captions.queries, texts, owners, entries))
-    tolerance = _tolerance(captions, entries, entries.gallery.bias)
-    return answers, count_standings(answers, _tiles(scoring, captions.queries, entries), tolerance)
+    tolerance = _tolerance(captions, entries)
+    return answers, count_ranks(answers, _tiles(scoring, captions.queries, entries), tolerance)
 
 
 def visual_to_text(
@@ -85,11 +91,7 @@ def visual_to_text(
     """The metrics of ranking all captions, less their text's `text_bias` (Q,), for each captioned entry."""
     _check(captions, entries)
     captioned, owners = np.unique(captions.owners, return_inverse=True)
-    gallery, order = entries.gallery, np.argsort(owners, kind="stable")
-    unbiased = replace(
-        gallery, bias=np.zeros_like(gallery.bias), frame_bias=np.zeros_like(gallery.frame_bias)
-    )
-    shown = replace(entries, gallery=unbiased).take(captioned)
+    shown, order = replace(entries, biased=False).take(captioned), np.argsort(owners, kind="stable")
     queries, bias = captions.queries[captions.texts], text_bias[captions.texts]
     scores = _pair_scores(scoring, queries, order, owners[order], shown) - bias[order]
     answers = Answers(owners[order], order, scores)
@@ -97,7 +99,7 @@ def visual_to_text(
         (some_entries, some_captions, np.ascontiguousarray(tile.T - bias[some_captions]))
         for some_captions, some_entries, tile in _tiles(scoring, queries, shown)
     )
-    rank_counts = count_standings(answers, tiles, _tolerance(captions, entries, bias))
+    rank_counts = count_ranks(answers, tiles, _tolerance(captions, entries, bias))
     average_precision = mean_average_precision(rank_counts, answers.queries)
     return rank_summary(rank_counts.take(answers.best())) | {"map": average_precision}
 
@@ -105,7 +107,7 @@ def visual_to_text(
 def _check(captions: Captions, entries: Entries) -> None:
     if not len(captions.owners) or not len(entries):
         raise DataError("Evaluation needs at least one caption and one item. Check `evaluation.captions`.")
-    widths = captions.queries.shape[1], entries.gallery.rows.shape[1]
+    widths = captions.queries.shape[1], entries.read(entries.items[:1]).rows.shape[1]
     if widths[0] != widths[1]:
         raise DataError(f"Texts have {widths[0]} dimensions but items have {widths[1]}.")
     if captions.owners.min() < 0 or captions.owners.max() >= len(entries):
@@ -113,9 +115,12 @@ def _check(captions: Captions, entries: Entries) -> None:
     require_finite(captions.queries, "text embeddings")
 
 
-def _tolerance(captions: Captions, entries: Entries, bias: np.ndarray) -> float:
-    right = entries.gallery.rows[entries.items[entries.offsets[np.unique(captions.owners)]]]
-    longest = [np.linalg.norm(rows, axis=1).max() for rows in (captions.queries, right)]
+def _tolerance(captions: Captions, entries: Entries, text_bias: np.ndarray | None = None) -> float:
+    """How close two scores must be to tie. Their scale is taken from a sample of the right entries."""
+    firsts = entries.items[entries.offsets[np.unique(captions.owners)]]
+    right = entries.read(firsts[spaced(len(firsts), ITEMS_AT_ONCE)])
+    longest = [np.linalg.norm(rows, axis=1).max() for rows in (captions.queries, right.rows)]
+    bias = right.bias if text_bias is None else text_bias
     return TIE_TOLERANCE * float(longest[0] * longest[1] + np.abs(bias).max())
 
 
@@ -125,7 +130,7 @@ def _pair_scores(
     """The score (P,) of each of `owners` (P,) for the row of `queries` that `texts` (P,) names."""
     scores, order = np.empty(len(texts), queries.dtype), np.argsort(owners, kind="stable")
     for own in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
-        entry = entries.gallery.take(entries.items_of(owners[own[0]]))
+        entry = entries.read(entries.items_of(owners[own[0]]))
         for block in blocks(len(own), len(entry) + len(entry.frames)):
             scores[own[block]] = scoring.scores(queries[texts[own[block]]], entry).max(axis=1)
     return scores
@@ -136,7 +141,7 @@ def _tiles(scoring: Scoring, queries: np.ndarray, entries: Entries) -> Iterator[
     rows_before = offsets_of(1 + np.diff(entries.gallery.offsets)[entries.items])[entries.offsets[:-1]]
     for first, last in pairwise(np.flatnonzero(np.diff(rows_before // TILE_ROWS, prepend=-1, append=-1))):
         offsets = entries.offsets[first : last + 1]
-        part = entries.gallery.take(entries.items[offsets[0] : offsets[-1]])
+        part = entries.read(entries.items[offsets[0] : offsets[-1]])
         for block in blocks(len(queries), len(part) + len(part.frames)):
             scores = scoring.scores(queries[block], part)
             if not np.isfinite(scores[0]).all():

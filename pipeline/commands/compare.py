@@ -46,7 +46,7 @@ class _Row:
 def compare(
     plan: Plan, host: Host, seeds: int = 3, grid: Sequence[str] = (), rows: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """Each of `rows` under each combination in `grid`, whose entries are like `train.hubness=0,0.5`.
+    """Score each of `rows` under each combination in `grid`, whose entries are like `train.hubness=0,0.5`.
 
     By default the rows are every method and ablation, or with a grid the plan's own method.
     Nothing is published, so the current index stays.
@@ -64,8 +64,8 @@ def compare(
         measured: list[_Row] = []
         for (settings, variant), own_rows in zip(variants, chosen, strict=True):
             pinned = replace(variant, backbones=variant.backbones.pinned())
-            trial = run.variant(pinned, input_hashes(pinned)) if settings else run
-            measured += _measure(trial, settings, own_rows, seeds)
+            varied = run.variant(pinned, input_hashes(pinned)) if settings else run
+            measured += _measure(varied, settings, own_rows, seeds)
     first = measured[0]
     return {
         "queries": len(first.gallery.texts),
@@ -118,7 +118,7 @@ def _measure(
 
 
 def _summary(row: _Row, first: _Row) -> dict[str, Any]:
-    """Rows that answer the same queries are compared query by query, which is far more exact."""
+    """A row's figures. Its gain over the `first` row is paired by query, if both have the same queries."""
     owners, summary = np.array(row.gallery.owners), summarise(row.scores)
     paired = row is not first and (row.gallery.texts, row.gallery.names) == (
         first.gallery.texts,
@@ -151,8 +151,8 @@ def train_rows(run: Run, rows: dict[str, TrainSettings], seeds: int) -> Iterator
     for turn in range(seeds):
         seed = {"seed": plan.train.seed + turn}
         seeded = replace(plan, train=plan.train.model_copy(update=seed))
-        trial = run.variant(seeded, run.hashes | setting_hashes(seeded))
-        keels = read_keels(trial.ensure(TEXT_KEELS)), read_keels(trial.ensure(VISUAL_KEELS))
+        reseeded = run.variant(seeded, run.hashes | setting_hashes(seeded))
+        keels = read_keels(reseeded.ensure(TEXT_KEELS)), read_keels(reseeded.ensure(VISUAL_KEELS))
         for done, (name, settings) in enumerate(rows.items(), start=turn * len(rows)):
             run.host.progress("compare", done, seeds * len(rows))
             yield name, train(data, *keels, settings.model_copy(update=seed), memo=memo).model

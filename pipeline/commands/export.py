@@ -10,6 +10,7 @@ import numpy as np
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.features.files import atomic_path
+from acp_retrieval.models.scoring import ITEMS_AT_ONCE
 from acp_retrieval.pipeline.catalogue.items import Domain, Item
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.extraction.vectors import BLOCK_ITEMS, seen_by
@@ -47,8 +48,7 @@ def export(plan: Plan, out: Path, host: Host) -> None:
             file.attrs[_MARK] = file.attrs["format_version"] = FORMAT_VERSION
             _write_features(file, target)
             if index:
-                file["target/embeddings"] = index.adapted.embeddings
-                file["target/bias"] = index.adapted.bias
+                _write_embeddings(file, index)
             if source:
                 _write_features(file, source[0])
                 _write_captions(file["source"], plan, source[0].domain, source[1])
@@ -79,6 +79,14 @@ def _write_features(file: h5py.File, features: DomainFeatures) -> None:
             dataset.attrs.update({key: str(value) for key, value in expert.spec().items()})
             if expert.video_only:
                 group[f"{name}_present"] = seen_by(expert, items)
+
+
+def _write_embeddings(file: h5py.File, index: Index) -> None:
+    embeddings = file.create_dataset("target/embeddings", (len(index), index.adapted.model.width), np.float32)
+    bias = file.create_dataset("target/bias", (len(index),), np.float32)
+    for rows in np.split(np.arange(len(index)), range(ITEMS_AT_ONCE, len(index), ITEMS_AT_ONCE)):
+        taken, block = index.adapted.take(rows), slice(rows[0], rows[-1] + 1)
+        embeddings[block], bias[block] = taken.rows, taken.bias
 
 
 def _write_captions(group: h5py.Group, plan: Plan, source: Domain, captions: SourceCaptions) -> None:

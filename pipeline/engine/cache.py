@@ -4,19 +4,36 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import orjson
+import xxhash
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.features.files import PARTIAL_SUFFIX, digest, file_digest
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+QUICK_TO_HASH_BYTES = 16 << 20
+
+
+class OpenFile:
+    """A file that can still be read after it is deleted. Any number of threads may read it."""
+
+    def __init__(self, path: Path) -> None:
+        self.descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self.descriptor)
+
+    def blocks(self) -> Iterator[bytes]:
+        offset = 0
+        while block := os.pread(self.descriptor, 1 << 20, offset):
+            offset += len(block)
+            yield block
 
 
 @dataclass(frozen=True)
@@ -25,26 +42,65 @@ class Output:
 
     folder: Path
     checksums: dict[str, str]
+    held: dict[str, OpenFile] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def fingerprint(self) -> str:
-        """Stands for the output in later stages' keys."""
+        """A hash of the files, which stands for the output in later stages' keys."""
         return digest(self.checksums)
 
+    def held_open(self) -> "Output":
+        """Open every file now, without reading any, so that the output outlives its folder."""
+        held = {}
+        for file in self.checksums:
+            with suppress(FileNotFoundError):  # reported when it is used
+                held[file] = OpenFile(self.folder / file)
+        return replace(self, held=held)
+
+    def open(self, file: str) -> OpenFile:
+        """Open a file without verifying it."""
+        return self.held.get(file) or OpenFile(self.folder / file)
+
     def intact(self, file: str) -> bool:
-        path = self.folder / file
-        return path.is_file() and file_digest(path) == self.checksums[file]
+        hasher = xxhash.xxh3_128()
+        with suppress(FileNotFoundError, IsADirectoryError):
+            for block in self.open(file).blocks():
+                hasher.update(block)
+            return hasher.hexdigest() == self.checksums[file]
+        return False
+
+    def check(self, file: str) -> bool:
+        """Verify a file, and give a damaged one a new time.
+
+        A failing disk changes no time, and `acp status`, reruns and `presumed_intact` go by times.
+        """
+        if self.intact(file):
+            return True
+        with suppress(OSError):
+            os.utime(self.folder / file)
+        return False
+
+    def presumed_intact(self, file: str) -> bool:
+        """Like `check`, but a large file is not read unless it was touched after the output was made."""
+        with suppress(FileNotFoundError):
+            own, manifest = (self.folder / file).stat(), (self.folder / MANIFEST).stat()
+            if own.st_size > QUICK_TO_HASH_BYTES and own.st_mtime_ns <= manifest.st_mtime_ns:
+                return True
+        return self.check(file)
 
     def verified(self, file: str) -> Path:
         """The path of a file, once its checksum has been confirmed."""
-        if not self.intact(file):
-            with suppress(OSError):  # a failing disk changes no time, and `acp status` and reruns go by times
-                os.utime(self.folder / file)
+        if not self.check(file):
             raise UserError(f"{self.folder / file} is missing or damaged. Run `acp run` to rebuild it.")
         return self.folder / file
 
+    def read(self, file: str) -> bytes:
+        self.verified(file)
+        opened = self.open(file)
+        return os.pread(opened.descriptor, os.fstat(opened.descriptor).st_size, 0)
+
     def json(self, file: str) -> Any:
-        return orjson.loads(self.verified(file).read_bytes())
+        return orjson.loads(self.read(file))
 
 
 def write_json(path: Path, value: object) -> None:
@@ -72,10 +128,25 @@ def is_output_name(name: str) -> bool:
 
 def find_output(parent: Path, key: str) -> Output | None:
     """The newest output under `key` whose files are all intact."""
-    for folder in sorted(parent.glob(f"{key}-*"), key=lambda folder: -folder.stat().st_mtime_ns):
-        if output := _whole(folder):
-            return output
-    return None
+    return next(filter(None, map(_whole, newest_first(parent, key))), None)
+
+
+def newest_first(parent: Path, key: str = "*") -> list[Path]:
+    """The folders of a stage's outputs."""
+    return sorted(parent.glob(f"{key}-*"), key=lambda folder: -folder.stat().st_mtime_ns)
+
+
+def link_files(earlier: Output, names: dict[str, str], folder: Path) -> None:
+    """Hard-link files of an earlier output into a `folder` that is being built. `names` maps old to new.
+
+    Their checksums go into a provisional manifest, so that `build_output` does not read them.
+    """
+    for old, new in names.items():
+        try:
+            os.link(earlier.folder / old, folder / new)
+        except OSError:  # a file system without hard links
+            shutil.copyfile(earlier.folder / old, folder / new)
+    write_json(folder / MANIFEST, {new: earlier.checksums[old] for old, new in names.items()})
 
 
 def build_output(parent: Path, key: str, build: Callable[[Path], None]) -> Output:
@@ -85,7 +156,9 @@ def build_output(parent: Path, key: str, build: Callable[[Path], None]) -> Outpu
         partial = Path(scratch, "output")
         partial.mkdir()
         build(partial)
-        checksums = {path.name: file_digest(path) for path in partial.iterdir()}
+        linked = orjson.loads((partial / MANIFEST).read_bytes()) if (partial / MANIFEST).exists() else {}
+        names = sorted(path.name for path in partial.iterdir() if path.name != MANIFEST)
+        checksums = {name: linked.get(name) or file_digest(partial / name) for name in names}
         write_json(partial / MANIFEST, {"format_version": FORMAT_VERSION, "files": checksums})
         for path in partial.iterdir():
             with path.open("rb+") as file:
@@ -101,4 +174,5 @@ def build_output(parent: Path, key: str, build: Callable[[Path], None]) -> Outpu
 
 def _whole(folder: Path) -> Output | None:
     output = open_output(folder)
-    return output if output and all(map(output.intact, output.checksums)) else None
+    damaged = [file for file in output.checksums if not output.check(file)] if output else []
+    return None if damaged else output

@@ -14,10 +14,19 @@ from acp_retrieval.features.decoding.pieces import Piece
 from acp_retrieval.features.decoding.pool import stop_idle_decoders, thumbnail, usable_cores
 from acp_retrieval.models.keels import Keels, keel_cosines
 from acp_retrieval.pipeline.groups import Group, Wording, keel_members
+from acp_retrieval.pipeline.search.hits import Hits
 from acp_retrieval.pipeline.search.index import Index
 
 SIDE = 112
 SECONDS = 8.0
+MAX_KEELS = 512  # the most that the default counts give
+
+_MAX_POINTS = 200  # of a loss curve
+_PICTURES = 800  # in all the keels' strips together
+_STRIP_LENGTHS = (2, 8)
+_CAPTIONS_PER_KEEL = 3
+_SHOWN = 6  # best queries, and as many worst
+_RESULTS = 5
 
 
 class ThumbnailStrips:
@@ -56,9 +65,6 @@ def _data_url(piece: Piece) -> str | None:
     return None
 
 
-_MAX_POINTS = 200
-
-
 def curves(history: dict[str, list[list[float | None]]]) -> list[dict[str, Any]]:
     """Each series with its ranges, and its points scaled into the unit square. Long ones are averaged."""
     drawn = []
@@ -84,14 +90,8 @@ def curves(history: dict[str, list[list[float | None]]]) -> list[dict[str, Any]]
     return drawn
 
 
-MAX_KEELS = 512  # the most that the default counts give
-_PICTURES = 800
-_STRIP_LENGTHS = (2, 8)
-_CAPTIONS_PER_KEEL = 3
-
-
 def visual_strips(groups: list[Group], thumbnails: ThumbnailStrips) -> list[dict[str, Any]]:
-    """The more keels there are, the shorter their strips."""
+    """Each group's label and most typical pictures. The more groups there are, the fewer pictures."""
     length = np.clip(_PICTURES // len(groups), *_STRIP_LENGTHS)
     return [
         {
@@ -120,39 +120,35 @@ def nearest_captions(keels: Keels, captions: Sequence[str], vectors: np.ndarray)
     ]
 
 
-_SHOWN = 6
-_RESULTS = 5
-
-
 def extreme_queries(
     index: Index,
     queries: dict[str, list],
     features: Callable[[list[str]], np.ndarray],
     thumbnails: ThumbnailStrips,
 ) -> dict[str, list[dict[str, Any]]]:
-    """`queries` are the evaluate stage's columns `text`, `row` and `rank`. `features` encodes their texts."""
+    """The best and worst evaluation queries, each with its own item and the first hits.
+
+    `queries` are the evaluate stage's columns `text`, `row` and `rank`. `features` encodes their texts.
+    """
     ranks = np.array(queries["rank"])
     shuffled = np.random.default_rng(0).permutation(len(ranks))  # many tie for first place
     order = shuffled[np.argsort(ranks[shuffled], kind="stable")].tolist()
     half = (len(order) + 1) // 2
     best, worst = (_one_per_item(part, queries["row"]) for part in (order[:half], order[half:][::-1]))
 
-    model, texts = index.adapted.model, [queries["text"][query] for query in best + worst]
-    embedded = index.taught(texts, model.embed_texts(features(texts)))
-    shown = []
-    for query, scores in zip(
-        best + worst, model.scoring.scores(embedded, index.adapted.gallery), strict=True
-    ):
-        top = np.argpartition(-scores, range(min(_RESULTS, len(scores))))[:_RESULTS]
-        own = _best_window(index, queries["row"][query], scores)
-        right, *found = thumbnails.strip([own, *top])
-        rank = 1 + int((scores > scores[own]).sum())  # in the whole target, as the pictures are
+    ranking, texts = index.adapted, [queries["text"][query] for query in best + worst]
+    scored = ranking.score(ranking.embed(texts, features(texts)), exact=True)
+    hits, shown = Hits(index, ranking), []
+    for query, scores in zip(best + worst, scored, strict=True):
+        own = _best_window(index, queries["row"][query], scores.bounds)
+        right, *found = thumbnails.strip([own, *(hit.row for hit in hits.best(scores, _RESULTS))])
+        rank = 1 + int((scores.bounds > scores.bounds[own]).sum())  # in the whole target, as the pictures are
         shown.append({"text": queries["text"][query], "rank": rank, "right": right, "found": found})
     return {"best": shown[: len(best)], "worst": shown[len(best) :]}
 
 
 def _best_window(index: Index, first: int, scores: np.ndarray) -> int:
-    """Evaluation scores a long video by its best window. Its windows follow row `first`."""
+    """The row of the best window of the video that starts at row `first`, by which evaluation scores it."""
     whole = index.item(first).whole
     rows = takewhile(lambda row: index.item(row).whole == whole, range(first, len(index)))
     return max(rows, key=scores.__getitem__)

@@ -1,180 +1,218 @@
-"""Writing an index: every item and frame is embedded, unless an earlier index holds it already."""
+"""Writes an index. It links the segments of an earlier index, and embeds only the items that those lack."""
 
+import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from functools import cached_property
+from itertools import repeat
+from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import cast
+from urllib.parse import quote
 
 import numpy as np
-import xxhash
-from safetensors.numpy import load_file
+import orjson
+from safetensors.numpy import load
 from threadpoolctl import threadpool_limits
+from xxhash import xxh3_64_intdigest
 
 from acp_retrieval.features.decoding.pool import usable_cores
 from acp_retrieval.features.files import digest
 from acp_retrieval.models.keels import Keels, keel_cosines
 from acp_retrieval.models.retriever import load_retriever
-from acp_retrieval.models.scoring import offsets_of
+from acp_retrieval.models.scoring import Gallery, offsets_of
 from acp_retrieval.pipeline.catalogue.items import Item
-from acp_retrieval.pipeline.engine.cache import Output, open_output, write_json
+from acp_retrieval.pipeline.engine.cache import OpenFile, Output, link_files, newest_first, open_output
 from acp_retrieval.pipeline.extraction.vectors import BLOCK_ITEMS, Vectors
-from acp_retrieval.pipeline.search import segments
-from acp_retrieval.pipeline.search.codes import coded_blocks, worth_coding
-from acp_retrieval.pipeline.search.index import (
-    ITEMS,
-    KEELS,
-    MODEL,
-    MODEL_FILES,
-    UNADAPTED,
-    Card,
-    item_columns,
+from acp_retrieval.pipeline.search import codes
+from acp_retrieval.pipeline.search.index import COLUMNS, ITEMS, KEELS, MODEL, MODEL_FILES, UNADAPTED, Card
+from acp_retrieval.pipeline.search.segments import (
+    FRAME_COUNTS,
+    FRAME_TIMES,
+    KEEL,
+    KEEL_COSINE,
+    KEYS,
+    POSITIONS,
+    ArrayFile,
+    Arrays,
+    Segments,
+    Stacked,
+    gallery_files,
+    segment_file,
+    write_arrays,
 )
-from acp_retrieval.pipeline.search.repeats import find_copies
-from acp_retrieval.pipeline.search.segments import FRAME_COUNTS, Arrays, is_by_frame, mapped
 
-CHUNKS = "chunks.json"
+VERSION = 4  # raise it when a change to the code moves an index's arrays
+MAX_SEGMENTS = 8  # a searcher holds every file of every segment open
 
-_MEAN_ROWS = 96  # fewer would slow the products, and more would be embedded again for each new file
-
-
-class Chunk(NamedTuple):
-    key: str  # a hash of the model and of the items' features
-    start: int
-    stop: int
-
-
-def cut_chunks(ids: Sequence[str], rows: np.ndarray, identities: np.ndarray, model: str) -> list[Chunk]:
-    """The items have `rows` (N,) vectors each, and `identities` (N,) that stand for their features."""
-    draws = np.fromiter(map(xxhash.xxh3_64_intdigest, map(str.encode, ids)), np.uint64) % _MEAN_ROWS
-    edges = np.unique([0, *np.flatnonzero(draws < rows) + 1, len(ids)]).tolist()
-    return [
-        Chunk(xxhash.xxh3_128_hexdigest(model.encode() + identities[start:stop].tobytes()), start, stop)
-        for start, stop in pairwise(edges)
-    ]
+_ROWS_PER_TASK = 256
 
 
 @dataclass(frozen=True)
-class Earlier:
-    """The chunks of an earlier index."""
+class IndexBuilder:
+    model: Output
+    card: Card
+    vectors: Vectors
+    items: list[Item]
 
-    chunks: dict[str, Chunk]
-    arrays: Arrays
-    offsets: np.ndarray
+    @property
+    def fingerprint(self) -> list[int]:
+        """Hashes of the items and of their features, for the stage's key."""
+        return [xxh3_64_intdigest(self._table), xxh3_64_intdigest(self._keys.data)]
 
-    def __contains__(self, chunk: Chunk) -> bool:
-        return chunk.key in self.chunks
+    def write(self, folder: Path, earlier_in: Path | None, progress: Callable[[float, float], None]) -> None:
+        """Fill the empty `folder`. The indexes in `earlier_in` save work, and change no result."""
+        for file in MODEL_FILES:
+            shutil.copyfile(self.model.verified(file), folder / file)
+        (folder / ITEMS).write_bytes(self._table)
+        embedder = _Embedder(self.model, self.card, self.vectors)
+        sizes = 1 + self.vectors.frame_counts(self._experts, self.items)
+        coded = sizes.sum() * embedder.width >= codes.WORTHWHILE_VALUES
+        files = embedder.files + list(codes.code_files(MODEL).values()) * bool(coded)
 
-    def read(self, chunk: Chunk) -> Arrays:
-        _, start, stop = self.chunks[chunk.key]
-        items, frames = slice(start, stop), slice(self.offsets[start], self.offsets[stop])
-        return {file: array[frames if is_by_frame(file) else items] for file, array in self.arrays.items()}
+        distinct, firsts, copy_of = np.unique(self._keys, return_index=True, return_inverse=True)
+        earlier = _earlier_index(earlier_in, self.model) if earlier_in else None
+        kept = _kept_segments(earlier, files, distinct) if earlier else {}
+        positions, used = np.full(len(distinct), -1), 0
+        for places in kept.values():
+            positions[places[places >= 0]] = used + np.flatnonzero(places >= 0)
+            used += len(places)
+        if earlier:
+            names = {
+                segment_file(old, f): segment_file(new, f) for new, old in enumerate(kept) for f in files
+            }
+            link_files(earlier.output, names, folder)
 
+        new = np.sort(firsts[positions < 0])  # in order of name, as the store's shards are
+        positions[copy_of[new]] = used + np.arange(len(new))
+        write_arrays(folder, 0, [{POSITIONS: positions[copy_of]}])
 
-NO_EARLIER = Earlier({}, {}, np.empty(0))
+        def blocks() -> Iterator[Arrays]:
+            yield {KEYS: self._keys[new]}
+            for block in _cut(sizes[new], BLOCK_ITEMS):
+                progress(block.start, len(new))
+                yield from embedder.embed([self.items[row] for row in new[block]], sizes[new[block]])
 
+        if len(new):
+            write_arrays(folder, len(kept), blocks())
+            if coded:
+                _write_codes(folder, len(kept))
+        progress(len(self.items), len(self.items))
 
-def find_earlier(parent: Path, chunks: Sequence[Chunk], files: Sequence[str]) -> Earlier:
-    """The newest index in `parent` that has any of the `chunks`, and whose `files` are intact."""
-    keys = {chunk.key for chunk in chunks}
-    folders = sorted(parent.glob("*-*"), key=lambda folder: -folder.stat().st_mtime_ns)
-    for output in filter(None, map(open_output, folders)):
-        held = _listed(output)
-        if not keys.isdisjoint(held) and all(map(output.intact, files)):
-            arrays = {file: mapped(output.folder / file) for file in files}
-            return Earlier(held, arrays, offsets_of(arrays[FRAME_COUNTS]))
-    return NO_EARLIER
+    @property
+    def _experts(self) -> list[str]:
+        return list(dict(self.card.encoder_experts + self.card.keel_experts))
 
+    @cached_property
+    def _keys(self) -> np.ndarray:
+        """A hash (N,) of each item's content and features, and of the model. A name plays no part."""
+        seed = int(digest(VERSION, [self.model.checksums[file] for file in MODEL_FILES])[:16], 16)
+        identities = self.vectors.identities(self._experts, self.items)
+        return np.fromiter(map(xxh3_64_intdigest, identities.tolist(), repeat(seed)), np.uint64)
 
-def _listed(output: Output) -> dict[str, Chunk]:
-    if CHUNKS not in output.checksums or not output.intact(CHUNKS):
-        return {}
-    return {key: Chunk(key, *span) for key, *span in output.json(CHUNKS)}
-
-
-VERSION = 3  # raise it when a change to the code moves an index's arrays
-
-
-def write_index(
-    folder: Path,
-    model: Output,
-    card: Card,
-    vectors: Vectors,
-    items: list[Item],
-    earlier_in: Path | None,
-    progress: Callable[[float, float], None],
-) -> None:
-    """Fill the empty `folder`. The indexes in `earlier_in` only save time: the files are the same without."""
-    for file in MODEL_FILES:
-        shutil.copyfile(model.verified(file), folder / file)
-    write_json(folder / ITEMS, item_columns(items))
-    names = list(dict(card.encoder_experts + card.keel_experts))
-    identities, rows = vectors.identities(names, items), 1 + vectors.frame_counts(names, items)
-    chunks = cut_chunks([item.id for item in items], rows, identities, digest(VERSION, model.fingerprint))
-    write_json(folder / CHUNKS, list(map(tuple, chunks)))
-    embedder = _Embedder(model, card, vectors, items)
-    earlier = find_earlier(earlier_in, chunks, embedder.files) if earlier_in else NO_EARLIER
-
-    def blocks() -> Iterator[Arrays]:
-        yield {segments.COPIES: find_copies(identities)}
-        rows_before = offsets_of(rows)
-        for _, grouped in groupby(chunks, lambda chunk: rows_before[chunk.start] // BLOCK_ITEMS):
-            group = list(grouped)
-            progress(group[0].start, len(items))
-            fresh = iter(embedder.embed([chunk for chunk in group if chunk not in earlier]))
-            yield from (earlier.read(chunk) if chunk in earlier else next(fresh) for chunk in group)
-
-    segments.write_arrays(folder, blocks())
-    _write_codes(folder)
-    progress(len(items), len(items))
+    @cached_property
+    def _table(self) -> bytes:
+        """items.json, with each field as one list, which loads much faster than a million records."""
+        columns = {name: list(map(attrgetter(name), self.items)) for name in COLUMNS}
+        pairs = zip(columns["id"], columns["file"], strict=True)
+        columns["file"] = [None if file == name else _quoted(file) for name, file in pairs]
+        return orjson.dumps(columns)
 
 
-def _write_codes(folder: Path) -> None:
-    gallery = segments.read_gallery(MODEL, lambda file: segments.mapped(folder / file))
-    if worth_coding(gallery):
-        named = (
-            {segments.code_file(MODEL, field): array for field, array in block.items()}
-            for block in coded_blocks(gallery)
-        )
-        segments.write_arrays(folder, named)
+def _quoted(file: str) -> str:
+    """Percent-encode a file's name where need be, because JSON cannot hold one that is not UTF-8."""
+    return file if file.isascii() and "%" not in file else quote(os.fsencode(file))
+
+
+def _earlier_index(parent: Path, model: Output) -> Segments | None:
+    """The newest index in `parent` that was made with the same model."""
+    for output in filter(None, map(open_output, newest_first(parent))):
+        if KEYS in output.checksums and output.checksums[MODEL] == model.checksums[MODEL]:
+            return Segments(output)
+    return None
+
+
+def _kept_segments(earlier: Segments, files: list[str], keys: np.ndarray) -> dict[int, np.ndarray]:
+    """Choose the segments to link. Each maps to its rows' places in the sorted `keys`, or −1 if unused.
+
+    The items of the others are embedded again, which merges them into the new segment. That happens to a
+    segment that is damaged or mostly unused, and to the smallest ones when there would be too many.
+    """
+    kept, live = {}, {}
+    for segment in earlier.numbers:
+        names = [segment_file(segment, file) for file in files]
+        if all(earlier.has(name) and earlier.output.presumed_intact(name) for name in names):
+            places = _places(earlier.array(segment, KEYS), keys)
+            if 2 * (used := np.count_nonzero(places >= 0)) >= len(places):
+                kept[segment], live[segment] = places, used
+    new = len(keys) - sum(live.values())
+    if new and len(kept) >= MAX_SEGMENTS:
+        for segment in sorted(kept, key=live.__getitem__):
+            if len(kept) >= MAX_SEGMENTS or live[segment] <= new:
+                new += live[segment]
+                del kept[segment]
+    return kept
+
+
+def _places(wanted: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Where each of `wanted` (n,) is in the sorted `keys`, or −1."""
+    order, places = np.argsort(wanted), np.empty(len(wanted), np.int64)
+    places[order] = np.searchsorted(keys, wanted[order]).clip(max=len(keys) - 1)  # far quicker in order
+    return np.where(keys[places] == wanted, places, -1)
+
+
+def _cut(sizes: np.ndarray, limit: int) -> list[slice]:
+    """Cut items that have `sizes` (n,) vectors each into runs of about `limit` vectors."""
+    edges = np.flatnonzero(np.diff(offsets_of(sizes)[:-1] // limit, prepend=-1, append=-1)).tolist()
+    return list(map(slice, edges, edges[1:]))
+
+
+def _write_codes(folder: Path, segment: int) -> None:
+    def opened(file: str) -> ArrayFile:
+        return ArrayFile(OpenFile(folder / segment_file(segment, file)))
+
+    files, names = gallery_files(MODEL), codes.code_files(MODEL)
+    rows, frames = (cast(np.ndarray, Stacked([opened(files[field])])) for field in ("rows", "frames"))
+    bias, frame_bias, counts = (
+        opened(f).mapped() for f in (files["bias"], files["frame_bias"], FRAME_COUNTS)
+    )
+    blocks = codes.coded_blocks(Gallery(rows, bias, frames, frame_bias, offsets_of(counts)))
+    write_arrays(folder, segment, ({names[key]: array for key, array in block.items()} for block in blocks))
 
 
 class _Embedder:
-    def __init__(self, model: Output, card: Card, vectors: Vectors, items: list[Item]) -> None:
-        self._card, self._vectors, self._items = card, vectors, items
-        self._keels = Keels(**load_file(model.verified(KEELS)))
+    """Computes a segment's arrays, which are `files`, from the items' features."""
+
+    def __init__(self, model: Output, card: Card, vectors: Vectors) -> None:
+        self._card, self._vectors = card, vectors
+        self._keels = Keels(**load(model.read(KEELS)))
         adapted = model.checksums[MODEL] != model.checksums[UNADAPTED]
         self._models = {
             file: load_retriever(model.verified(file)) for file in (MODEL, UNADAPTED)[: 1 + adapted]
         }
-        self.files = [file for name in self._models for file in segments.gallery_files(name).values()]
-        self.files += [segments.FRAME_COUNTS, segments.FRAME_TIMES, segments.KEEL, segments.KEEL_COSINE]
+        self.width = self._models[MODEL].width
+        self.files = [file for name in self._models for file in gallery_files(name).values()]
+        self.files += [KEYS, FRAME_COUNTS, FRAME_TIMES, KEEL, KEEL_COSINE]
 
-    def embed(self, chunks: Sequence[Chunk]) -> list[Arrays]:
-        """The arrays of each chunk. Their features are read together."""
-        items = [item for chunk in chunks for item in self._items[chunk.start : chunk.stop]]
-        if not items:
-            return []
+    def embed(self, items: list[Item], sizes: np.ndarray) -> list[Arrays]:
+        """The arrays of `items`, in several parts. The items have `sizes` (n,) vectors each."""
         card, widths = self._card, dict(self._card.encoder_experts)
         visual, frames = self._vectors.joined(widths, items), self._vectors.frames(widths, items)
         same = card.keel_experts == card.encoder_experts
         for_keels = visual if same else self._vectors.joined(dict(card.keel_experts), items)
         offsets = offsets_of(frames.counts)
 
-        def embed_chunk(start: int, stop: int) -> Arrays:
-            own, counts = slice(offsets[start], offsets[stop]), frames.counts[start:stop]
-            cosines = keel_cosines(self._keels, for_keels[start:stop])
-            found = {segments.KEEL: cosines.argmax(axis=1), segments.KEEL_COSINE: cosines.max(axis=1)}
+        def embed_part(part: slice) -> Arrays:
+            own, counts = slice(offsets[part.start], offsets[part.stop]), frames.counts[part]
+            cosines = keel_cosines(self._keels, for_keels[part])
+            found = {KEEL: cosines.argmax(axis=1), KEEL_COSINE: cosines.max(axis=1)}
             for name, model in self._models.items():
-                gallery = model.embed_gallery(visual[start:stop], frames.vectors[own], counts)
-                found |= {
-                    file: getattr(gallery, field) for field, file in segments.gallery_files(name).items()
-                }
-            return found | {segments.FRAME_COUNTS: counts, segments.FRAME_TIMES: frames.times[own]}
+                gallery = model.embed_gallery(visual[part], frames.vectors[own], counts)
+                found |= {file: getattr(gallery, field) for field, file in gallery_files(name).items()}
+            return found | {FRAME_COUNTS: counts, FRAME_TIMES: frames.times[own]}
 
-        edges = offsets_of(np.array([chunk.stop - chunk.start for chunk in chunks]))
-        # With a chunk to a core, all stay busy between products, and their number moves no bit.
+        # With a part to a core, all stay busy between products, and their number moves no bit.
         with threadpool_limits(1, user_api="blas"), ThreadPoolExecutor(usable_cores()) as threads:
-            return list(threads.map(embed_chunk, edges[:-1], edges[1:]))
+            return list(threads.map(embed_part, _cut(sizes, _ROWS_PER_TASK)))

@@ -9,7 +9,8 @@ Both are rotated first, which keeps their product and evens out the few huge val
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
+from pathlib import Path
 
 import numkong
 import numpy as np
@@ -18,7 +19,6 @@ from acp_retrieval.features.decoding.pool import usable_cores
 from acp_retrieval.models.arrays import spaced
 from acp_retrieval.models.scoring import Gallery, offsets_of
 
-STORED = ("centre", "values", "terms", "sums")  # the fields of `Codes` that have a file
 WORTHWHILE_VALUES = 1 << 27  # half a gigabyte of float32, below which an exact scan is quick
 
 _ROWS_PER_BLOCK = 1 << 10  # while coding
@@ -30,38 +30,43 @@ _HADAMARD = reduce(np.kron, [np.array([[1, 1], [1, -1]], np.float32)] * 6) / 8  
 
 @dataclass(frozen=True)
 class Codes:
-    """One code for each of the R rows that `_scored_rows` gives for a gallery with these `offsets`."""
+    """One segment's codes: one for each frame, and one for each item that has no frames."""
 
-    offsets: np.ndarray
+    frame_counts: np.ndarray  # (N,)
     centre: np.ndarray  # (M,)
     values: np.ndarray  # (R, M rounded up to a multiple of 64) int8
     terms: np.ndarray  # (R, 4): scale, |e|, |scale·code| and the row's bias
-    sums: np.ndarray  # (N,) checksums of each item's float32 rows, of which a search reads only a few
 
     @cached_property
-    def _starts(self) -> np.ndarray:
-        return offsets_of(np.diff(self.offsets).clip(min=1))
+    def starts(self) -> np.ndarray:
+        """Each item's first code (N,)."""
+        return offsets_of(self.frame_counts.clip(min=1))[:-1]
 
-    def bounds(self, query: np.ndarray, gate: float) -> np.ndarray:
-        """For `query` (M,), which takes `gate` times the bias, the most (N,) that each item can score."""
-        rotated = _rotate(query[None])
-        digits, (step,) = _quantise(rotated)
-        length, rest = np.linalg.norm(query), np.linalg.norm(rotated - step * digits)
-        weights = np.array([0, length, rest, -gate], np.float32)
-        constant = query @ self.centre + _ROUNDING * length
 
-        def bound(start: int) -> np.ndarray:
-            values, terms = (array[start : start + _ROWS_PER_TASK] for array in (self.values, self.terms))
-            dots = np.asarray(numkong.cdist(digits, values, metric="dot", out_dtype="float32"))[0]
-            return dots * terms[:, 0] * step + terms @ weights + constant
+def code_files(model: str) -> dict[str, str]:
+    """The files of a model's codes, by the name that `coded_blocks` gives each array."""
+    return {field: f"{Path(model).stem}-code-{field}.npy" for field in ("centre", "values", "terms", "sums")}
 
-        with ThreadPoolExecutor(usable_cores()) as threads:
-            rows = np.concatenate(list(threads.map(bound, range(0, len(self.values), _ROWS_PER_TASK))))
-        return rows if len(rows) == len(self.offsets) - 1 else np.maximum.reduceat(rows, self._starts[:-1])
 
-    def vouch_for(self, items: np.ndarray, taken: Gallery) -> bool:
-        """Whether the rows that were `taken` for `items` (n,) are the ones that were coded."""
-        return bool((_sums(taken) == self.sums[items]).all())
+def upper_bounds(segments: list[Codes], query: np.ndarray, gate: float) -> np.ndarray:
+    """The most that each position can score for `query` (M,), which takes `gate` times the bias."""
+    rotated = _rotate(query[None])
+    digits, (step,) = _quantise(rotated)
+    length, rest = np.linalg.norm(query), np.linalg.norm(rotated - step * digits)
+    weights = np.array([0, length, rest, -gate], np.float32)
+
+    def bound(codes: Codes, start: int) -> np.ndarray:
+        values, terms = (array[start : start + _ROWS_PER_TASK] for array in (codes.values, codes.terms))
+        dots = np.asarray(numkong.cdist(digits, values, metric="dot", out_dtype="float32"))[0]
+        return dots * terms[:, 0] * step + terms @ weights + (query @ codes.centre + _ROUNDING * length)
+
+    def of_items(codes: Codes, tasks: Iterator[np.ndarray]) -> np.ndarray:
+        rows = np.concatenate(list(tasks))
+        return rows if len(rows) == len(codes.frame_counts) else np.maximum.reduceat(rows, codes.starts)
+
+    with ThreadPoolExecutor(usable_cores()) as threads:
+        tasks = [threads.map(partial(bound, c), range(0, len(c.values), _ROWS_PER_TASK)) for c in segments]
+        return np.concatenate(list(map(of_items, segments, tasks)))
 
 
 def _scored_rows(gallery: Gallery) -> tuple[np.ndarray, np.ndarray]:
@@ -76,12 +81,8 @@ def _scored_rows(gallery: Gallery) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-def worth_coding(gallery: Gallery) -> bool:
-    return gallery.rows.size + gallery.frames.size >= WORTHWHILE_VALUES
-
-
 def coded_blocks(gallery: Gallery) -> Iterator[dict[str, np.ndarray]]:
-    """The arrays of the gallery's `Codes`, by name, a block of items at a time."""
+    """Yield the arrays of the gallery's codes, by name, a block of items at a time."""
     centre = gallery.rows[spaced(len(gallery), _CENTRE_SAMPLE)].mean(axis=0)
     yield {"centre": centre}
     block_of = offsets_of(np.diff(gallery.offsets).clip(min=1))[:-1] // _ROWS_PER_BLOCK
@@ -92,11 +93,11 @@ def coded_blocks(gallery: Gallery) -> Iterator[dict[str, np.ndarray]]:
         values, scales = _quantise(centred)
         coded = values * scales[:, None]
         terms = np.column_stack([scales, _lengths(centred - coded), _lengths(coded), bias])
-        yield {"values": values, "terms": terms.astype(np.float32), "sums": _sums(taken)}
+        yield {"values": values, "terms": terms.astype(np.float32), "sums": row_sums(taken)}
 
 
 def _rotate(rows: np.ndarray) -> np.ndarray:
-    """Each run of 64 columns is rotated apart, for a fraction of the cost of rotating all together."""
+    """Rotate each run of 64 columns by itself, for a fraction of the cost of rotating all together."""
     padded = np.pad(rows, ((0, 0), (0, -rows.shape[1] % len(_HADAMARD))))
     return (padded.reshape(-1, len(_HADAMARD)) @ _HADAMARD).reshape(padded.shape)
 
@@ -111,8 +112,8 @@ def _lengths(rows: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("ij,ij->i", rows, rows))
 
 
-def _sums(gallery: Gallery) -> np.ndarray:
-    """A checksum (N,) of each item's row and frames."""
+def row_sums(gallery: Gallery) -> np.ndarray:
+    """A checksum (N,) of each item's row and frames, so that a search can verify the few that it reads."""
     own, frames = (
         rows.view(np.uint32).sum(axis=1, dtype=np.uint32) for rows in (gallery.rows, gallery.frames)
     )

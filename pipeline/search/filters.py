@@ -1,18 +1,19 @@
-"""Which items a search may answer with: by type, folder and date, and one of each set of identical files."""
+"""Which items a search may answer with: by type, folder and date."""
 
 import os
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
 from acp_retrieval.errors import UserError
+from acp_retrieval.pipeline.collections.folder import Availability
 from acp_retrieval.pipeline.search.index import Index
 
 TYPES = ("image", "video")
@@ -29,14 +30,21 @@ class Filters(TypedDict, total=False):
     before: str | date | None
 
 
+class Moment(NamedTuple):
+    """One time in the two forms that an item's date may have."""
+
+    local: np.datetime64
+    utc: np.datetime64
+
+
 @dataclass(frozen=True)
 class Conditions:
     """`Filters`, checked and in one form."""
 
     video: bool | None
     folders: tuple[tuple[str, str], ...]  # each as it was given, and from the working directory
-    after: np.datetime64 | None
-    before: np.datetime64 | None
+    after: Moment | None
+    before: Moment | None
 
 
 def read_filters(filters: Filters) -> Conditions:
@@ -46,7 +54,7 @@ def read_filters(filters: Filters) -> Conditions:
     if kind and kind not in TYPES:
         raise UserError(f"`type` is {' or '.join(TYPES)}, not '{kind}'.")
     after, before = _moment("after", filters.get("after")), _moment("before", filters.get("before"))
-    if after is not None and before is not None and after >= before:
+    if after and before and after.local >= before.local:
         raise UserError(
             f"Nothing is both after {filters['after']} and before {filters['before']}. `before` leaves out "
             "its own day, so for a single day give the next one."
@@ -56,8 +64,8 @@ def read_filters(filters: Filters) -> Conditions:
     return Conditions(kind == "video" if kind else None, places, after, before)
 
 
-def _moment(name: str, value: str | date | None) -> np.datetime64 | None:
-    """Items are dated by the local clock, so a time with a zone is turned into local time."""
+def _moment(name: str, value: str | date | None) -> Moment | None:
+    """Parse a filter's date. Without a zone, it goes by this machine's clock as that is set now."""
     if not value:
         return None
     text = str(value).strip()
@@ -65,11 +73,20 @@ def _moment(name: str, value: str | date | None) -> np.datetime64 | None:
         text = f"{partial[1]}-{partial[2] or '01'}-01"
     try:
         moment = datetime.fromisoformat(text)
-        return np.datetime64(moment.astimezone().replace(tzinfo=None) if moment.tzinfo else moment, "s")
+        local = moment.astimezone() if moment.tzinfo else moment
+        utc = moment.astimezone(UTC) if date.min.year < moment.year < date.max.year else moment
+        return Moment(*(np.datetime64(each.replace(tzinfo=None), "s") for each in (local, utc)))
     except (ValueError, OverflowError):
         raise UserError(
             f"`{name}` cannot be '{value}'. Give a date like 2024-06-30, 2024-06, 2024 or 2024-06-30T18:00."
         ) from None
+
+
+@dataclass(frozen=True)
+class _Folders:
+    numbers: np.ndarray  # (N,) each item's folder
+    ids: list[str]  # each folder as its items' ids spell it
+    paths: list[str]  # and on disk; empty where there are no files
 
 
 class Narrowing:
@@ -83,23 +100,50 @@ class Narrowing:
         """The folders that hold items."""
         return sorted(set(self._folders.paths) - {""})
 
+    def listed(self, conditions: Conditions) -> np.ndarray:
+        """Whether each item (N,) meets the conditions, and stands for its copies in a listing.
+
+        That copy is the first whose folder is not offline. One file answers for each folder.
+        """
+        rows, copies = self.rows(conditions), self._index.copies
+        kept = (
+            np.ones(len(self._index), bool)
+            if rows is None
+            else np.bincount(rows, minlength=len(self._index)) > 0
+        )
+        rows, positions = copies.rows[kept[copies.rows]], copies.positions[kept[copies.rows]]
+        if len(rows):
+            _, firsts, folders = np.unique(
+                self._folders.numbers[rows], return_index=True, return_inverse=True
+            )
+            offline = np.array(
+                [self._index.availability(row) is Availability.OFFLINE for row in rows[firsts]]
+            )
+            order = np.argsort(offline[folders], kind="stable")
+            kept[np.delete(rows[order], np.unique(positions[order], return_index=True)[1])] = False
+        return kept
+
     def _rows(self, conditions: Conditions) -> np.ndarray | None:
-        """The rows (n,) that meet the conditions, or None for all. Of copies, only one."""
+        """The rows (n,) that meet the conditions, or None for all."""
         kept = np.ones(len(self._index), bool)
         if conditions.video is not None:
             kept &= self._videos == conditions.video
         if conditions.folders:
             inside = np.any([self._inside(*folder) for folder in conditions.folders], axis=0)
             kept &= inside[self._folders.numbers]
-        if conditions.after is not None:
-            kept &= self._dates >= conditions.after
-        if conditions.before is not None:
-            kept &= self._dates < conditions.before
-        kept[self._index.copies.spare(kept, self._index.column("offline"))] = False
+        if conditions.after:
+            kept &= self._since(conditions.after) >= np.timedelta64(0)
+        if conditions.before:
+            kept &= self._since(conditions.before) < np.timedelta64(0)
         return None if kept.all() else np.flatnonzero(kept)
 
+    def _since(self, moment: Moment) -> np.ndarray:
+        """How long (N,) after `moment` each item is dated. An undated item has NaT, which fails any test."""
+        dates, in_utc = self._dates
+        return dates - np.where(in_utc, moment.utc, moment.local)
+
     def _inside(self, name: str, place: str) -> np.ndarray:
-        """Which folders lie under a path, or else under the start of an id."""
+        """Whether each folder lies under a path, or else under the start of an id."""
         folders = self._folders
         for candidates, parent in (
             (folders.paths, place),
@@ -115,15 +159,17 @@ class Narrowing:
         return np.array(self._index.column("video"), bool)
 
     @cached_property
-    def _dates(self) -> np.ndarray:
-        dates = np.array([item.local_date for item in self._index.items], "datetime64[s]")
+    def _dates(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each item's date (N,), and whether it is in UTC and not by a camera's clock."""
+        written = np.array(self._index.column("date"), bytes)
+        dates = np.char.rstrip(written, b"Z").astype("datetime64[s]")
         if np.isnat(dates).all():
             cure = "`acp index` adds them" if self._folders.paths[0] else "They need `target.media`"
             raise UserError(f"The items of this index have no dates. {cure}.")
-        return dates
+        return dates, np.char.endswith(written, b"Z")
 
     @cached_property
-    def _folders(self) -> "_Folders":
+    def _folders(self) -> _Folders:
         ids: dict[str, int] = {}
         numbers = [ids.setdefault(name.rpartition("/")[0], len(ids)) for name in self._index.column("id")]
         firsts = np.unique(numbers, return_index=True)[1]
@@ -131,15 +177,8 @@ class Narrowing:
         return _Folders(np.array(numbers), list(ids), [str(file.parent) if file else "" for file in files])
 
 
-@dataclass(frozen=True)
-class _Folders:
-    numbers: np.ndarray  # (N,) each item's folder
-    ids: list[str]  # each folder as its items' ids spell it
-    paths: list[str]  # and on disk; empty where there are no files
-
-
 def _under(folders: Iterable[str], parent: str) -> np.ndarray:
-    """Some file systems store an accent apart from its letter, and no keyboard types it so."""
+    """Whether each folder is under `parent`, however a file system stores the accents in their names."""
     start = unicodedata.normalize("NFC", parent.rstrip("/") + "/")
     return np.array(
         [unicodedata.normalize("NFC", f"{folder}/").startswith(start) for folder in folders], bool

@@ -1,30 +1,57 @@
-"""An index on disk, with what the teach stage leaves beside it. docs/storage.md has the format."""
+"""An index on disk: its model card, its items, and its query adapter. docs/storage.md has the format."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict
-from urllib.parse import quote, unquote_to_bytes
+from urllib.parse import unquote_to_bytes
 
 import numpy as np
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.registry import find_expert, find_text_encoder
-from acp_retrieval.features.store import first_format_origin
 from acp_retrieval.models.teaching.adapter import QueryAdapter
 from acp_retrieval.models.teaching.storage import load_adapter
 from acp_retrieval.pipeline.catalogue.items import Item
+from acp_retrieval.pipeline.collections.folder import Availability
 from acp_retrieval.pipeline.engine.cache import Output
 from acp_retrieval.pipeline.engine.stage import InputHashes, changed
 from acp_retrieval.pipeline.inputs import EXPERTS, TEXT_ENCODER, setting_hashes
+from acp_retrieval.pipeline.migrations_index import upgraded_captioned, upgraded_card, upgraded_columns
 from acp_retrieval.pipeline.plan import Collections, Plan
-from acp_retrieval.pipeline.search import segments
 from acp_retrieval.pipeline.search.rank import Ranking
-from acp_retrieval.pipeline.search.repeats import Copies
+from acp_retrieval.pipeline.search.segments import KEEL, KEEL_COSINE, Segments
 
+CARD = "model.json"
+HISTORY = "history.json"
+MODEL = "model.safetensors"
+UNADAPTED = "unadapted.safetensors"
+TRAINED_ON = "source-contents.json"
+KEELS = "keels.safetensors"
+ITEMS = "items.json"
+
+# An index holds its own copy of these, so it outlives the train stage's output and can stand in for it.
+MODEL_FILES = (CARD, HISTORY, MODEL, UNADAPTED, KEELS, TRAINED_ON)
+
+# The fields of `Item` that items.json holds, in their order there.
+COLUMNS = (
+    "id",
+    "file",
+    "content",
+    "video",
+    "start",
+    "end",
+    "collection",
+    "date",
+    "companions",
+    "companion_contents",
+)
+
+# The files of the teach stage.
 ADAPTER, VERDICT, CAPTIONED = "lesson.safetensors", "verdict.json", "captioned.json"
 
 
@@ -37,15 +64,17 @@ class Origin(TypedDict):
 
 @dataclass(frozen=True)
 class Card:
+    """What a model was trained with, and so what new items and queries must be encoded with."""
+
     method: str
     baseline: str  # what the unadapted model is
     query_encoder: str
     encoder_experts: list[tuple[str, int]]  # (name, width), in the order that they are joined
     keel_experts: list[tuple[str, int]]
-    backbones: dict[str, Origin]  # all of those but supplied features
+    backbones: dict[str, Origin]  # the experts and the query encoder, without supplied features
 
     def backbone(self, name: str, local: dict[str, Path]) -> Expert:
-        """An expert or the query encoder, with the very weights that the model was trained on."""
+        """Find an expert or the query encoder, with the very weights that the model was trained on."""
         origin = self.backbones[name]
         for expert in self._candidates(name, local):
             if expert.spec()["weights"] == origin["spec"]["weights"]:
@@ -56,14 +85,14 @@ class Card:
         )
 
     def unlike(self, plan: Plan, names: Iterable[str]) -> list[str]:
-        """Those of the model's backbones and supplied features that the plan would not give as they were."""
+        """The `names` of backbones and supplied features that the plan would now give differently."""
         experts = plan.backbones.by_name()
 
         def same(name: str) -> bool:
             if name not in self.backbones or name not in experts:
                 return name not in self.backbones and name in plan.target.features
             then, now = self.backbones[name], origin_of(experts[name])
-            # Of a backbone that left no shard, format 1 knows only the address of its weights.
+            # A card may know only part of a spec, and no provenance.
             same_spec = then["spec"].items() <= now["spec"].items()
             return same_spec and then["provenance"] in (None, now["provenance"])
 
@@ -89,19 +118,13 @@ def origin_of(expert: Expert) -> Origin:
 
 
 def parse_card(saved: dict[str, Any], store: Path) -> Card:
-    """Format 1 named each backbone's weights by their address alone. The shards of its time say the rest."""
-    if "backbones" in saved:
-        return Card(**saved)
-    backbones: dict[str, Origin] = {}
-    for name, weights in saved.pop("weights").items():
-        known = {"name": name, "weights": weights, "version": 1}
-        spec, provenance = first_format_origin(store, known) or (known, None)
-        backbones[name] = {"spec": spec, "provenance": provenance}
-    return Card(**saved, backbones=backbones)
+    return Card(**upgraded_card(saved, store))
 
 
 @dataclass(frozen=True)
 class Teaching:
+    """The output of the teach stage."""
+
     output: Output
 
     @cached_property
@@ -122,17 +145,14 @@ class Teaching:
         """The captioned items."""
         return self.output.json(CAPTIONED)["rows"]
 
-
-CARD = "model.json"
-HISTORY = "history.json"
-MODEL = "model.safetensors"
-UNADAPTED = "unadapted.safetensors"
-TRAINED_ON = "source-contents.json"
-KEELS = "keels.safetensors"
-ITEMS = "items.json"
-
-# An index holds its own copy of these, so it outlives the train stage's output and can stand in for it.
-MODEL_FILES = (CARD, HISTORY, MODEL, UNADAPTED, KEELS, TRAINED_ON)
+    @cached_property
+    def subjects(self) -> dict[int, list[int]]:
+        """For each captioned row, the numbers of the items or parts of a video that include it."""
+        numbers = defaultdict(list)
+        for number, rows in enumerate(upgraded_captioned(self.output.json(CAPTIONED))["subjects"]):
+            for row in rows:
+                numbers[row].append(number)
+        return dict(numbers)
 
 
 @dataclass(frozen=True)
@@ -150,9 +170,26 @@ class Partial:
         )
 
 
+class Copies:
+    """The items that have the same content and features as another, and so share its position."""
+
+    def __init__(self, positions: np.ndarray) -> None:
+        self.rows = np.flatnonzero(np.bincount(positions)[positions] > 1)
+        self.positions = positions[self.rows]
+
+    def of(self, row: int) -> list[int]:
+        """The other rows that are identical to `row`."""
+        place = np.searchsorted(self.rows, row)
+        if place == len(self.rows) or self.rows[place] != row:
+            return []
+        return [
+            other for other in self.rows[self.positions == self.positions[place]].tolist() if other != row
+        ]
+
+
 @dataclass(frozen=True)
 class Index:
-    """Each file is verified when it is first used."""
+    """The output of the index stage, whose items are numbered by row. Files are verified at first use."""
 
     output: Output
     collections: Collections
@@ -161,6 +198,8 @@ class Index:
     store: Path
     partial: Partial | None = None
     teaching: Teaching | None = None  # from the target's own captions
+    # A run that has the items in memory passes them, which saves reading a second copy.
+    known_items: list[Item] | None = field(default=None, compare=False, repr=False)
 
     @property
     def fingerprint(self) -> str:
@@ -168,7 +207,7 @@ class Index:
 
     @property
     def model(self) -> Output:
-        """Its copy of the train stage's output."""
+        """The index's copy of the train stage's output."""
         return Output(self.output.folder, {file: self.output.checksums[file] for file in MODEL_FILES})
 
     @cached_property
@@ -176,75 +215,69 @@ class Index:
         return parse_card(self.output.json(CARD), self.store)
 
     @cached_property
+    def segments(self) -> Segments:
+        return Segments(self.output)
+
+    @cached_property
     def _columns(self) -> dict[str, list]:
-        """In the order of `Item`'s fields. Those that format 1 lacks have their defaults."""
-        stored = self.output.json(ITEMS)
-        return {
-            name: stored.get(name) or [Item._field_defaults[name]] * len(stored["id"])
-            for name in Item._fields
-        }
+        stored = upgraded_columns(self.output.json(ITEMS))
+        return {name: stored[name] for name in COLUMNS}
 
     def __len__(self) -> int:
-        return len(self._columns["id"])
+        return len(self.segments.positions)
 
     def column(self, name: str) -> list:
         """One field of every item, other than `file`."""
         return self._columns[name]
 
     def item(self, row: int) -> Item:
+        if self.known_items:
+            return self.known_items[row]
         return _item(*(column[row] for column in self._columns.values()))
 
     @cached_property
     def items(self) -> list[Item]:
-        return list(map(_item, *self._columns.values()))
+        return self.known_items or list(map(_item, *self._columns.values()))
 
     def path(self, item: Item) -> Path | None:
         return item.path(self.collections)
 
+    def availability(self, row: int) -> Availability:
+        """Whether an item's file is there at this moment. An item without a file counts as present."""
+        item = self.item(row)
+        return item.availability(self.collections) if self.path(item) else Availability.PRESENT
+
     @cached_property
     def adapted(self) -> Ranking:
-        return Ranking(self.output, MODEL)
+        """The trained model, with the query adapter if there is one."""
+        return Ranking(self.segments, MODEL, self.teaching.adapter if self.teaching else None)
 
     @cached_property
     def unadapted(self) -> Ranking:
-        checksums = self.output.checksums
-        return self.adapted if checksums[UNADAPTED] == checksums[MODEL] else Ranking(self.output, UNADAPTED)
-
-    @property
-    def has_frames(self) -> bool:
-        """False for format 1, in which every item is one row and a hit of its own."""
-        return segments.FRAME_COUNTS in self.output.checksums
-
-    @cached_property
-    def times(self) -> np.ndarray:
-        """Each frame's time (F,) in seconds from the start of its file. A picture's crops have NaN."""
-        return self._array(segments.FRAME_TIMES) if self.has_frames else np.empty(0)
+        """The zero-shot or source-only model. It is `adapted` itself where nothing was adapted."""
+        if self.output.checksums[UNADAPTED] != self.output.checksums[MODEL]:
+            return Ranking(self.segments, UNADAPTED)
+        return Ranking(self.segments, MODEL) if self.teaching else self.adapted
 
     @cached_property
     def copies(self) -> Copies:
-        return Copies(
-            *(self._array(segments.COPIES) if self.has_frames else np.empty((0, 2), np.int64)).T.copy()
-        )
+        return Copies(self.segments.positions)
 
     @cached_property
     def keels(self) -> np.ndarray:
         """Each item's nearest visual keel (N,)."""
-        return self._array(segments.KEEL)
+        return self.segments.joined(KEEL)[self.segments.positions]
 
     @cached_property
     def keel_cosines(self) -> np.ndarray:
         """Each item's cosine (N,) to its nearest visual keel."""
-        return self._array(segments.KEEL_COSINE)
-
-    def taught(self, texts: Sequence[str], queries: np.ndarray) -> np.ndarray:
-        """The adapted model's embeddings (Q, M) of `texts`, as the target's own captions move them."""
-        return self.teaching.adapter.apply(texts, queries) if self.teaching else queries
+        return self.segments.joined(KEEL_COSINE)[self.segments.positions]
 
     def backbone(self, name: str) -> Expert:
         return self.card.backbone(name, self.local_weights)
 
     def other_settings(self, plan: Plan) -> list[str]:
-        """The plan's settings that differ from those which this was made with."""
+        """The plan's settings that differ from those that this index was made with."""
         card = self.card
         differing = [EXPERTS] if card.unlike(plan, dict(card.keel_experts)) else []
         if card.unlike(plan, [card.query_encoder]) or card.query_encoder != plan.backbones.query_encoder.name:
@@ -252,7 +285,7 @@ class Index:
         return list(dict.fromkeys(differing + changed(self.hashes, setting_hashes(plan))))
 
     def notices(self, plan: Plan, hashes: InputHashes | None = None) -> list[str]:
-        """What a user should know about answers from this index. Only with `facts` are files compared too."""
+        """What a user should know about this index's answers. Files are compared only given `hashes`."""
         if self.partial:
             return [self.partial.notice()]
         notices = []
@@ -264,17 +297,6 @@ class Index:
         if changes:
             notices.append(f"Changed since this index was made: {', '.join(changes)}. `acp run` updates it.")
         return notices
-
-    def _array(self, file: str) -> np.ndarray:
-        return segments.mapped(self.output.verified(file))
-
-
-def item_columns(items: list[Item]) -> dict[str, list]:
-    """Each field as one list, which loads much faster than a million records."""
-    columns = {name: [item[n] for item in items] for n, name in enumerate(Item._fields)}
-    # JSON cannot hold a file name that is not UTF-8.
-    columns["file"] = [None if item.file == item.id else quote(os.fsencode(item.file)) for item in items]
-    return columns
 
 
 def _item(name: str, file: str | None, *rest: Any) -> Item:

@@ -14,12 +14,13 @@ from acp_retrieval.models.arrays import spaced
 from acp_retrieval.pipeline.catalogue.items import Item
 from acp_retrieval.pipeline.collections.folder import Folder
 from acp_retrieval.pipeline.engine.cache import Output, open_output, require_known_format
-from acp_retrieval.pipeline.engine.journal import migrated_facts
 from acp_retrieval.pipeline.engine.workdir import POINTER, write_record
+from acp_retrieval.pipeline.migrations_index import upgraded_pointer
 from acp_retrieval.pipeline.plan import Collections, Plan
 from acp_retrieval.pipeline.search.index import Index, Partial, Teaching
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+_FIELDS = ("index", "teaching", "collections", "weights", "input_hashes", "partial")
 _WITNESSES = 5  # files that are hashed to recognise a collection in a new place
 
 
@@ -30,7 +31,7 @@ def publish(plan: Plan, index: Index) -> None:
         "index": index.output.folder.relative_to(plan.workdir).as_posix(),
         "collections": {name: os.path.realpath(each.root) for name, each in index.collections.items()},
         "weights": index.local_weights,
-        "facts": index.hashes,
+        "input_hashes": index.hashes,
         "partial": index.partial,
         "teaching": index.teaching and index.teaching.output.folder.relative_to(plan.workdir).as_posix(),
     }
@@ -67,31 +68,39 @@ def published_folders(workdir: Path) -> set[Path]:
 
 
 def open_index(plan: Plan, any_collection: bool = False) -> Index:
-    """The current index, with its files where the plan has them. That of another target is refused."""
+    """Open the current index, which then outlives its files. An index of another target is refused."""
     if not has_index(plan):
         raise UserError(f"There is no index in {plan.workdir} yet. Make one with `acp run {plan.path}`.")
     pointer = _read(plan.workdir)
-    output = _output(plan, pointer["index"])
-    teaching = Teaching(_output(plan, pointer["teaching"])) if pointer["teaching"] else None
+    outputs = {key: _held(plan.workdir / pointer[key]) for key in ("index", "teaching") if pointer[key]}
+    if _read(plan.workdir) != pointer:  # a run published another index, and may have deleted this one
+        return open_index(plan, any_collection)
+    output, taught = outputs.get("index"), outputs.get("teaching")
+    if not output or None in outputs.values():
+        raise _damaged(plan.workdir)
+    teaching = Teaching(taught) if taught else None
     still_there = {name: Path(file) for name, file in pointer["weights"].items() if Path(file).exists()}
     recorded = {name: Folder(Path(folder)) for name, folder in pointer["collections"].items()}
     weights = plan.backbones.local_weights() | still_there
-    index = Index(output, recorded, weights, pointer["facts"], plan.store, pointer["partial"], teaching)
+    index = Index(
+        output, recorded, weights, pointer["input_hashes"], plan.store, pointer["partial"], teaching
+    )
     return index if any_collection else replace(index, collections=_located(index, plan))
 
 
 def indexed_items(plan: Plan) -> tuple[Collections, list[Item]]:
-    """The current index's folders and items. None where there is no sound index."""
+    """The current index's folders and items. Both are empty where there is no sound index."""
     with suppress(UserError):
         index = open_index(plan, any_collection=True)
         return index.collections, index.items
     return {}, []
 
 
-def _output(plan: Plan, folder: str) -> Output:
-    if (output := open_output(plan.workdir / folder)) is None:
-        raise _damaged(plan.workdir)
-    return output
+def _held(folder: Path) -> Output | None:
+    with suppress(FileNotFoundError):
+        if output := open_output(folder):
+            return output.held_open()
+    return None
 
 
 def _read(workdir: Path) -> dict[str, Any]:
@@ -99,12 +108,9 @@ def _read(workdir: Path) -> dict[str, Any]:
     try:
         pointer = orjson.loads(path.read_bytes())
         require_known_format(pointer, FORMAT_VERSION, path)
-        if pointer["format_version"] == 1:
-            pointer["collections"] = {"": pointer["media"]} if pointer["media"] else {}
-        pointer["facts"] = migrated_facts(pointer["facts"], pointer["format_version"])
-        pointer["partial"] = Partial(**pointer["partial"]) if pointer.get("partial") else None
-        required = {key: pointer[key] for key in ("index", "collections", "weights", "facts", "partial")}
-        return required | {"teaching": pointer.get("teaching")}
+        pointer = upgraded_pointer(pointer)
+        pointer["partial"] = pointer["partial"] and Partial(**pointer["partial"])
+        return {key: pointer[key] for key in _FIELDS}
     except (ValueError, KeyError, TypeError):
         raise _damaged(workdir) from None
 
@@ -114,7 +120,7 @@ def _damaged(workdir: Path) -> UserError:
 
 
 def _located(index: Index, plan: Plan) -> Collections:
-    """Each of the index's collections in the plan's folders: at the same place, or else moved or copied."""
+    """Find each of the index's collections among the plan's folders, even if it was moved or copied."""
     folders, located = {name: each.root for name, each in plan.target.collections.items()}, {}
     for name, collection in index.collections.items():
         recorded = collection.root
@@ -134,7 +140,7 @@ def _located(index: Index, plan: Plan) -> Collections:
 
 
 def _holds(folder: Path, collection: str, index: Index) -> bool:
-    """Whether most of a few of the collection's files are in `folder`, unchanged."""
+    """Whether `folder` holds most of a small sample of the collection's files, unchanged."""
     items = (index.item(row) for row in spaced(len(index), 1000))
     own = {item.file: item for item in items if item.collection == collection}
     pool = [item for item in own.values() if not item.video] or list(own.values())  # pictures hash sooner

@@ -18,6 +18,9 @@ from acp_retrieval.pipeline.search.hits import Hit
 MAX_QUERY_CHARACTERS = 10_000
 MAX_FILE_BYTES = 64 << 20
 
+_COLUMNS = ("query", "rank", "id", "path", "score", "start", "end", "time", "copies", "offline")
+_BEGINNING = re.compile(r'"query","rank","id","path","score",|\[\n  \{\n    "query": .*,\n    "results": \[')
+
 
 def clean_query(text: str) -> str:
     """The query with single spaces between its words."""
@@ -49,10 +52,6 @@ def read_queries(path: Path) -> list[str]:
     raise UserError(f"{path} holds no queries. Write one on each line.")
 
 
-_COLUMNS = ("query", "rank", "id", "path", "score", "start", "end", "time", "copies")
-_BEGINNING = re.compile(r'"query","rank","id","path","score",|\[\n  \{\n    "query": .*,\n    "results": \[')
-
-
 def write_results(queries: Sequence[str], hits: Sequence[Sequence[Hit]], stream: TextIO, form: str) -> None:
     """Write one CSV row for each result, or one JSON object for each query."""
     answers = zip(queries, hits, strict=True)
@@ -66,7 +65,8 @@ def write_results(queries: Sequence[str], hits: Sequence[Sequence[Hit]], stream:
         for rank, hit in enumerate(found, start=1):
             names = map(escape, (hit.id, hit.path or ""))
             times, copies = (hit.start, hit.end, hit.time), escape("\n".join(hit.copies))
-            writer.writerow([escape(query), rank, *names, round(hit.score, 6), *times, copies])
+            offline = "true" if hit.offline else ""
+            writer.writerow([escape(query), rank, *names, round(hit.score, 6), *times, copies, offline])
 
 
 def holds_results(path: Path) -> bool:

@@ -1,42 +1,50 @@
-"""One query's scores, and the items in their order. Only those that may be best are scored exactly."""
+"""From a query's features to the items in order of score, for searches, evaluation, teaching and reports."""
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import pairwise
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from acp_retrieval.models.arrays import blocks
+from acp_retrieval.models.arrays import blocks, spaced
 from acp_retrieval.models.retriever import load_retriever
-from acp_retrieval.models.scoring import Gallery, without_frames
-from acp_retrieval.pipeline.engine.cache import Output
-from acp_retrieval.pipeline.search.codes import STORED, Codes
-from acp_retrieval.pipeline.search.segments import (
-    FRAME_COUNTS,
-    code_file,
-    gallery_files,
-    mapped,
-    read_gallery,
-)
+from acp_retrieval.models.scoring import ITEMS_AT_ONCE, Gallery, as_slice, item_rows, offsets_of
+from acp_retrieval.models.teaching.adapter import QueryAdapter
+from acp_retrieval.models.teaching.pca import TargetPCA, fit_pca
+from acp_retrieval.pipeline.search.codes import Codes, code_files, row_sums, upper_bounds
+from acp_retrieval.pipeline.search.segments import FRAME_COUNTS, FRAME_TIMES, Segments, gallery_files
 
+_FEW_QUERIES = 8  # more share one exact scan, which then costs each less than its own first pass
 _TRIED_PER_HIT = 8  # items of the highest bounds, whose exact scores say how good a hit must be
+_SCANNED_ROWS = 1 << 15  # at a time
+_ONE_THREAD_BYTES = 1 << 30
+_PCA_ITEMS = 1024
+
+
+class BestFrames(NamedTuple):
+    """An item without frames has its own embedding, and NaN for its time."""
+
+    vectors: np.ndarray  # (n, M)
+    times: np.ndarray  # (n,) in seconds from the start of the file
 
 
 @dataclass(frozen=True)
 class Scores:
     """One query's scores: at most `bounds` (N,) for each item, and exactly what `exact` says for a few."""
 
+    query: np.ndarray
+    biased: bool
     bounds: np.ndarray
     exact: Callable[[np.ndarray], np.ndarray]
-    best_frames: Callable[[Gallery], np.ndarray]  # of some items, each counted within its item
 
     def plus(self, extra: np.ndarray) -> "Scores":
-        """With `extra` (N,) added to the items' scores."""
+        """Add `extra` (N,) to the items' scores."""
         return replace(self, bounds=self.bounds + extra, exact=lambda items: self.exact(items) + extra[items])
 
     def best_first(self, among: np.ndarray | None, expected: int) -> Iterator[tuple[int, float]]:
-        """The items `among` (n,), or all, with their scores. Those past the `expected` number cost more.
+        """Yield the items `among` (n,), or all, with their scores. Any past the `expected` number cost more.
 
         Tied items keep the order of the index, so a longer list begins with the shorter one.
         """
@@ -60,111 +68,161 @@ class Scores:
             held, scores, expected = held[unsure], scores[unsure], 8 * expected
 
 
-_FEW_QUERIES = 8  # more share one exact scan, which then costs each less than its own first pass
-_RESCORED_ITEMS = 1024  # at a time
-_ONE_THREAD_BYTES = 1 << 30
-
-
 class Ranking:
-    """The arrays are mapped from disk, and verified when they are first used."""
+    """One model of an index, with the items as that model embeds them. Items are numbered by index row."""
 
-    def __init__(self, output: Output, model: str) -> None:
-        self._output, self._file = output, model
-        self.model = load_retriever(output.verified(model))
+    def __init__(self, segments: Segments, model: str, adapter: QueryAdapter | None = None) -> None:
+        self._segments, self._files, self._adapter = segments, gallery_files(model), adapter
+        self._code_files = code_files(model)
+        self._coded = all(map(segments.has, self._code_files.values()))
+        self.model = load_retriever(segments.output.folder / model, segments.output.read(model))
+
+    def embed(self, texts: Sequence[str], features: np.ndarray) -> np.ndarray:
+        """The queries (Q, M) for `texts` with these `features` (Q, L), after any query adapter."""
+        queries = self.model.embed_texts(features)
+        return self._adapter.apply(texts, queries) if self._adapter else queries
+
+    def score(self, queries: np.ndarray, *, biased: bool = True, exact: bool = False) -> Iterator[Scores]:
+        """The scores of each of `queries` (Q, M). The hubness bias is for texts, and not for examples.
+
+        With `exact`, every item's bound is its score.
+        """
+        few = len(queries) <= _FEW_QUERIES and not exact
+        if few and self._coded:
+            for query, gate in zip(queries, self.model.scoring.gates(queries) * biased, strict=True):
+                bounds = upper_bounds(self._codes, query, gate)[self._order]
+                yield Scores(query, biased, bounds, partial(self.item_scores, query, biased=biased))
+            return
+        for block in blocks(len(queries), len(self._stored) // 8):
+            scanned = self.scan(queries[block], biased=biased, resident=few)
+            for query, scores in zip(queries[block], scanned, strict=True):
+                yield Scores(query, biased, scores, scores.__getitem__)
+
+    def scan(self, queries: np.ndarray, *, biased: bool = True, resident: bool = False) -> np.ndarray:
+        """The exact score (Q, N) of every item. With `resident`, the rows stay in memory for later scans."""
+        scores, start = np.empty((len(queries), len(self._stored)), np.float32), 0
+        for part in self._resident if resident else self._streamed():
+            found = self.model.scoring.scores(queries, part if biased else part.unbiased())
+            scores[:, start : start + len(part)] = found
+            start += len(part)
+        return scores[:, self._order] if isinstance(self._order, slice) else scores.take(self._order, axis=1)
+
+    def item_scores(self, query: np.ndarray, items: np.ndarray, *, biased: bool = True) -> np.ndarray:
+        """The exact scores (n,) of some `items` (n,) for one `query` (M,)."""
+        if len(items) > max(ITEMS_AT_ONCE, len(self._stored) // 16):  # near ties: a scan beats gathering
+            return self.scan(query[None], biased=biased)[0, items]
+        parts = map(self.take, np.split(items, range(ITEMS_AT_ONCE, len(items), ITEMS_AT_ONCE)))
+        scores = self.model.scoring.scores
+        return np.concatenate([scores(query[None], part if biased else part.unbiased())[0] for part in parts])
+
+    def best_frames(self, query: np.ndarray, items: np.ndarray, *, biased: bool = True) -> BestFrames:
+        """The frame of each of `items` (n,) that scores highest for `query` (M,)."""
+        taken = self.take(items)
+        framed = np.diff(taken.offsets) > 0
+        best = self.model.scoring.best_frames(query, taken if biased else taken.unbiased())[framed]
+        vectors, times = taken.rows.copy(), np.full(len(items), np.nan)
+        vectors[framed] = taken.frames[taken.offsets[:-1][framed] + best]
+        times[framed] = self._times[self._stored.offsets[self._segments.positions[items[framed]]] + best]
+        return BestFrames(vectors, times)
+
+    def take(self, items: np.ndarray) -> Gallery:
+        """Read some `items` (n,). In a large index only their own rows are verified."""
+        positions = self._segments.positions[items]
+        taken = self._stored.take(positions)
+        if self._coded and (row_sums(taken) != self._sums[positions]).any():
+            return self._verified.take(positions)  # which names the damaged file
+        return taken
+
+    def frame_times(self, item: int) -> np.ndarray:
+        """The time of each of an item's frames, in seconds from the start of its file. A crop's is NaN."""
+        position = self._segments.positions[item]
+        return self._times[slice(*self._stored.offsets[position : position + 2])]
+
+    def is_light(self, queries: int) -> bool:
+        """Whether one thread of BLAS is enough to score so many queries."""
+        values = (len(self._stored) + len(self._stored.frames)) * self.model.width
+        return (queries <= _FEW_QUERIES and self._coded) or 4 * queries * values < _ONE_THREAD_BYTES
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        """Where each item's frames would start in `gallery`."""
+        return offsets_of(np.diff(self._stored.offsets)[self._order])
+
+    @cached_property
+    def pca(self) -> TargetPCA:
+        """The principal axes of a sample of the items, by which marks move a query."""
+        return fit_pca(item_rows(self, spaced(len(self._segments.positions), _PCA_ITEMS)))
 
     @cached_property
     def gallery(self) -> Gallery:
-        if FRAME_COUNTS in self._output.checksums:
-            return read_gallery(self._file, self._verified)
-        files = gallery_files(self._file)  # format 1
-        return without_frames(self._verified(files["rows"]), self._verified(files["bias"]))
+        """Every item at once. This can take gigabytes, so commands use `take` or `scan`."""
+        return self._verified.take(self._segments.positions)
 
     @property
     def embeddings(self) -> np.ndarray:
-        """Each item as a whole (N, M)."""
         return self.gallery.rows
 
     @property
     def bias(self) -> np.ndarray:
         return self.gallery.bias
 
-    @property
-    def width(self) -> int:
-        return self._lazy.rows.shape[1]
+    def _streamed(self) -> Iterator[Gallery]:
+        """Every position in order, a block at a time. No block crosses the end of a segment."""
+        rows_before = np.arange(len(self._stored)) + self._stored.offsets[:-1]
+        ends = offsets_of(np.array([len(part) for part in self._resident]))
+        edges = np.union1d(np.flatnonzero(np.diff(rows_before // _SCANNED_ROWS)) + 1, ends)
+        return (self._verified.take(np.arange(start, stop)) for start, stop in pairwise(edges))
 
-    @property
-    def offsets(self) -> np.ndarray:
-        """Where each item's frames start, as in `Gallery`."""
-        return self._lazy.offsets
-
-    def take(self, items: np.ndarray) -> Gallery:
-        """Some `items` (n,) of the gallery. Of a large one, only they are read and verified."""
-        taken = self._lazy.take(items)
-        if self._codes is None or self._codes.vouch_for(items, taken):
-            return taken
-        return self.gallery.take(items)  # which names the damaged file
-
-    def is_light(self, queries: int) -> bool:
-        """Whether one thread of BLAS is enough to score so many queries."""
-        if queries <= _FEW_QUERIES and self._coded:
-            return True
-        return queries * (self.gallery.rows.nbytes + self.gallery.frames.nbytes) < _ONE_THREAD_BYTES
-
-    def score(self, queries: np.ndarray, *, biased: bool) -> Iterator[Scores]:
-        """The scores of each of `queries` (Q, M). The hubness bias is for texts, and not for examples."""
-        scoring, seen = self.model.scoring, _as_it_is if biased else _unbiased
-
-        def best_frames(query: np.ndarray, taken: Gallery) -> np.ndarray:
-            return scoring.best_frames(query, seen(taken))
-
-        def exact(query: np.ndarray, items: np.ndarray) -> np.ndarray:
-            if len(items) > max(_RESCORED_ITEMS, len(self._lazy) // 8):  # near ties: a scan beats gathering
-                return scoring.scores(query[None], seen(self.gallery))[0, items]
-            parts = np.split(items, range(_RESCORED_ITEMS, len(items), _RESCORED_ITEMS))
-            return np.concatenate([scoring.scores(query[None], seen(self.take(part)))[0] for part in parts])
-
-        if len(queries) <= _FEW_QUERIES and self._codes:
-            for query, gate in zip(queries, scoring.gates(queries) * biased, strict=True):
-                yield Scores(
-                    self._codes.bounds(query, gate), partial(exact, query), partial(best_frames, query)
-                )
-            return
-        gallery = seen(self.gallery)
-        for block in blocks(len(queries), (len(gallery) + len(gallery.frames)) // 8):
-            for query, scores in zip(queries[block], scoring.scores(queries[block], gallery), strict=True):
-                yield Scores(scores, scores.__getitem__, partial(best_frames, query))
+    def _on_demand(self, *, verify: bool) -> Gallery:
+        """A gallery of every position, whose rows and frames are read only when `Gallery.take` asks."""
+        segments, files = self._segments, self._files
+        rows, frames = (
+            cast(np.ndarray, segments.stacked(files[f], verify=verify)) for f in ("rows", "frames")
+        )
+        bias, frame_bias = segments.joined(files["bias"]), segments.joined(files["frame_bias"])
+        return Gallery(rows, bias, frames, frame_bias, offsets_of(segments.joined(FRAME_COUNTS)))
 
     @cached_property
-    def _lazy(self) -> Gallery:
-        """The gallery, without verifying the gigabytes of rows for which the codes hold checksums."""
-        files = gallery_files(self._file)
-
-        def read(file: str) -> np.ndarray:
-            if file in (files["rows"], files["frames"]):
-                with suppress(OSError, ValueError, EOFError):  # verifying it says what is wrong
-                    return mapped(self._output.folder / file)
-            return self._verified(file)
-
-        return read_gallery(self._file, read) if self._coded else self.gallery
-
-    @property
-    def _coded(self) -> bool:
-        return code_file(self._file, STORED[0]) in self._output.checksums
+    def _verified(self) -> Gallery:
+        return self._on_demand(verify=True)
 
     @cached_property
-    def _codes(self) -> Codes | None:
-        if not self._coded:
-            return None
-        arrays = {field: self._verified(code_file(self._file, field)) for field in STORED}
-        return Codes(self._lazy.offsets, **arrays)
+    def _stored(self) -> Gallery:
+        """Like `_verified`, without reading the gigabytes of rows for which the codes hold checksums."""
+        return self._on_demand(verify=False) if self._coded else self._verified
 
-    def _verified(self, file: str) -> np.ndarray:
-        return mapped(self._output.verified(file))
+    @cached_property
+    def _resident(self) -> list[Gallery]:
+        """Each segment, mapped for good."""
+        array = self._segments.array
+        return [
+            Gallery(
+                **{field: array(segment, file) for field, file in self._files.items()},
+                offsets=offsets_of(array(segment, FRAME_COUNTS)),
+            )
+            for segment in self._segments.numbers
+        ]
 
+    @cached_property
+    def _codes(self) -> list[Codes]:
+        array = self._segments.array
+        return [
+            Codes(
+                array(segment, FRAME_COUNTS),
+                *(array(segment, self._code_files[field]) for field in ("centre", "values", "terms")),
+            )
+            for segment in self._segments.numbers
+        ]
 
-def _as_it_is(gallery: Gallery) -> Gallery:
-    return gallery
+    @cached_property
+    def _sums(self) -> np.ndarray:
+        return self._segments.joined(self._code_files["sums"])
 
+    @cached_property
+    def _times(self) -> np.ndarray:
+        return self._segments.joined(FRAME_TIMES)
 
-def _unbiased(gallery: Gallery) -> Gallery:
-    return replace(gallery, bias=np.zeros_like(gallery.bias), frame_bias=np.zeros_like(gallery.frame_bias))
+    @cached_property
+    def _order(self) -> np.ndarray | slice:
+        """What turns an array by position into one by item."""
+        return as_slice(self._segments.positions)

@@ -1,10 +1,9 @@
 """Search of the current index, by text or by example."""
 
 import os
-from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import compress
 from pathlib import Path
 from typing import Any, TypeVar, Unpack
@@ -18,10 +17,12 @@ from acp_retrieval.features.decoding.pieces import Failure, Piece
 from acp_retrieval.features.decoding.pool import probe
 from acp_retrieval.features.files import MediaFile
 from acp_retrieval.models.arrays import unit
+from acp_retrieval.models.scoring import item_rows
+from acp_retrieval.models.teaching.marks import with_marks
 from acp_retrieval.pipeline.devices import query_device
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.filters import Filters, Narrowing, read_filters
-from acp_retrieval.pipeline.search.hits import Hit, Hits, Marks
+from acp_retrieval.pipeline.search.hits import Hit, Hits
 from acp_retrieval.pipeline.search.pointer import open_index
 from acp_retrieval.pipeline.search.queries import clean_query
 from acp_retrieval.pipeline.search.rank import Ranking
@@ -34,6 +35,7 @@ Value = TypeVar("Value")
 class Searcher:
     """The index that was current when this was made. The text model loads at the first query.
 
+    It goes on working if the index is later replaced or deleted.
     Every search takes the keywords of `Filters`, which apply before the `top` best are chosen.
     `say` is told of each query that is too long to be read whole, and of a GPU or operator that failed.
     """
@@ -47,7 +49,8 @@ class Searcher:
         self._encoder = self.index.backbone(self.index.card.query_encoder)
         self._narrowing = Narrowing(self.index)
         self._hits = cache(partial(Hits, self.index))  # by ranking
-        self._marks = cache(partial(Marks, self.index))
+        if self.index.teaching:
+            _ = self.index.teaching.adapter  # the one file that is read by its path
 
     def search(
         self,
@@ -63,42 +66,14 @@ class Searcher:
 
         The ids marked `right` come first, those marked `wrong` are left out, and both reorder the rest.
         """
-        if not (right or wrong):
-            return self.search_many([text], top, adapted=adapted, **filters)[0]
-        ranking = self._ranking(adapted)
-        with self._limited(ranking, 1):
-            (query,) = self.embed_texts([text], adapted=adapted)
-            query, extra, without = self._marks(ranking).apply(query, _listed(right), _listed(wrong))
-        return self.rank(query, top, adapted=adapted, extra=extra, without=without, **filters)
+        for name in set(_listed(right)).intersection(_listed(wrong)):
+            raise UserError(f"`{name}` is marked both right and wrong. Keep one of the marks.")
+        return self._find([text], top, filters, adapted, self._marked(right), self._marked(wrong))[0]
 
     def search_many(
         self, texts: Sequence[str], top: int = 10, *, adapted: bool = True, **filters: Unpack[Filters]
     ) -> list[list[Hit]]:
-        among, ranking, texts = self._among(top, filters), self._ranking(adapted), _listed(texts)
-        with self._limited(ranking, len(texts)):
-            found = ranking.score(self.embed_texts(texts, adapted=adapted), biased=True)
-            return [self._hits(ranking).best(scores, top, among) for scores in found]
-
-    def rank(
-        self,
-        query: np.ndarray,
-        top: int = 10,
-        *,
-        adapted: bool = True,
-        extra: np.ndarray | None = None,
-        without: Collection[int] = (),
-        **filters: Unpack[Filters],
-    ) -> list[Hit]:
-        """The best items for an embedded sentence (M,), with `extra` (N,) added to their scores.
-
-        The rows `without`, and their copies, are left out.
-        """
-        among, ranking = self._among(top, filters), self._ranking(adapted)
-        with self._limited(ranking, 1):
-            (scores,) = ranking.score(query[None], biased=True)
-            return self._hits(ranking).best(
-                scores if extra is None else scores.plus(extra), top, among, without
-            )
+        return self._find(list(_listed(texts)), top, filters, adapted)
 
     def like(self, example: str | Path, top: int = 10, **filters: Unpack[Filters]) -> list[Hit]:
         """The items that look most like an image or video file, or else like the item with this id."""
@@ -109,26 +84,16 @@ class Searcher:
 
     def like_row(self, row: int, top: int = 10, **filters: Unpack[Filters]) -> list[Hit]:
         """The other items that look most like one in the index."""
-        return self.similar(self.index.adapted.take(np.array([row])).rows[0], top, without=[row], **filters)
+        return self._find(self.index.adapted.take(np.array([row])).rows, top, filters, without=[row])[0]
 
-    def similar(
-        self,
-        embedding: np.ndarray,
-        top: int = 10,
-        *,
-        without: Collection[int] = (),
-        **filters: Unpack[Filters],
-    ) -> list[Hit]:
+    def similar(self, embedding: np.ndarray, top: int = 10, **filters: Unpack[Filters]) -> list[Hit]:
         """The items nearest to an `embedding` (M,) from `embed_files` or from the index."""
-        among, ranking = self._among(top, filters), self.index.adapted
-        with self._limited(ranking, 1):
-            (scores,) = ranking.score(np.asarray(embedding, np.float32)[None], biased=False)
-            return self._hits(ranking).best(scores, top, among, without)
+        return self._find(np.asarray(embedding, np.float32)[None], top, filters)[0]
 
     def allowed(self, **filters: Unpack[Filters]) -> np.ndarray | None:
-        """Whether each item (N,) passes the filters, as the first of its copies. None if all do."""
-        rows = self._narrowing.rows(read_filters(filters))
-        return None if rows is None else np.bincount(rows, minlength=len(self.index)) > 0
+        """Whether each item (N,) passes the filters and stands for its copies. None if all do."""
+        listed = self._narrowing.listed(read_filters(filters))
+        return None if listed.all() else listed
 
     def folders(self) -> list[str]:
         """The folders that hold items, as choices for the filter `folder`."""
@@ -148,14 +113,13 @@ class Searcher:
         cleaned = [clean_query(text) for text in _listed(texts)]
         ranking = self._ranking(adapted)
         if not cleaned:
-            return np.empty((0, ranking.width), np.float32)
+            return np.empty((0, ranking.model.width), np.float32)
         features = encode.encode_texts(cleaned, self._encoder, self._plan.precision, self._device)
         self._say_what_failed()
         if self._say:
             for notice in self.query_notices(cleaned):
                 self._say(notice)
-        queries = ranking.model.embed_texts(unit(features))
-        return self.index.taught(cleaned, queries) if adapted else queries
+        return ranking.embed(cleaned, unit(features))
 
     def embed_files(self, paths: Sequence[str | Path]) -> np.ndarray:
         """Embeddings (n, M) of images or whole videos, which need not be in the index."""
@@ -185,6 +149,39 @@ class Searcher:
         """An item as a hit. With no query to choose a frame, a video's time is its middle."""
         return self._hits(self.index.adapted).hit(row, score)
 
+    def _find(
+        self,
+        asked: list[str] | np.ndarray,
+        top: int,
+        filters: Filters,
+        adapted: bool = True,
+        right: Sequence[int] = (),
+        without: Sequence[int] = (),
+    ) -> list[list[Hit]]:
+        """The hits for each text or embedded example. For a text, the rows `without` are marked wrong."""
+        among, ranking = self._among(top, filters), self._ranking(adapted)
+        # After a product BLAS's threads spin for a while, and stall the text model on the next query.
+        with self._threads.limit(limits=1 if ranking.is_light(len(asked)) else None):
+            by_text = isinstance(asked, list)
+            queries = self.embed_texts(asked, adapted=adapted) if isinstance(asked, list) else asked
+            if by_text and (right or without):
+                marked = (item_rows(ranking, np.array(rows, np.int64)) for rows in (right, without))
+                queries = with_marks(ranking.pca, queries[0], *marked)[None]
+            found = ranking.score(queries, biased=by_text)
+            return [self._hits(ranking).best(scores, top, among, without, right) for scores in found]
+
+    def _marked(self, ids: Sequence[str]) -> list[int]:
+        try:
+            return sorted({self._row_of[name] for name in _listed(ids)})
+        except KeyError as error:
+            raise UserError(
+                f"No item has the id `{error.args[0]}`, so it cannot be marked. Copy an id from the results."
+            ) from None
+
+    @cached_property
+    def _row_of(self) -> dict[str, int]:
+        return {name: row for row, name in enumerate(self.index.column("id"))}
+
     def _say_what_failed(self) -> None:
         for note in encode.machine(self._device).notes:
             if self._say and note not in self._said:
@@ -198,10 +195,6 @@ class Searcher:
         if top < 1:
             raise UserError(f"`top` must be at least 1, not {top}.")
         return self._narrowing.rows(read_filters(filters))
-
-    def _limited(self, ranking: Ranking, queries: int) -> AbstractContextManager[object]:
-        """After a product BLAS's threads spin for a while, and stall the text model on the next query."""
-        return self._threads.limit(limits=1 if ranking.is_light(queries) else None)
 
 
 def _listed(values: Sequence[Any] | str | Path) -> Sequence[Any]:

@@ -1,21 +1,36 @@
-"""The .npy files of an index: their names, and writing them a block at a time."""
+"""The arrays of an index, which are cut into immutable segments so that a later index can link to them.
 
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+Every array has one .npy file in each segment. An item's *position* is its row in the segments laid end to
+end. Identical files share a position, and the position of a deleted file is left unused.
+"""
+
+import io
+import mmap
+import os
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from itertools import count, pairwise, takewhile
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from acp_retrieval.models.scoring import Gallery, offsets_of
+from acp_retrieval.models.scoring import offsets_of
+from acp_retrieval.pipeline.engine.cache import OpenFile, Output
+from acp_retrieval.pipeline.migrations_index import absent_array
 
-Arrays = dict[str, np.ndarray]  # by file
-
+POSITIONS = "positions.npy"  # of the whole index; the other files are of each segment
+KEYS = "keys.npy"
 FRAME_COUNTS, FRAME_TIMES = "frame-counts.npy", "frame-times.npy"
 KEEL, KEEL_COSINE = "keel.npy", "keel-cosine.npy"
-COPIES = "copies.npy"
 
 _GALLERY = {"rows": "embeddings", "bias": "bias", "frames": "frames", "frame_bias": "frame-bias"}
+_HEADER_BYTES = 4096
+_MAPPED_ROWS = 1024  # a longer run of rows is mapped, and not copied
+
+Arrays = dict[str, np.ndarray]  # by file
 
 
 def gallery_files(model: str) -> dict[str, str]:
@@ -23,27 +38,11 @@ def gallery_files(model: str) -> dict[str, str]:
     return {field: f"{Path(model).stem}-{name}.npy" for field, name in _GALLERY.items()}
 
 
-def code_file(model: str, field: str) -> str:
-    """The file that holds a field of a model's `Codes`."""
-    return f"{Path(model).stem}-code-{field}.npy"
+def segment_file(segment: int, file: str) -> str:
+    return f"{segment}-{file}" if segment else file
 
 
-def is_by_frame(file: str) -> bool:
-    """Whether the file has a row for each frame, and not for each item."""
-    return file.endswith(("-frames.npy", "-frame-bias.npy", FRAME_TIMES))
-
-
-def mapped(path: Path) -> np.ndarray:
-    return np.asarray(np.load(path, mmap_mode="r"))
-
-
-def read_gallery(model: str, read: Callable[[str], np.ndarray]) -> Gallery:
-    """`read` gives the array in a file."""
-    arrays = {field: read(file) for field, file in gallery_files(model).items()}
-    return Gallery(**arrays, offsets=offsets_of(read(FRAME_COUNTS)))
-
-
-def write_arrays(folder: Path, blocks: Iterable[Arrays]) -> None:
+def write_arrays(folder: Path, segment: int, blocks: Iterable[Arrays]) -> None:
     """Append each block's arrays to their files. Writing through a memory map would crash on a full disk."""
     with ExitStack() as stack:
         files: dict[str, BinaryIO] = {}
@@ -51,7 +50,7 @@ def write_arrays(folder: Path, blocks: Iterable[Arrays]) -> None:
         for block in blocks:
             for name, array in block.items():
                 if name not in files:
-                    files[name] = stack.enter_context((folder / name).open("wb"))
+                    files[name] = stack.enter_context((folder / segment_file(segment, name)).open("xb"))
                     shape = (0, *array.shape[1:])
                     headers[name] = {"descr": array.dtype.str, "fortran_order": False, "shape": shape}
                     np.lib.format.write_array_header_1_0(files[name], headers[name])
@@ -60,3 +59,100 @@ def write_arrays(folder: Path, blocks: Iterable[Arrays]) -> None:
         for name, file in files.items():
             file.seek(0)  # NumPy leaves room in a header for the first dimension to grow
             np.lib.format.write_array_header_1_0(file, headers[name])
+
+
+class ArrayFile:
+    """A .npy file whose rows are read on demand. They take memory only while the caller holds them."""
+
+    def __init__(self, file: OpenFile) -> None:
+        header = io.BytesIO(os.pread(file.descriptor, _HEADER_BYTES, 0))
+        np.lib.format.read_magic(header)
+        self.shape, _, self.dtype = np.lib.format.read_array_header_1_0(header)
+        self._file, self._start = file, header.tell()
+        self._row_bytes = int(np.prod(self.shape[1:])) * self.dtype.itemsize
+        if os.fstat(file.descriptor).st_size != self._start + len(self) * self._row_bytes:
+            raise ValueError("The file's size does not match its header.")
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def mapped(self) -> np.ndarray:
+        """A new memory map of the whole array. Its pages are given back when its last view is dropped."""
+        pages = mmap.mmap(self._file.descriptor, 0, access=mmap.ACCESS_READ)
+        return np.ndarray(self.shape, self.dtype, pages, self._start)
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        """Read each run of consecutive `rows` (n,). A map would also make their neighbours resident."""
+        edges = [0, *(np.flatnonzero(np.diff(rows) != 1) + 1).tolist(), len(rows)] if len(rows) else []
+        if len(edges) == 2 and len(rows) > _MAPPED_ROWS:
+            return self.mapped()[rows[0] : rows[-1] + 1]
+        found = np.zeros((len(rows), *self.shape[1:]), self.dtype)
+        offsets = (self._start + rows * self._row_bytes).tolist()
+        for start, stop in pairwise(edges):
+            os.preadv(self._file.descriptor, [found[start:stop].data], offsets[start])
+        return found
+
+
+class Stacked:
+    """Several arrays (n, M), indexed as if they were concatenated."""
+
+    def __init__(self, parts: list[ArrayFile | np.ndarray]) -> None:
+        self._parts, self.starts = parts, offsets_of(np.array([len(part) for part in parts]))
+        self.shape = (int(self.starts[-1]), parts[0].shape[1])
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
+        rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+        owners = np.searchsorted(self.starts, rows, side="right") - 1
+        if len(parts := np.unique(owners)) == 1:
+            return self._parts[parts[0]][rows - self.starts[parts[0]]]
+        found = np.empty((len(rows), self.shape[1]), np.float32)
+        for part in parts:
+            found[owners == part] = self._parts[part][rows[owners == part] - self.starts[part]]
+        return found
+
+
+class Segments:
+    """Reads the arrays of one index. Each file is verified once, when it is first used."""
+
+    def __init__(self, output: Output) -> None:
+        self.output = output
+        self.numbers = list(takewhile(lambda n: segment_file(n, KEEL) in output.checksums, count()))
+        self._mapped: dict[str, np.ndarray] = {}
+
+    @cached_property
+    def positions(self) -> np.ndarray:
+        """Each item's position (N,)."""
+        return self.array(0, POSITIONS)
+
+    def has(self, file: str) -> bool:
+        return file in self.output.checksums
+
+    def array(self, segment: int, file: str) -> np.ndarray:
+        """One segment's array, verified and mapped. Pages that are used stay resident."""
+        name = segment_file(segment, file)
+        if not self.has(name):
+            return absent_array(name, self.output.checksums, lambda other: self.array(0, other))
+        if name not in self._mapped:
+            self.output.verified(name)
+            self._mapped[name] = ArrayFile(self.output.open(name)).mapped()
+        return self._mapped[name]
+
+    def joined(self, file: str) -> np.ndarray:
+        """A small array of all the segments, verified."""
+        parts = [self.array(segment, file) for segment in self.numbers]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def stacked(self, file: str, *, verify: bool) -> Stacked:
+        """A large array of all the segments, which is read on demand."""
+        return Stacked([self._on_demand(segment, file, verify) for segment in self.numbers])
+
+    def _on_demand(self, segment: int, file: str, verify: bool) -> ArrayFile | np.ndarray:
+        name = segment_file(segment, file)
+        if not verify:
+            with suppress(OSError, ValueError, SyntaxError, TokenError):  # verifying it says what is wrong
+                return ArrayFile(self.output.open(name))
+        verified = self.array(segment, file)
+        return ArrayFile(self.output.open(name)) if self.has(name) else verified

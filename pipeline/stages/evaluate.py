@@ -13,6 +13,7 @@ from acp_retrieval.pipeline.engine.stage import Outcome, Stage
 from acp_retrieval.pipeline.evaluation import Queries, Scores, moment_metrics, read_queries, score
 from acp_retrieval.pipeline.extraction.texts import extract_texts
 from acp_retrieval.pipeline.search.index import TRAINED_ON, Index
+from acp_retrieval.pipeline.search.rank import Ranking
 from acp_retrieval.pipeline.stages.index import INDEX
 from acp_retrieval.pipeline.stages.teach import TEACH
 
@@ -29,10 +30,10 @@ def _evaluate(job: Job, index: Index, taught: Index | None) -> Outcome[Output]:
 
     def build(folder: Path) -> None:
         queries = read_queries(gallery, vectors)
-        scores, rank_counts = _measure(index, queries, gallery.spans, adapted=True)
+        scores, rank_counts = _measure(index, index.adapted, queries, gallery.spans)
         unadapted, before = scores, rank_counts
-        if index.teaching or index.unadapted is not index.adapted:
-            unadapted, before = _measure(index, queries, gallery.spans, adapted=False)
+        if index.unadapted is not index.adapted:
+            unadapted, before = _measure(index, index.unadapted, queries, gallery.spans)
         gains = 100 * (rank_counts.found_within(1) - before.found_within(1))
         metrics = {
             "method": index.card.method,
@@ -53,13 +54,10 @@ def _evaluate(job: Job, index: Index, taught: Index | None) -> Outcome[Output]:
 
 
 def _measure(
-    index: Index, queries: Queries, spans: dict[int, Span], *, adapted: bool
+    index: Index, ranking: Ranking, queries: Queries, spans: dict[int, Span]
 ) -> tuple[Scores, RankCounts]:
-    ranking = index.adapted if adapted else index.unadapted
-    captions, entries = queries.embedded(ranking.model), queries.entries(ranking.gallery)
-    searched = (
-        replace(captions, queries=index.taught(queries.texts, captions.queries)) if adapted else captions
-    )
+    captions, entries = queries.embedded(ranking.model), queries.entries(ranking)
+    searched = replace(captions, queries=ranking.embed(queries.texts, queries.captions.queries))
     scores, rank_counts = score(ranking.model, captions, entries, searched)
     if spans:
         scores["moments"] = moment_metrics(index, ranking, searched, entries, spans)

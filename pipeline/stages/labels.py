@@ -23,7 +23,7 @@ _HUBNESS = 0.5  # how much a text loses for being near to every keel
 
 
 def _labels(job: Job, index: Index, captions: SourceCaptions | None) -> Outcome[Output]:
-    """An image-text model also knows subjects that the source lacks, and has `VOCABULARY` to name them."""
+    """Take words from the source's captions, and for an image-text model also from `VOCABULARY`."""
     backbones = job.plan.backbones
     pools: list[tuple[list[str], TextVectors]] = []
     if captions:
@@ -53,7 +53,7 @@ def nearest_words(centres: np.ndarray, pools: list[tuple[list[str], np.ndarray]]
 
 
 def _weights(scores: np.ndarray) -> dict[int, float]:
-    """The best texts by their `scores` (C,). Weights fall by standard deviations, so they suit any model."""
+    """Weigh the texts with the best `scores` (C,). Weights fall by standard deviations, to suit any model."""
     nearest = np.argsort(-scores, kind="stable")[:_NEAREST_TEXTS]
     weights = np.exp((scores[nearest] - scores.max()) / (scores.std() or 1))
     return dict(zip(nearest.tolist(), weights.tolist(), strict=True))

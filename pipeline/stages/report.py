@@ -1,4 +1,4 @@
-"""The report stage: the part of the report that is costly, and that the index settles.
+"""The report stage: the costly parts of the report, which depend only on the index and its evaluation.
 
 It looks at a bounded number of captions and pictures, whatever the size of the collections.
 """
@@ -72,7 +72,7 @@ def _report(
 
 REPORT = Stage(
     "report",
-    version=3,
+    version=4,
     reads=(inputs.EVALUATION,),
     after=(INDEX, TEACH, EVALUATE, GROUP_LABELS, CAPTION_FEATURES, TEXT_KEELS),
     work=_report,

@@ -1,12 +1,12 @@
 """The teach stage: a query adapter from the target's own captions, and a verdict on whether it helped."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from acp_retrieval.models.scoring import item_rows
 from acp_retrieval.models.teaching import validation
 from acp_retrieval.models.teaching.learning import Examples, learn
 from acp_retrieval.models.teaching.pca import PCA_ITEMS, fit_pca
@@ -22,11 +22,16 @@ from acp_retrieval.pipeline.engine.job import Job
 from acp_retrieval.pipeline.engine.stage import Outcome, Stage
 from acp_retrieval.pipeline.extraction.texts import extract_texts
 from acp_retrieval.pipeline.plan import Plan
-from acp_retrieval.pipeline.search.index import ADAPTER, CAPTIONED, VERDICT, Index, Ranking, Teaching
+from acp_retrieval.pipeline.search.index import ADAPTER, CAPTIONED, VERDICT, Index, Teaching
+from acp_retrieval.pipeline.search.rank import Ranking
 from acp_retrieval.pipeline.stages.index import INDEX
 
 # Each held-out caption is a search of the whole target, so a large target tries fewer.
 _HELD_OUT, _HELD_OUT_SCORES = (200, 1000), 200_000_000
+
+FEWEST_TO_MEASURE = 10
+# Below this most kinds of item have one caption, and an adapter without it knows nothing of its kind.
+FEWEST_TO_TELL = 30
 
 
 def _teach(job: Job, index: Index) -> Outcome[Index]:
@@ -44,15 +49,17 @@ def _teach(job: Job, index: Index) -> Outcome[Index]:
             language=language_of(captions.texts),
             captions=ranking.model.embed_texts(features),
             owners=np.array(owners),
-            items=np.stack([_embedding(index, *subject) for subject in subjects]),
+            items=np.stack([_embedding(ranking, *subject) for subject in subjects]),
         )
-        graph = link(fit_pca(ranking.embeddings[distinct_rows(index.items)[:PCA_ITEMS]]))
-        save_adapter(learn(graph.survey, examples, spread(graph, examples.items)), folder / ADAPTER)
+        pca = fit_pca(item_rows(ranking, np.array(distinct_rows(index.items)[:PCA_ITEMS])))
+        graph = link(pca)
+        save_adapter(learn(pca, examples, spread(graph, examples.items)), folder / ADAPTER)
         job.progress(1, 2)
         enough = len(groups) >= FEWEST_TO_MEASURE
         found = _cross_validate(index, graph, examples, features, groups) if enough else None
         write_json(folder / VERDICT, verdict(len(captions.texts), len(groups), len(index), found))
-        write_json(folder / CAPTIONED, {"fingerprint": captions.fingerprint, "rows": captions.captioned()})
+        captioned = {"fingerprint": captions.fingerprint, "rows": captions.captioned(), "subjects": groups}
+        write_json(folder / CAPTIONED, captioned)
         job.progress(2, 2)
 
     outcome = job.cached(
@@ -62,52 +69,33 @@ def _teach(job: Job, index: Index) -> Outcome[Index]:
     return replace(outcome.giving(replace(index, teaching=teaching)), verdict=teaching.verdict)
 
 
-def _embedding(index: Index, rows: list[int], span: Span | None) -> np.ndarray:
+def _embedding(ranking: Ranking, rows: list[int], span: Span | None) -> np.ndarray:
     """The mean (M,) of the frames of `rows` within `span`, or else of those items as wholes."""
-    gallery = index.adapted.gallery
+    taken = ranking.take(np.array(rows))
     if span:
-        frames = np.concatenate([np.arange(*gallery.offsets[row : row + 2]) for row in rows])
-        if len(within := frames[(span[0] <= index.times[frames]) & (index.times[frames] <= span[1])]):
-            return gallery.frames[within].mean(axis=0)
-    return gallery.rows[rows].mean(axis=0)
+        times = np.concatenate([ranking.frame_times(row) for row in rows])
+        if (within := (span[0] <= times) & (times <= span[1])).any():
+            return taken.frames[within].mean(axis=0)
+    return taken.rows.mean(axis=0)
 
 
 def _cross_validate(
     index: Index, graph: Graph, examples: Examples, features: np.ndarray, groups: list[list[int]]
 ) -> validation.Comparison:
-    """`features` (C, L) are the captions', and `groups` the rows of each captioned item."""
+    """Rank held-out captions, whose features are `features` (C, L). `groups` holds each item's rows."""
     limit = int(np.clip(_HELD_OUT_SCORES // len(index), *_HELD_OUT))
     held, taught = validation.held_out_queries(graph, examples, limit)
     own = [groups[owner] for owner in examples.owners[held]]
     alike = validation.also_right(graph.survey, examples, held)
     excused = [[row for item in items for row in groups[item]] for items in alike]
-
-    def ranks(ranking: Ranking, queries: np.ndarray) -> np.ndarray:
-        score = partial(ranking.model.scoring.scores, gallery=ranking.gallery)
-        return validation.own_ranks(score, queries, own, excused)
-
-    unadapted = ranks(index.unadapted, index.unadapted.model.embed_texts(features[held]))
-    return validation.compare(unadapted, ranks(index.adapted, taught), examples.owners[held])
-
-
-TEACH = Stage(
-    "teach",
-    version=1,
-    reads=(inputs.TEACHING,),
-    watches=(inputs.TARGET_CAPTIONS,),
-    after=(INDEX,),
-    work=_teach,
-    applies=Plan.teaches,
-)
-
-
-FEWEST_TO_MEASURE = 10
-# Below this most kinds of item have one caption, and a lesson without it knows nothing of its kind.
-FEWEST_TO_TELL = 30
+    plain = index.unadapted.model.embed_texts(features[held])
+    before = validation.own_ranks(index.unadapted.scan, plain, own, excused)
+    after = validation.own_ranks(index.adapted.scan, taught, own, excused)
+    return validation.compare(before, after, examples.owners[held])
 
 
 def verdict(captions: int, items: int, gallery: int, found: Comparison | None) -> dict[str, Any]:
-    """`found` is None where there are too few `items` to measure anything."""
+    """Say whether the captions helped. `found` is None where there are too few `items` to measure."""
     counts = {"captions": captions, "items": items, "gallery": gallery}
     too_few = (
         f"With {items:,} captioned item{'s' * (items != 1)} there are too few to tell whether search "
@@ -141,3 +129,14 @@ def verdict(captions: int, items: int, gallery: int, found: Comparison | None) -
         "gain": gain,
         "interval": [low, high],
     }
+
+
+TEACH = Stage(
+    "teach",
+    version=2,
+    reads=(inputs.TEACHING,),
+    watches=(inputs.TARGET_CAPTIONS,),
+    after=(INDEX,),
+    work=_teach,
+    applies=Plan.teaches,
+)

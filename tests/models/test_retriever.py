@@ -8,6 +8,7 @@ from safetensors import safe_open
 from acp_retrieval.errors import DataError
 from acp_retrieval.models import retriever
 from acp_retrieval.models.retriever import load_retriever, save_retriever, zero_shot
+from acp_retrieval.models.scoring import without_frames
 
 
 @pytest.fixture(scope="module", params=[False, True], ids=["unaligned", "aligned"])
@@ -39,7 +40,10 @@ def test_no_embedding_or_bias_depends_on_the_other_rows(trained):
         (model.embed_items, world.data.target),
         (model.embed_texts, world.queries),
         (model.item_bias, items),
-        (lambda some: model.text_bias(some, items, np.arange(len(items))), texts),
+        (
+            lambda some: model.text_bias(some, without_frames(items, items[:, 0]), np.arange(len(items))),
+            texts,
+        ),
     ]:
         np.testing.assert_allclose(function(rows[7:8]), function(rows)[7:8], atol=1e-5)
 
@@ -53,7 +57,11 @@ def test_zero_shot_reads_the_leading_columns_and_corrects_nothing():
     model = zero_shot(2)
     items = model.embed_items(np.array([[3, 4, 9]], np.float32))
     np.testing.assert_allclose(items, [[0.6, 0.8]])
-    assert model.item_bias(items) == model.text_bias(items, items, np.arange(1)) == 0
+    assert (
+        model.item_bias(items)
+        == model.text_bias(items, without_frames(items, items[:, 0]), np.arange(1))
+        == 0
+    )
 
 
 def test_a_model_of_format_1_takes_its_whole_bias_for_every_query(trained, tmp_path, monkeypatch):

@@ -28,6 +28,15 @@ def test_the_terminal_shows_times_and_copies(search):
     )
 
 
+def test_the_terminal_shows_what_a_hit_spans_and_whether_it_is_offline(
+    search, library, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(library.copy(tmp_path / "copy").folder)
+    assert "offline" not in search("a red square -k 99").stdout
+    (tmp_path / "copy/target/clips").rename(tmp_path / "unplugged")
+    assert "(0:00:30 to 0:01:00)  offline" in search("a red square --type video -k 1").stdout
+
+
 def test_an_example_takes_the_place_of_the_text(search):
     (hit,) = json.loads(search("acp.yaml --like source/large-blue-circle.png -k 1 --json").stdout)
     assert hit["id"] == "blue-circle.png"

@@ -1,6 +1,7 @@
 """Moments in videos, and hits that do not repeat one another."""
 
 import io
+import shutil
 
 import h5py
 import numpy as np
@@ -12,10 +13,10 @@ from acp_retrieval.features.decoding.pool import thumbnail
 from acp_retrieval.features.files import MediaFile
 from acp_retrieval.pipeline.commands.export import export
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.search.repeats import Copies, find_copies, rest_of_scene
+from acp_retrieval.pipeline.search.hits import rest_of_scene
 from acp_retrieval.pipeline.search.searcher import Searcher
 from tests.features.media import difference
-from tests.library import COPIES, VIDEOS
+from tests.library import COPIES, VIDEOS, reindex
 from tests.projects import shape
 
 
@@ -50,6 +51,29 @@ def test_windows_of_one_scene_make_one_hit_and_its_return_makes_another(searcher
     first, again = sorted(hit.time for hit in hits[:2])
     assert first < 30 and again >= 60
     assert [30 <= hit.time < 60 for hit in hits[2:]] == [True]
+    assert sorted((hit.start, hit.end) for hit in hits) == [(0, 30), (30, 60), (60, 70)]
+
+
+def spans(hits):
+    return sorted((hit.start, hit.end) for hit in hits if hit.id.startswith("clips/long.mp4"))
+
+
+def test_windows_that_are_marked_right_stay_hits_of_their_own(searcher):
+    right = ["clips/long.mp4#t=30,40", "clips/long.mp4#t=40,50"]
+    hits = searcher.search("a red square", 99, right=right)
+    assert sorted(hit.id for hit in hits[:2]) == right
+    assert spans(hits) == [(0, 30), (30, 40), (40, 60), (60, 70)]
+
+
+@pytest.mark.parametrize(("captioned", "count"), [(["#t=30,40", "#t=40,50", "#t=50,60"], 5), ([""], 3)])
+def test_windows_stay_apart_where_each_has_its_own_caption(library, tmp_path, captioned, count):
+    project, setting = library.copy(tmp_path / "copy"), "target.captions=own.csv"
+    lines = [f'"clips/long.mp4{times}",the budget' for times in captioned]
+    (project.folder / "own.csv").write_text("\n".join(["id,caption", *lines]))
+    reindex(project, setting)
+    hits = Searcher(project.plan(setting)).search("the budget", 99)
+    assert {hit.id for hit in hits} >= {f"clips/long.mp4{times}" for times in captioned if times}
+    assert len(spans(hits)) == count
 
 
 def test_a_longer_list_begins_with_the_shorter_one(searcher):
@@ -78,10 +102,20 @@ def test_identical_files_make_one_hit_that_lists_its_copies(searcher, library):
     assert not any(hit.copies for hit in others)
 
 
-def test_a_copy_that_is_at_hand_stands_in_for_one_that_is_offline():
-    copies = Copies(*find_copies(np.array([*"abacab"])).T)
-    offline = [True, True, False, False, False, True]
-    assert sorted(copies.spare(np.ones(6, bool), offline)) == [0, 4, 5]
+def test_a_copy_that_is_there_stands_in_for_one_whose_drive_was_unplugged_since(library, tmp_path):
+    project = library.copy(tmp_path / "copy")
+    searcher = Searcher(project.plan())
+    rows = [searcher.index.column("id").index(name) for name in COPIES]
+    assert searcher.allowed()[rows].tolist() == [True, False, False]
+    for folder in ("2019", "2021 b"):
+        shutil.move(project.folder / "target" / folder, tmp_path)
+    hits = searcher.search("a red circle", 99)
+    assert (hits[0].id, len(hits[0].copies)) == (COPIES[1], 2)
+    assert [hit.id for hit in hits if hit.as_json().get("offline")] == ["2021 b/own.jpg"]
+    assert searcher.allowed()[rows].tolist() == [False, True, False]
+    assert [(h.id, h.offline) for h in searcher.search("a circle", folder="2019")] == [(COPIES[0], True)]
+    shutil.move(tmp_path / "2019", project.folder / "target")
+    assert searcher.search("a red circle")[0].id == COPIES[0]
 
 
 def test_a_hit_names_the_raw_file_beside_it(searcher, library):

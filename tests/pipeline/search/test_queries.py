@@ -1,7 +1,14 @@
+import csv
+import io
+import json
+
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from acp_retrieval.errors import UserError
-from acp_retrieval.pipeline.search.queries import read_queries
+from acp_retrieval.pipeline.search.hits import Hit
+from acp_retrieval.pipeline.search.queries import read_queries, write_results
 
 QUERIES = ["a dog, wet", "NA", "café"]
 
@@ -49,3 +56,47 @@ def test_an_unclear_file_is_refused_with_its_cause(tmp_path, name, content, caus
     (tmp_path / name).write_bytes(content)
     with pytest.raises(UserError, match=cause):
         read_queries(tmp_path / name)
+
+
+def written(text, form):
+    stream = io.StringIO(newline="")
+    write_results(
+        [text],
+        [[Hit(text, text, -0.25, None, None, 0), Hit("v", None, -1, 0, 10, 1, 2.5, (text,))]],
+        stream,
+        form,
+    )
+    stream.seek(0)
+    return stream
+
+
+@given(st.text("=+-@\t\r\n \"',;aé", min_size=1))
+@example('=HYPERLINK("x")')
+def test_no_cell_of_the_csv_is_a_formula_and_no_text_is_lost(text):
+    first, second = csv.DictReader(written(text, "csv"))
+    for column in ("query", "id", "path"):
+        assert not first[column].lstrip().startswith(("=", "+", "-", "@"))
+        assert first[column] in (text, f"'{text}")
+    assert not second["copies"].lstrip().startswith(("=", "+", "-", "@"))
+    assert second["time"] == "2.5"
+    assert (first["score"], first["start"], second["rank"], second["end"]) == ("-0.25", "", "2", "10")
+
+
+def test_json_keeps_text_exactly():
+    (answer,) = json.load(written("=1", "json"))
+    assert answer["query"] == "=1"
+    assert answer["results"][1] == {
+        "id": "v",
+        "path": None,
+        "score": -1,
+        "start": 0,
+        "end": 10,
+        "time": 2.5,
+        "copies": ["=1"],
+    }
+
+
+def test_the_csv_marks_an_offline_hit():
+    stream, hits = io.StringIO(), [Hit("a", "a", 1, None, None, 0, offline=away) for away in (True, False)]
+    write_results(["a dog"], [hits], stream, "csv")
+    assert [row["offline"] for row in csv.DictReader(stream.getvalue().splitlines())] == ["true", ""]

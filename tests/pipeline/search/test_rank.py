@@ -1,7 +1,9 @@
-"""Two passes against one exact scan, on galleries that are drawn at random."""
+"""Segments and two passes against one exact scan in memory, on galleries that are drawn at random."""
 
+import re
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,13 +13,17 @@ from hypothesis import strategies as st
 from acp_retrieval.errors import UserError
 from acp_retrieval.models.arrays import unit
 from acp_retrieval.models.retriever import save_retriever, zero_shot
-from acp_retrieval.models.scoring import Gallery, offsets_of
+from acp_retrieval.models.scoring import Gallery, item_rows, offsets_of, without_frames
+from acp_retrieval.pipeline.catalogue.items import Item
 from acp_retrieval.pipeline.engine.cache import build_output
-from acp_retrieval.pipeline.search import segments
-from acp_retrieval.pipeline.search.codes import coded_blocks
+from acp_retrieval.pipeline.search import rank, segments
+from acp_retrieval.pipeline.search.codes import code_files, coded_blocks
+from acp_retrieval.pipeline.search.hits import Hits
+from acp_retrieval.pipeline.search.index import Index
 from acp_retrieval.pipeline.search.rank import Ranking
 
 MODEL = "model.safetensors"
+SMAPS = Path("/proc/self/smaps")
 
 
 def drawn(random, items, width, most_frames, spread):
@@ -31,17 +37,26 @@ def drawn(random, items, width, most_frames, spread):
     return Gallery(rows, bias, frames, frame_bias, offsets_of(counts))
 
 
-def coded(parent, gallery):
+def coded(parent, gallery, edges=None, positions=None):
+    """An index of the `gallery`, in segments that end at `edges`."""
+
     def build(folder):
         save_retriever(zero_shot(gallery.rows.shape[1]), folder / MODEL, "{}")
-        own = {file: getattr(gallery, field) for field, file in segments.gallery_files(MODEL).items()}
-        segments.write_arrays(folder, [own | {segments.FRAME_COUNTS: np.diff(gallery.offsets)}])
-        blocks = coded_blocks(gallery)
-        segments.write_arrays(
-            folder, ({segments.code_file(MODEL, k): v for k, v in b.items()} for b in blocks)
-        )
+        order = np.arange(len(gallery)) if positions is None else positions
+        segments.write_arrays(folder, 0, [{segments.POSITIONS: order}])
+        for number, (start, stop) in enumerate(pairwise(edges or [0, len(gallery)])):
+            part = gallery.take(np.arange(start, stop))
+            own = {file: getattr(part, field) for field, file in segments.gallery_files(MODEL).items()}
+            own |= {segments.FRAME_COUNTS: np.diff(part.offsets), segments.KEEL: np.zeros(len(part))}
+            own[segments.FRAME_TIMES] = np.zeros(len(part.frames))
+            blocks = [{code_files(MODEL)[k]: v for k, v in block.items()} for block in coded_blocks(part)]
+            segments.write_arrays(folder, number, [own, *blocks])
 
     return build_output(parent, "key", build)
+
+
+def opened(output):
+    return Ranking(segments.Segments(output), MODEL)
 
 
 @given(
@@ -55,12 +70,17 @@ def coded(parent, gallery):
 def test_two_passes_give_the_exact_order(tmp_path_factory, seed, items, width, most_frames, spread, biased):
     random = np.random.default_rng(seed)
     gallery = drawn(random, items, width, most_frames, spread)
-    ranking = Ranking(coded(tmp_path_factory.mktemp("index"), gallery), MODEL)
+    edges = np.unique([0, *random.integers(0, items, seed % 4), items]).tolist()
+    positions = random.integers(0, items, items) if seed % 3 else np.arange(items)  # with copies and gaps
+    ranking = opened(coded(tmp_path_factory.mktemp("index"), gallery, edges, positions))
+    gallery = gallery.take(positions)
     query = unit(random.normal(size=(1, width))).astype(np.float32)
     if not biased:
         gallery = replace(gallery, bias=0 * gallery.bias, frame_bias=0 * gallery.frame_bias)
     (exact,), (scores,) = ranking.model.scoring.scores(query, gallery), ranking.score(query, biased=biased)
     assert (scores.bounds >= exact).all()
+    for resident in (False, True):
+        np.testing.assert_allclose(ranking.scan(query, biased=biased, resident=resident)[0], exact, atol=1e-6)
     among = np.flatnonzero(random.random(items) < 0.7)
     found = dict(islice(scores.best_first(among, expected=4), 50))
     assert found.keys() <= set(among)
@@ -71,15 +91,49 @@ def test_two_passes_give_the_exact_order(tmp_path_factory, seed, items, width, m
 def test_few_rows_are_read_and_a_damaged_one_among_them_is_noticed(tmp_path):
     gallery = drawn(np.random.default_rng(0), 5000, 48, 0, 1)
     output, query = coded(tmp_path, gallery), gallery.rows[-1:]
-    (scores,) = Ranking(output, MODEL).score(query, biased=False)
+    (scores,) = opened(output).score(query, biased=False)
     tenth = list(islice(scores.best_first(None, 20), 10))[-1][1]
     assert np.count_nonzero(scores.bounds >= tenth) < 50
 
     path = output.folder / "model-embeddings.npy"
     path.write_bytes(path.read_bytes()[:-4] + bytes(4))
-    (scores,) = Ranking(output, MODEL).score(query, biased=False)
+    (scores,) = opened(output).score(query, biased=False)
     with pytest.raises(UserError, match=r"embeddings\.npy is missing or damaged"):
         next(scores.best_first(None, 20))
     path.write_bytes(path.read_bytes()[:1000])
     with pytest.raises(UserError, match="damaged"):
-        next(Ranking(output, MODEL).score(query, biased=False))
+        next(next(opened(output).score(query, biased=False)).best_first(None, 20))
+
+
+def test_windows_that_are_only_alike_are_hits_of_their_own(tmp_path):
+    # The cosine distances that siglip2 gives: noise in a still scene, then slides from one template.
+    random, distances = np.random.default_rng(0), [0, 0.02, 0.02, 0.04, 0.1, 0.2]
+    axes = np.linalg.qr(random.normal(size=(8, 8)))[0].astype(np.float32)
+    rows = np.stack(
+        [(1 - d) * axes[0] + np.sqrt(1 - (1 - d) ** 2) * axes[n + 1] for n, d in enumerate(distances)]
+    )
+    items = [Item(f"v#t={n},{n + 1}", "", "v", True, n, n + 1) for n in range(len(rows))]
+    output = coded(tmp_path, without_frames(rows.astype(np.float32), np.zeros(len(rows), np.float32)))
+    index = Index(output, {}, {}, {}, tmp_path, known_items=items)
+    (scores,) = index.adapted.score(axes[:1])
+    hits = Hits(index, index.adapted).best(scores, 9)
+    assert [(hit.start, hit.end) for hit in hits] == [(0, 3), (3, 4), (4, 5), (5, 6)]
+
+
+def resident_bytes(folder):
+    """How much of the files in `folder` this process has mapped and in memory."""
+    maps = re.findall(r"^\w+-\w+ (.*)\n(?:.*\n)*?Rss: +(\d+) kB", SMAPS.read_text(), re.MULTILINE)
+    return sum(1024 * int(size) for name, size in maps if str(folder) in name)
+
+
+@pytest.mark.skipif(not SMAPS.exists(), reason="needs Linux")
+def test_reading_every_row_for_a_stage_leaves_none_resident(tmp_path, monkeypatch):
+    monkeypatch.setattr(rank, "_SCANNED_ROWS", 2000)
+    gallery = drawn(np.random.default_rng(0), 8000, 256, 0, 1)
+    ranking = opened(coded(tmp_path, gallery))
+    np.testing.assert_array_equal(item_rows(ranking, np.arange(0, 8000, 3)), gallery.rows[::3])
+    (scores,) = ranking.score(gallery.rows[:1], exact=True)
+    assert scores.bounds.argmax() == 0
+    assert resident_bytes(tmp_path) < gallery.rows.nbytes / 10
+    ranking.scan(gallery.rows[:1], resident=True)
+    assert resident_bytes(tmp_path) > gallery.rows.nbytes / 2

@@ -6,7 +6,11 @@ import pytest
 from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.commands.evaluate import evaluate
 from acp_retrieval.pipeline.engine.host import Host
+from acp_retrieval.pipeline.groups import visual_groups
+from acp_retrieval.pipeline.search import codes
 from acp_retrieval.pipeline.search.searcher import Searcher
+from acp_retrieval.pipeline.search.suggestions import suggested_rows
+from tests.library import reindex
 
 
 @pytest.fixture(scope="module")
@@ -63,12 +67,11 @@ def test_a_query_over_the_token_limit_says_that_it_was_cut(finished_once):
     assert "a blue square" in notice and "cut" in notice
 
 
-def test_an_extra_term_and_excluded_rows_apply_before_the_cut(searcher):
-    (query,) = searcher.embed_texts(["a green square"])
-    first, *_, last = searcher.rank(query, 12)
-    lifted = searcher.rank(query, 2, extra=10.0 * (np.arange(12) == last.row), without=[first.row])
-    assert (lifted[0].id, lifted[0].score) == (last.id, pytest.approx(last.score + 10))
-    assert lifted[1].id != first.id
+def test_marks_apply_before_the_cut(searcher):
+    first, *_, last = searcher.search("a green square", 12)
+    marked = searcher.search("a green square", 2, right=[last.id], wrong=[first.id])
+    assert marked[0].id == last.id
+    assert marked[1].id != first.id
 
 
 def test_the_index_keeps_its_own_text_encoder_when_the_config_moves_on(searcher, finished_once):
@@ -86,3 +89,29 @@ def test_a_missing_or_damaged_index_says_how_to_make_it(finished):
     shutil.rmtree(finished.workdir)
     with pytest.raises(UserError, match=r"no index.*acp run"):
         Searcher(finished.plan())
+
+
+@pytest.mark.parametrize("coded", [False, True])
+def test_an_open_searcher_outlives_its_index(library, tmp_path, monkeypatch, coded):
+    project, setting = library.copy(tmp_path / "copy"), "target.captions=own.csv"
+    (project.folder / "own.csv").write_text("id,caption\nblue-circle.png,Ottilie\n")
+    monkeypatch.setattr(codes, "WORTHWHILE_VALUES", 0 if coded else 1 << 30)
+    reindex(project, setting, force=["index"])
+    plan = project.plan(setting)
+
+    def answers(searcher):
+        index = searcher.index
+        return [
+            searcher.search("Ottilie", 99, after="2000", folder=project.folder),
+            searcher.search("a square", adapted=False, right=["red-square.png"]),
+            searcher.search_many(["a circle"] * 9),
+            searcher.like("clips/short.mp4"),
+            searcher.like(project.folder / "source/large-red-circle.png"),
+            suggested_rows(plan, index, 3),
+            [group.rows.tolist() for group in visual_groups(plan.workdir, index).values()],
+            (index.teaching.verdict, index.teaching.captions),
+        ]
+
+    expected, unused = answers(Searcher(plan)), Searcher(plan)
+    shutil.rmtree(project.workdir)
+    assert answers(unused) == expected

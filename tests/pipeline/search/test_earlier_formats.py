@@ -1,0 +1,34 @@
+"""An index of format 2 reads as one segment. tests/released has the rest of what earlier releases left."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from acp_retrieval.pipeline.search.searcher import Searcher
+from tests.library import reindex
+from tests.projects import Project
+
+
+@pytest.fixture
+def released(tmp_path):
+    return Project(shutil.copytree(Path(__file__).parents[2] / "released/format-2", tmp_path / "project"))
+
+
+def test_it_gives_its_answers_before_and_after_it_is_indexed_again(released):
+    answers = json.loads((released.folder / "answers.json").read_text())
+    earlier = Searcher(released.plan())
+    reindex(released)
+    for searcher in (earlier, Searcher(released.plan())):
+        assert searcher.index.teaching.subjects.keys() == set(searcher.index.teaching.rows)
+        for query, scores in answers.items():
+            hits = searcher.search(query, after="1990")
+            assert {hit.id: hit.score for hit in hits} == pytest.approx(scores, abs=1e-3)
+            assert [hit.id for hit in hits if hit.copies] == ["2019/copy.png"]
+
+
+def test_its_pointer_keeps_only_the_hashes_of_settings(released):
+    hashes = Searcher(released.plan()).index.hashes
+    assert "`train.seed`" in hashes
+    assert all(name.startswith("`") for name in hashes)
