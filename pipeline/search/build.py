@@ -38,7 +38,6 @@ from acp_retrieval.pipeline.search.segments import (
     ArrayFile,
     Arrays,
     Segments,
-    Stacked,
     gallery_files,
     segment_file,
     write_arrays,
@@ -174,7 +173,7 @@ def _write_codes(folder: Path, segment: int) -> None:
         return ArrayFile(OpenFile(folder / segment_file(segment, file)))
 
     files, names = gallery_files(MODEL), codes.code_files(MODEL)
-    rows, frames = (cast(np.ndarray, Stacked([opened(files[field])])) for field in ("rows", "frames"))
+    rows, frames = (cast(np.ndarray, opened(files[field])) for field in ("rows", "frames"))
     bias, frame_bias, counts = (
         opened(f).mapped() for f in (files["bias"], files["frame_bias"], FRAME_COUNTS)
     )

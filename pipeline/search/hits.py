@@ -83,7 +83,7 @@ class Hits:
             hits.append(hit)
             if len(hits) == top:
                 break
-            passed.update(positions[[row, *repeats]].tolist())
+            passed.update(int(positions[each]) for each in (row, *repeats))
         return hits
 
     def hit(self, row: int, score: float, scores: Scores | None = None) -> Hit:
@@ -123,10 +123,12 @@ class Hits:
 
     def _copy_at_hand(self, row: int, among: np.ndarray | None) -> int:
         """The first of a row and its copies that is `among` the allowed rows, and is there if any is."""
-        rows = np.array(sorted([row, *self._index.copies.of(row)]))
+        if not (copies := self._index.copies.of(row)):
+            return row
+        rows = np.sort([row, *copies])
         if among is not None:
             rows = rows[among[np.searchsorted(among, rows).clip(max=len(among) - 1)] == rows]
-        for wanted in (Availability.PRESENT, Availability.OFFLINE) if len(rows) > 1 else ():
+        for wanted in (Availability.PRESENT, Availability.OFFLINE):
             for copy in rows.tolist():
                 if self._index.availability(copy) is wanted:
                     return copy

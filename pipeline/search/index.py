@@ -198,6 +198,7 @@ class Index:
     store: Path
     partial: Partial | None = None
     teaching: Teaching | None = None  # from the target's own captions
+    resident: bool = False  # as in `Segments`
     # A run that has the items in memory passes them, which saves reading a second copy.
     known_items: list[Item] | None = field(default=None, compare=False, repr=False)
 
@@ -216,7 +217,7 @@ class Index:
 
     @cached_property
     def segments(self) -> Segments:
-        return Segments(self.output)
+        return Segments(self.output, self.resident)
 
     @cached_property
     def _columns(self) -> dict[str, list]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -87,25 +87,24 @@ class Ranking:
 
         With `exact`, every item's bound is its score.
         """
-        few = len(queries) <= _FEW_QUERIES and not exact
-        if few and self._coded:
-            for query, gate in zip(queries, self.model.scoring.gates(queries) * biased, strict=True):
+        scoring = self.model.scoring
+        if len(queries) <= _FEW_QUERIES and self._coded and not exact:
+            for query, gate in zip(queries, scoring.gates(queries) * biased, strict=True):
                 bounds = upper_bounds(self._codes, query, gate)[self._order]
                 yield Scores(query, biased, bounds, partial(self.item_scores, query, biased=biased))
             return
-        for block in blocks(len(queries), len(self._stored) // 8):
-            scanned = self.scan(queries[block], biased=biased, resident=few)
-            for query, scores in zip(queries[block], scanned, strict=True):
+        for block in blocks(len(queries), (len(self._stored) + len(self._stored.frames)) // 8):
+            galleries = self._mapped if self._segments.resident else self._streamed()
+            parts = [
+                scoring.scores(queries[block], each if biased else each.unbiased()) for each in galleries
+            ]
+            for query, *own in zip(queries[block], *parts, strict=True):
+                scores = (own[0] if len(own) == 1 else np.concatenate(own))[self._order]
                 yield Scores(query, biased, scores, scores.__getitem__)
 
-    def scan(self, queries: np.ndarray, *, biased: bool = True, resident: bool = False) -> np.ndarray:
-        """The exact score (Q, N) of every item. With `resident`, the rows stay in memory for later scans."""
-        scores, start = np.empty((len(queries), len(self._stored)), np.float32), 0
-        for part in self._resident if resident else self._streamed():
-            found = self.model.scoring.scores(queries, part if biased else part.unbiased())
-            scores[:, start : start + len(part)] = found
-            start += len(part)
-        return scores[:, self._order] if isinstance(self._order, slice) else scores.take(self._order, axis=1)
+    def scan(self, queries: np.ndarray, *, biased: bool = True) -> np.ndarray:
+        """The exact score (Q, N) of every item."""
+        return np.stack([scores.bounds for scores in self.score(queries, biased=biased, exact=True)])
 
     def item_scores(self, query: np.ndarray, items: np.ndarray, *, biased: bool = True) -> np.ndarray:
         """The exact scores (n,) of some `items` (n,) for one `query` (M,)."""
@@ -169,16 +168,14 @@ class Ranking:
     def _streamed(self) -> Iterator[Gallery]:
         """Every position in order, a block at a time. No block crosses the end of a segment."""
         rows_before = np.arange(len(self._stored)) + self._stored.offsets[:-1]
-        ends = offsets_of(np.array([len(part) for part in self._resident]))
+        ends = offsets_of(np.array([len(part) for part in self._mapped]))
         edges = np.union1d(np.flatnonzero(np.diff(rows_before // _SCANNED_ROWS)) + 1, ends)
         return (self._verified.take(np.arange(start, stop)) for start, stop in pairwise(edges))
 
     def _on_demand(self, *, verify: bool) -> Gallery:
         """A gallery of every position, whose rows and frames are read only when `Gallery.take` asks."""
         segments, files = self._segments, self._files
-        rows, frames = (
-            cast(np.ndarray, segments.stacked(files[f], verify=verify)) for f in ("rows", "frames")
-        )
+        rows, frames = (segments.stacked(files[f], verify=verify) for f in ("rows", "frames"))
         bias, frame_bias = segments.joined(files["bias"]), segments.joined(files["frame_bias"])
         return Gallery(rows, bias, frames, frame_bias, offsets_of(segments.joined(FRAME_COUNTS)))
 
@@ -192,8 +189,8 @@ class Ranking:
         return self._on_demand(verify=False) if self._coded else self._verified
 
     @cached_property
-    def _resident(self) -> list[Gallery]:
-        """Each segment, mapped for good."""
+    def _mapped(self) -> list[Gallery]:
+        """Each segment as a gallery, verified."""
         array = self._segments.array
         return [
             Gallery(

@@ -44,7 +44,7 @@ class Searcher:
         self._plan, self._say, self._device = plan, say, query_device(plan)
         self._said: set[str] = set()
         self._threads = ThreadpoolController().select(user_api="blas")
-        self.index = open_index(plan)
+        self.index = replace(open_index(plan), resident=True)
         self.notices = self.index.notices(plan)
         self._encoder = self.index.backbone(self.index.card.query_encoder)
         self._narrowing = Narrowing(self.index)

@@ -13,11 +13,11 @@ from functools import cached_property
 from itertools import count, pairwise, takewhile
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 
-from acp_retrieval.models.scoring import offsets_of
+from acp_retrieval.models.scoring import as_slice, offsets_of
 from acp_retrieval.pipeline.engine.cache import OpenFile, Output
 from acp_retrieval.pipeline.migrations_index import absent_array
 
@@ -81,11 +81,12 @@ class ArrayFile:
         pages = mmap.mmap(self._file.descriptor, 0, access=mmap.ACCESS_READ)
         return np.ndarray(self.shape, self.dtype, pages, self._start)
 
-    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        """Read each run of consecutive `rows` (n,). A map would also make their neighbours resident."""
-        edges = [0, *(np.flatnonzero(np.diff(rows) != 1) + 1).tolist(), len(rows)] if len(rows) else []
-        if len(edges) == 2 and len(rows) > _MAPPED_ROWS:
-            return self.mapped()[rows[0] : rows[-1] + 1]
+    def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
+        """Map a long slice, and read other `rows` (n,), as a map would make their neighbours resident too."""
+        if isinstance(rows, slice) and rows.stop - rows.start > _MAPPED_ROWS:
+            return self.mapped()[rows]
+        rows = np.r_[rows]
+        edges = np.flatnonzero(np.diff(rows, prepend=-2, append=-2) != 1).tolist() if len(rows) else []
         found = np.zeros((len(rows), *self.shape[1:]), self.dtype)
         offsets = (self._start + rows * self._row_bytes).tolist()
         for start, stop in pairwise(edges):
@@ -97,28 +98,31 @@ class Stacked:
     """Several arrays (n, M), indexed as if they were concatenated."""
 
     def __init__(self, parts: list[ArrayFile | np.ndarray]) -> None:
-        self._parts, self.starts = parts, offsets_of(np.array([len(part) for part in parts]))
-        self.shape = (int(self.starts[-1]), parts[0].shape[1])
+        self._parts, self._starts = parts, offsets_of(np.array([len(part) for part in parts]))
+        self.shape = (int(self._starts[-1]), parts[0].shape[1])
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
-        rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-        owners = np.searchsorted(self.starts, rows, side="right") - 1
-        if len(parts := np.unique(owners)) == 1:
-            return self._parts[parts[0]][rows - self.starts[parts[0]]]
+        rows = np.r_[rows]
+        owners = np.searchsorted(self._starts, rows, side="right") - 1
+        if len(parts := np.flatnonzero(np.bincount(owners))) == 1:
+            return self._parts[parts[0]][as_slice(rows - self._starts[parts[0]])]
         found = np.empty((len(rows), self.shape[1]), np.float32)
         for part in parts:
-            found[owners == part] = self._parts[part][rows[owners == part] - self.starts[part]]
+            found[owners == part] = self._parts[part][rows[owners == part] - self._starts[part]]
         return found
 
 
 class Segments:
-    """Reads the arrays of one index. Each file is verified once, when it is first used."""
+    """Reads the arrays of one index. Each file is verified once, when it is first used.
 
-    def __init__(self, output: Output) -> None:
-        self.output = output
+    With `resident`, embeddings stay in memory once they have been read, which suits a searcher.
+    """
+
+    def __init__(self, output: Output, resident: bool = False) -> None:
+        self.output, self.resident = output, resident
         self.numbers = list(takewhile(lambda n: segment_file(n, KEEL) in output.checksums, count()))
         self._mapped: dict[str, np.ndarray] = {}
 
@@ -145,14 +149,16 @@ class Segments:
         parts = [self.array(segment, file) for segment in self.numbers]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def stacked(self, file: str, *, verify: bool) -> Stacked:
-        """A large array of all the segments, which is read on demand."""
-        return Stacked([self._on_demand(segment, file, verify) for segment in self.numbers])
+    def stacked(self, file: str, *, verify: bool) -> np.ndarray:
+        """A large array (n, M) of all the segments, which is read only where it is indexed."""
+        parts = [self._part(segment, file, verify) for segment in self.numbers]
+        return cast(np.ndarray, parts[0] if len(parts) == 1 else Stacked(parts))
 
-    def _on_demand(self, segment: int, file: str, verify: bool) -> ArrayFile | np.ndarray:
+    def _part(self, segment: int, file: str, verify: bool) -> ArrayFile | np.ndarray:
         name = segment_file(segment, file)
-        if not verify:
-            with suppress(OSError, ValueError, SyntaxError, TokenError):  # verifying it says what is wrong
-                return ArrayFile(self.output.open(name))
-        verified = self.array(segment, file)
-        return ArrayFile(self.output.open(name)) if self.has(name) else verified
+        if verify:
+            self.array(segment, file)
+        with suppress(OSError, ValueError, SyntaxError, TokenError):
+            part = ArrayFile(self.output.open(name))
+            return part.mapped() if self.resident else part
+        return self.array(segment, file)  # which says what is wrong with the file

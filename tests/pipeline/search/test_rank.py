@@ -55,8 +55,8 @@ def coded(parent, gallery, edges=None, positions=None):
     return build_output(parent, "key", build)
 
 
-def opened(output):
-    return Ranking(segments.Segments(output), MODEL)
+def opened(output, resident=False):
+    return Ranking(segments.Segments(output, resident), MODEL)
 
 
 @given(
@@ -72,15 +72,16 @@ def test_two_passes_give_the_exact_order(tmp_path_factory, seed, items, width, m
     gallery = drawn(random, items, width, most_frames, spread)
     edges = np.unique([0, *random.integers(0, items, seed % 4), items]).tolist()
     positions = random.integers(0, items, items) if seed % 3 else np.arange(items)  # with copies and gaps
-    ranking = opened(coded(tmp_path_factory.mktemp("index"), gallery, edges, positions))
+    ranking = opened(
+        coded(tmp_path_factory.mktemp("index"), gallery, edges, positions), resident=seed % 5 < 2
+    )
     gallery = gallery.take(positions)
     query = unit(random.normal(size=(1, width))).astype(np.float32)
     if not biased:
         gallery = replace(gallery, bias=0 * gallery.bias, frame_bias=0 * gallery.frame_bias)
     (exact,), (scores,) = ranking.model.scoring.scores(query, gallery), ranking.score(query, biased=biased)
     assert (scores.bounds >= exact).all()
-    for resident in (False, True):
-        np.testing.assert_allclose(ranking.scan(query, biased=biased, resident=resident)[0], exact, atol=1e-6)
+    np.testing.assert_allclose(ranking.scan(query, biased=biased)[0], exact, atol=1e-6)
     among = np.flatnonzero(random.random(items) < 0.7)
     found = dict(islice(scores.best_first(among, expected=4), 50))
     assert found.keys() <= set(among)
@@ -130,10 +131,11 @@ def resident_bytes(folder):
 def test_reading_every_row_for_a_stage_leaves_none_resident(tmp_path, monkeypatch):
     monkeypatch.setattr(rank, "_SCANNED_ROWS", 2000)
     gallery = drawn(np.random.default_rng(0), 8000, 256, 0, 1)
-    ranking = opened(coded(tmp_path, gallery))
+    output = coded(tmp_path, gallery, [0, 5000, 8000])
+    ranking, kept = opened(output), opened(output, resident=True)
     np.testing.assert_array_equal(item_rows(ranking, np.arange(0, 8000, 3)), gallery.rows[::3])
     (scores,) = ranking.score(gallery.rows[:1], exact=True)
     assert scores.bounds.argmax() == 0
     assert resident_bytes(tmp_path) < gallery.rows.nbytes / 10
-    ranking.scan(gallery.rows[:1], resident=True)
+    kept.scan(gallery.rows[:1])
     assert resident_bytes(tmp_path) > gallery.rows.nbytes / 2
