@@ -72,6 +72,11 @@ def offsets_of(counts: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
 
 
+def runs(sizes: np.ndarray, limit: int) -> list[np.ndarray]:
+    """Cut items that have `sizes` (n,) vectors each into runs of about `limit` vectors, by number."""
+    return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(offsets_of(sizes)[:-1] // limit)) + 1)
+
+
 @dataclass(frozen=True)
 class Scoring:
     """What a model needs, beyond embeddings and biases, to score."""

@@ -85,10 +85,8 @@ def moment_metrics(
     for query, (caption, (start, end)) in enumerate(spans.items()):
         owner = captions.owners[caption]
         rows = entries.items_of(owner)
-        scores, times = (
-            ranking.item_scores(queries[query], rows),
-            ranking.best_frames(queries[query], rows).times,
-        )
+        scores = ranking.item_scores(queries[query], rows)
+        times = ranking.best_frames(queries[query], rows).times
         for window in np.flatnonzero(np.isnan(times)):
             times[window] = hits.middle(index.item(rows[window]))
         right = (start <= times) & (times <= end)

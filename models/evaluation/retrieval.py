@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from acp_retrieval.models.evaluation.metrics import (
     mean_average_precision,
     rank_summary,
 )
-from acp_retrieval.models.scoring import ITEMS_AT_ONCE, EmbeddedItems, Gallery, Scoring, offsets_of
+from acp_retrieval.models.scoring import ITEMS_AT_ONCE, EmbeddedItems, Gallery, Scoring, offsets_of, runs
 
 # A matrix product may round equal rows differently, so scores this close, relative to their scale, tie.
 TIE_TOLERANCE = 2e-6
@@ -138,8 +137,9 @@ def _pair_scores(
 
 def _tiles(scoring: Scoring, queries: np.ndarray, entries: Entries) -> Iterator[Tile]:
     """The score matrix (Q, G), reading the gallery once."""
-    rows_before = offsets_of(1 + np.diff(entries.gallery.offsets)[entries.items])[entries.offsets[:-1]]
-    for first, last in pairwise(np.flatnonzero(np.diff(rows_before // TILE_ROWS, prepend=-1, append=-1))):
+    sizes = np.add.reduceat(1 + np.diff(entries.gallery.offsets)[entries.items], entries.offsets[:-1])
+    for run in runs(sizes, TILE_ROWS):
+        first, last = run[0], run[-1] + 1
         offsets = entries.offsets[first : last + 1]
         part = entries.read(entries.items[offsets[0] : offsets[-1]])
         for block in blocks(len(queries), len(part) + len(part.frames)):

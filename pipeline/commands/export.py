@@ -10,7 +10,7 @@ import numpy as np
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.features.files import atomic_path
-from acp_retrieval.models.scoring import ITEMS_AT_ONCE
+from acp_retrieval.models.scoring import runs
 from acp_retrieval.pipeline.catalogue.items import Domain, Item
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.extraction.vectors import BLOCK_ITEMS, seen_by
@@ -40,7 +40,7 @@ def export(plan: Plan, out: Path, host: Host) -> None:
         whole = run.variant(everything, run.hashes | setting_hashes(everything))
         source = (whole.ensure(SOURCE_FEATURES), whole.ensure(CAPTION_FEATURES)) if plan.source else None
         index = open_index(plan, any_collection=True) if has_whole_index(plan) else None
-        if index and (index.other_settings(run.plan) or index.items != target.domain.items):
+        if index and (index.other_settings(run.plan) or not _holds(index, target.domain.items)):
             host.say("The embeddings are left out, because the index is out of date. `acp run` updates it.")
             index = None
         # Through a Python file, a full disk is an ordinary OSError.
@@ -54,6 +54,11 @@ def export(plan: Plan, out: Path, host: Host) -> None:
                 _write_captions(file["source"], plan, source[0].domain, source[1])
             if source and index:
                 _write_source_embeddings(file, index, *source)
+
+
+def _holds(index: Index, items: list[Item]) -> bool:
+    """Whether the index has exactly these items. Their dates and companions do not affect an embedding."""
+    return all(index.column(name) == [getattr(item, name) for item in items] for name in ("id", "content"))
 
 
 def _require_safe_place(plan: Plan, out: Path) -> None:
@@ -84,7 +89,7 @@ def _write_features(file: h5py.File, features: DomainFeatures) -> None:
 def _write_embeddings(file: h5py.File, index: Index) -> None:
     embeddings = file.create_dataset("target/embeddings", (len(index), index.adapted.model.width), np.float32)
     bias = file.create_dataset("target/bias", (len(index),), np.float32)
-    for rows in np.split(np.arange(len(index)), range(ITEMS_AT_ONCE, len(index), ITEMS_AT_ONCE)):
+    for rows in runs(1 + np.diff(index.adapted.offsets), BLOCK_ITEMS):
         taken, block = index.adapted.take(rows), slice(rows[0], rows[-1] + 1)
         embeddings[block], bias[block] = taken.rows, taken.bias
 

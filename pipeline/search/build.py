@@ -22,7 +22,7 @@ from acp_retrieval.features.decoding.pool import usable_cores
 from acp_retrieval.features.files import digest
 from acp_retrieval.models.keels import Keels, keel_cosines
 from acp_retrieval.models.retriever import load_retriever
-from acp_retrieval.models.scoring import Gallery, offsets_of
+from acp_retrieval.models.scoring import Gallery, offsets_of, runs
 from acp_retrieval.pipeline.catalogue.items import Item
 from acp_retrieval.pipeline.engine.cache import OpenFile, Output, link_files, newest_first, open_output
 from acp_retrieval.pipeline.extraction.vectors import BLOCK_ITEMS, Vectors
@@ -51,6 +51,8 @@ _ROWS_PER_TASK = 256
 
 @dataclass(frozen=True)
 class IndexBuilder:
+    """The inputs of one index: a trained `model` with its `card`, and `items` with their features."""
+
     model: Output
     card: Card
     vectors: Vectors
@@ -90,8 +92,8 @@ class IndexBuilder:
 
         def blocks() -> Iterator[Arrays]:
             yield {KEYS: self._keys[new]}
-            for block in _cut(sizes[new], BLOCK_ITEMS):
-                progress(block.start, len(new))
+            for block in runs(sizes[new], BLOCK_ITEMS):
+                progress(int(block[0]), len(new))
                 yield from embedder.embed([self.items[row] for row in new[block]], sizes[new[block]])
 
         if len(new):
@@ -162,12 +164,6 @@ def _places(wanted: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return np.where(keys[places] == wanted, places, -1)
 
 
-def _cut(sizes: np.ndarray, limit: int) -> list[slice]:
-    """Cut items that have `sizes` (n,) vectors each into runs of about `limit` vectors."""
-    edges = np.flatnonzero(np.diff(offsets_of(sizes)[:-1] // limit, prepend=-1, append=-1)).tolist()
-    return list(map(slice, edges, edges[1:]))
-
-
 def _write_codes(folder: Path, segment: int) -> None:
     def opened(file: str) -> ArrayFile:
         return ArrayFile(OpenFile(folder / segment_file(segment, file)))
@@ -203,8 +199,8 @@ class _Embedder:
         for_keels = visual if same else self._vectors.joined(dict(card.keel_experts), items)
         offsets = offsets_of(frames.counts)
 
-        def embed_part(part: slice) -> Arrays:
-            own, counts = slice(offsets[part.start], offsets[part.stop]), frames.counts[part]
+        def embed_part(part: np.ndarray) -> Arrays:
+            own, counts = slice(offsets[part[0]], offsets[part[-1] + 1]), frames.counts[part]
             cosines = keel_cosines(self._keels, for_keels[part])
             found = {KEEL: cosines.argmax(axis=1), KEEL_COSINE: cosines.max(axis=1)}
             for name, model in self._models.items():
@@ -214,4 +210,4 @@ class _Embedder:
 
         # With a part to a core, all stay busy between products, and their number moves no bit.
         with threadpool_limits(1, user_api="blas"), ThreadPoolExecutor(usable_cores()) as threads:
-            return list(threads.map(embed_part, _cut(sizes, _ROWS_PER_TASK)))
+            return list(threads.map(embed_part, runs(sizes, _ROWS_PER_TASK)))

@@ -17,7 +17,7 @@ import numpy as np
 
 from acp_retrieval.features.decoding.pool import usable_cores
 from acp_retrieval.models.arrays import spaced
-from acp_retrieval.models.scoring import Gallery, offsets_of
+from acp_retrieval.models.scoring import Gallery, offsets_of, runs
 
 WORTHWHILE_VALUES = 1 << 27  # half a gigabyte of float32, below which an exact scan is quick
 
@@ -85,8 +85,7 @@ def coded_blocks(gallery: Gallery) -> Iterator[dict[str, np.ndarray]]:
     """Yield the arrays of the gallery's codes, by name, a block of items at a time."""
     centre = gallery.rows[spaced(len(gallery), _CENTRE_SAMPLE)].mean(axis=0)
     yield {"centre": centre}
-    block_of = offsets_of(np.diff(gallery.offsets).clip(min=1))[:-1] // _ROWS_PER_BLOCK
-    for items in np.split(np.arange(len(gallery)), np.flatnonzero(np.diff(block_of)) + 1):
+    for items in runs(np.diff(gallery.offsets).clip(min=1), _ROWS_PER_BLOCK):
         taken = gallery.take(items)
         rows, bias = _scored_rows(taken)
         centred = _rotate(rows - centre)

@@ -105,22 +105,15 @@ class Narrowing:
 
         That copy is the first whose folder is not offline. One file answers for each folder.
         """
-        rows, copies = self.rows(conditions), self._index.copies
-        kept = (
-            np.ones(len(self._index), bool)
-            if rows is None
-            else np.bincount(rows, minlength=len(self._index)) > 0
-        )
-        rows, positions = copies.rows[kept[copies.rows]], copies.positions[kept[copies.rows]]
-        if len(rows):
-            _, firsts, folders = np.unique(
-                self._folders.numbers[rows], return_index=True, return_inverse=True
-            )
-            offline = np.array(
-                [self._index.availability(row) is Availability.OFFLINE for row in rows[firsts]]
-            )
-            order = np.argsort(offline[folders], kind="stable")
-            kept[np.delete(rows[order], np.unique(positions[order], return_index=True)[1])] = False
+        index, rows, kept = self._index, self.rows(conditions), np.zeros(len(self._index), bool)
+        kept[slice(None) if rows is None else rows] = True
+        if len(copies := index.copies.rows[kept[index.copies.rows]]):
+            folders = self._folders.numbers[copies]
+            _, firsts, folder_of = np.unique(folders, return_index=True, return_inverse=True)
+            offline = np.array([index.availability(row) is Availability.OFFLINE for row in copies[firsts]])
+            copies = copies[np.argsort(offline[folder_of], kind="stable")]
+            _, chosen = np.unique(index.segments.positions[copies], return_index=True)
+            kept[np.delete(copies, chosen)] = False
         return kept
 
     def _rows(self, conditions: Conditions) -> np.ndarray | None:

@@ -3,18 +3,23 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from acp_retrieval.models.arrays import blocks, spaced
 from acp_retrieval.models.retriever import load_retriever
-from acp_retrieval.models.scoring import ITEMS_AT_ONCE, Gallery, as_slice, item_rows, offsets_of
+from acp_retrieval.models.scoring import ITEMS_AT_ONCE, Gallery, as_slice, item_rows, offsets_of, runs
 from acp_retrieval.models.teaching.adapter import QueryAdapter
 from acp_retrieval.models.teaching.pca import TargetPCA, fit_pca
 from acp_retrieval.pipeline.search.codes import Codes, code_files, row_sums, upper_bounds
-from acp_retrieval.pipeline.search.segments import FRAME_COUNTS, FRAME_TIMES, Segments, gallery_files
+from acp_retrieval.pipeline.search.segments import (
+    FRAME_COUNTS,
+    FRAME_TIMES,
+    Segments,
+    gallery_files,
+    joined_gallery,
+)
 
 _FEW_QUERIES = 8  # more share one exact scan, which then costs each less than its own first pass
 _TRIED_PER_HIT = 8  # items of the highest bounds, whose exact scores say how good a hit must be
@@ -94,9 +99,8 @@ class Ranking:
                 yield Scores(query, biased, bounds, partial(self.item_scores, query, biased=biased))
             return
         for block in blocks(len(queries), (len(self._stored) + len(self._stored.frames)) // 8):
-            galleries = self._mapped if self._segments.resident else self._streamed()
             parts = [
-                scoring.scores(queries[block], each if biased else each.unbiased()) for each in galleries
+                scoring.scores(queries[block], part if biased else part.unbiased()) for part in self._parts()
             ]
             for query, *own in zip(queries[block], *parts, strict=True):
                 scores = (own[0] if len(own) == 1 else np.concatenate(own))[self._order]
@@ -129,7 +133,7 @@ class Ranking:
         positions = self._segments.positions[items]
         taken = self._stored.take(positions)
         if self._coded and (row_sums(taken) != self._sums[positions]).any():
-            return self._verified.take(positions)  # which names the damaged file
+            _ = self._verified  # which names the damaged file
         return taken
 
     def frame_times(self, item: int) -> np.ndarray:
@@ -155,7 +159,7 @@ class Ranking:
     @cached_property
     def gallery(self) -> Gallery:
         """Every item at once. This can take gigabytes, so commands use `take` or `scan`."""
-        return self._verified.take(self._segments.positions)
+        return self.take(np.arange(len(self._segments.positions)))
 
     @property
     def embeddings(self) -> np.ndarray:
@@ -165,40 +169,27 @@ class Ranking:
     def bias(self) -> np.ndarray:
         return self.gallery.bias
 
-    def _streamed(self) -> Iterator[Gallery]:
-        """Every position in order, a block at a time. No block crosses the end of a segment."""
-        rows_before = np.arange(len(self._stored)) + self._stored.offsets[:-1]
-        ends = offsets_of(np.array([len(part) for part in self._mapped]))
-        edges = np.union1d(np.flatnonzero(np.diff(rows_before // _SCANNED_ROWS)) + 1, ends)
-        return (self._verified.take(np.arange(start, stop)) for start, stop in pairwise(edges))
+    def _parts(self) -> Iterator[Gallery]:
+        """Every position in order. A segment that is not to stay resident comes a block at a time."""
+        for gallery in self._verified:
+            if self._segments.resident:
+                yield gallery
+            else:
+                yield from map(gallery.take, runs(1 + np.diff(gallery.offsets), _SCANNED_ROWS))
 
-    def _on_demand(self, *, verify: bool) -> Gallery:
-        """A gallery of every position, whose rows and frames are read only when `Gallery.take` asks."""
-        segments, files = self._segments, self._files
-        rows, frames = (segments.stacked(files[f], verify=verify) for f in ("rows", "frames"))
-        bias, frame_bias = segments.joined(files["bias"]), segments.joined(files["frame_bias"])
-        return Gallery(rows, bias, frames, frame_bias, offsets_of(segments.joined(FRAME_COUNTS)))
+    def _galleries(self, *, verify: bool) -> list[Gallery]:
+        return [
+            self._segments.gallery(number, self._files, verify=verify) for number in self._segments.numbers
+        ]
 
     @cached_property
-    def _verified(self) -> Gallery:
-        return self._on_demand(verify=True)
+    def _verified(self) -> list[Gallery]:
+        return self._galleries(verify=True)
 
     @cached_property
     def _stored(self) -> Gallery:
-        """Like `_verified`, without reading the gigabytes of rows for which the codes hold checksums."""
-        return self._on_demand(verify=False) if self._coded else self._verified
-
-    @cached_property
-    def _mapped(self) -> list[Gallery]:
-        """Each segment as a gallery, verified."""
-        array = self._segments.array
-        return [
-            Gallery(
-                **{field: array(segment, file) for field, file in self._files.items()},
-                offsets=offsets_of(array(segment, FRAME_COUNTS)),
-            )
-            for segment in self._segments.numbers
-        ]
+        """All the segments as one gallery. Rows for which the codes hold checksums are not verified here."""
+        return joined_gallery(self._galleries(verify=False) if self._coded else self._verified)
 
     @cached_property
     def _codes(self) -> list[Codes]:
@@ -221,5 +212,5 @@ class Ranking:
 
     @cached_property
     def _order(self) -> np.ndarray | slice:
-        """What turns an array by position into one by item."""
+        """The index that puts an array of positions into the order of the items."""
         return as_slice(self._segments.positions)

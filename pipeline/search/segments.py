@@ -17,7 +17,7 @@ from typing import Any, BinaryIO, cast
 
 import numpy as np
 
-from acp_retrieval.models.scoring import as_slice, offsets_of
+from acp_retrieval.models.scoring import Gallery, as_slice, offsets_of
 from acp_retrieval.pipeline.engine.cache import OpenFile, Output
 from acp_retrieval.pipeline.migrations_index import absent_array
 
@@ -97,7 +97,7 @@ class ArrayFile:
 class Stacked:
     """Several arrays (n, M), indexed as if they were concatenated."""
 
-    def __init__(self, parts: list[ArrayFile | np.ndarray]) -> None:
+    def __init__(self, parts: list[np.ndarray]) -> None:
         self._parts, self._starts = parts, offsets_of(np.array([len(part) for part in parts]))
         self.shape = (int(self._starts[-1]), parts[0].shape[1])
 
@@ -113,6 +113,19 @@ class Stacked:
         for part in parts:
             found[owners == part] = self._parts[part][rows[owners == part] - self._starts[part]]
         return found
+
+
+def joined_gallery(parts: list[Gallery]) -> Gallery:
+    """Lay segments end to end, without reading their rows or frames."""
+    if len(parts) == 1:
+        return parts[0]
+    return Gallery(
+        cast(np.ndarray, Stacked([part.rows for part in parts])),
+        np.concatenate([part.bias for part in parts]),
+        cast(np.ndarray, Stacked([part.frames for part in parts])),
+        np.concatenate([part.frame_bias for part in parts]),
+        offsets_of(np.concatenate([np.diff(part.offsets) for part in parts])),
+    )
 
 
 class Segments:
@@ -149,16 +162,17 @@ class Segments:
         parts = [self.array(segment, file) for segment in self.numbers]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def stacked(self, file: str, *, verify: bool) -> np.ndarray:
-        """A large array (n, M) of all the segments, which is read only where it is indexed."""
-        parts = [self._part(segment, file, verify) for segment in self.numbers]
-        return cast(np.ndarray, parts[0] if len(parts) == 1 else Stacked(parts))
+    def gallery(self, segment: int, files: dict[str, str], *, verify: bool) -> Gallery:
+        """One segment's `gallery_files`. Its rows and frames are read only where they are indexed."""
+        rows, frames = (self._on_demand(segment, files[field], verify) for field in ("rows", "frames"))
+        bias, frame_bias = (self.array(segment, files[field]) for field in ("bias", "frame_bias"))
+        return Gallery(rows, bias, frames, frame_bias, offsets_of(self.array(segment, FRAME_COUNTS)))
 
-    def _part(self, segment: int, file: str, verify: bool) -> ArrayFile | np.ndarray:
+    def _on_demand(self, segment: int, file: str, verify: bool) -> np.ndarray:
         name = segment_file(segment, file)
         if verify:
             self.array(segment, file)
         with suppress(OSError, ValueError, SyntaxError, TokenError):
             part = ArrayFile(self.output.open(name))
-            return part.mapped() if self.resident else part
+            return part.mapped() if self.resident else cast(np.ndarray, part)
         return self.array(segment, file)  # which says what is wrong with the file

@@ -4,8 +4,11 @@ import json
 import shutil
 from pathlib import Path
 
+import h5py
 import pytest
 
+from acp_retrieval.pipeline.commands.export import export
+from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.search.searcher import Searcher
 from tests.library import reindex
 from tests.projects import Project
@@ -32,3 +35,9 @@ def test_its_pointer_keeps_only_the_hashes_of_settings(released):
     hashes = Searcher(released.plan()).index.hashes
     assert "`train.seed`" in hashes
     assert all(name.startswith("`") for name in hashes)
+
+
+def test_its_embeddings_are_exported_with_a_row_for_each_copy(released, tmp_path):
+    export(released.plan(), tmp_path / "out.h5", Host())
+    with h5py.File(tmp_path / "out.h5") as file:
+        assert len(file["target/embeddings"]) == len(file["target/ids"]) == 7

@@ -48,7 +48,7 @@ def test_when_time_runs_out_every_strip_has_its_first_picture(monkeypatch):
     index = SimpleNamespace(
         item=lambda row: Item(names[row], names[row], "", False), collections={"": Folder(Path())}
     )
-    pictures = exhibits.Thumbnails(index)
+    pictures = exhibits.ThumbnailStrips(index)
     for row in range(0, len(names), 2):
         pictures.strip([row, row + 1])
     rendered = pictures.render()
