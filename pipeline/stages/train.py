@@ -18,8 +18,16 @@ from acp_retrieval.pipeline.engine.cache import Output, write_json
 from acp_retrieval.pipeline.engine.stage import Job, Outcome, Stage
 from acp_retrieval.pipeline.extraction.vectors import Widths
 from acp_retrieval.pipeline.plan import WITHOUT_EFFECT, Plan
-from acp_retrieval.pipeline.search.card import Card, origin_of
-from acp_retrieval.pipeline.search.index import CARD, HISTORY, KEELS, MODEL, TRAINED_ON, UNADAPTED
+from acp_retrieval.pipeline.search.index import (
+    CARD,
+    HISTORY,
+    KEELS,
+    MODEL,
+    TRAINED_ON,
+    UNADAPTED,
+    Card,
+    origin_of,
+)
 from acp_retrieval.pipeline.stages.features import (
     CAPTION_FEATURES,
     SOURCE_FEATURES,
