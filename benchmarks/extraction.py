@@ -21,7 +21,7 @@ from acp_retrieval.features import encode
 from acp_retrieval.features.decoding.pieces import Piece, Sampling, View
 from acp_retrieval.features.decoding.pool import run_jobs
 from acp_retrieval.features.files import MediaFile
-from acp_retrieval.features.kernels.processor import has_vnni
+from acp_retrieval.features.kernels.machine import has_vnni
 from acp_retrieval.features.registry import TEXT_ENCODERS, find_expert
 from acp_retrieval.flows.prefect.server import api_url, free_port, keep_prefect_private, own_server
 from acp_retrieval.pipeline.config.presets import PRESETS

@@ -18,8 +18,7 @@ import av
 import torch
 from PIL import Image
 
-from acp_retrieval.features.decoding.pieces import Sampling
-from acp_retrieval.features.decoding.timing import clip_times, frame_times
+from acp_retrieval.features.decoding.pieces import Sampling, clip_times, frame_times
 from acp_retrieval.features.registry import find_expert, find_text_encoder
 
 Network = Callable[[torch.Tensor], object]

@@ -20,8 +20,7 @@ from acp_retrieval.models.keels import fit_keels, keel_cosines
 from acp_retrieval.models.scoring import Gallery, Scoring
 from acp_retrieval.models.teaching.adapter import Examples, learn, with_marks
 from acp_retrieval.models.teaching.choice import suggestions
-from acp_retrieval.models.teaching.pca import PCA_ITEMS, fit_pca
-from acp_retrieval.models.teaching.spreading import Graph, finding, link, spread
+from acp_retrieval.models.teaching.pca import PCA_ITEMS, Graph, finding, fit_pca, link, spread
 from acp_retrieval.pipeline.catalogue.target_captions import distinct_rows, target_captions
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.extraction.texts import extract_texts
@@ -93,7 +92,7 @@ def one_split(target: Target, seed: int, count: int, choose: Callable, spreading
         rows = choose(items, taught, count)
         own = [random.choice(np.flatnonzero(target.owners == row)) for row in rows]
         examples = Examples(target.texts[own], "en", target.captions[own], np.arange(len(rows)), items[rows])
-        adapter = learn(target.graph.survey, examples, spreading(target.graph, examples.items))
+        adapter = learn(target.graph.pca, examples, spreading(target.graph, examples.items))
         queries = adapter.apply(target.texts[asked], queries)
     results = tested[np.argsort(-target.scoring.scores(queries, target.gallery.take(tested)), axis=1)]
     right = results == target.owners[asked, None]
@@ -107,16 +106,14 @@ def marked(target: Target) -> list[float]:
     for query, owner in zip(target.captions[::5], target.owners[::5], strict=True):
         relevant = target.classes == target.classes[owner]
         seen, rest = np.split(np.argsort(-target.scoring.scores(query[None], target.gallery)[0]), [MARKED])
-        moved = with_marks(
-            target.graph.survey, query, items[seen[relevant[seen]]], items[seen[~relevant[seen]]]
-        )
+        moved = with_marks(target.graph.pca, query, items[seen[relevant[seen]]], items[seen[~relevant[seen]]])
         scores = target.scoring.scores(moved[None], target.gallery)[0]
         orders.append([relevant[rest], relevant[rest[np.argsort(-scores[rest])]]])
     return [mean_precision(order) for order in np.stack(orders, axis=1)]
 
 
 def unspread(graph: Graph, items: np.ndarray) -> np.ndarray:
-    return finding(graph.survey, items, np.zeros((len(items), len(graph.nodes)), np.float32))
+    return finding(graph.pca, items, np.zeros((len(items), len(graph.nodes)), np.float32))
 
 
 def by_prototypes(graph: Graph, items: np.ndarray, lambda_t: float, lambda_mi: float) -> np.ndarray:
@@ -125,7 +122,7 @@ def by_prototypes(graph: Graph, items: np.ndarray, lambda_t: float, lambda_mi: f
 
     from acp_retrieval.models.losses import keel_loss, mutual_information
 
-    pca, temperature = graph.survey, 0.1
+    pca, temperature = graph.pca, 0.1
     points, own = (pca.directions(rows, 0) for rows in (pca.points, items - pca.mean))
     keels = unit(fit_keels(points, None, 0, "").centres)
     points, own, keels = map(torch.tensor, (points, own, keels))

@@ -11,7 +11,7 @@ import numpy as np
 from acp_retrieval.features.backbones.network import VisualNetwork
 from acp_retrieval.features.decoding.pieces import Failure, Input, Piece, Sampling
 from acp_retrieval.features.decoding.pool import run_jobs, usable_cores
-from acp_retrieval.features.frames import Features, Frames
+from acp_retrieval.features.frames import Frames, PieceVectors
 
 _MAX_DECODERS = 16
 _BATCHES_PER_THREAD = 3  # running or waiting; this bounds the memory
@@ -27,10 +27,10 @@ class _Tally:
     awaited: int = 0
     failure: Failure | None = None
 
-    def result(self) -> Features | Failure:
+    def result(self) -> PieceVectors | Failure:
         if self.failure:
             return self.failure
-        features = Features()
+        features = PieceVectors()
         for name, times in self.times.items():
             if times == [None]:
                 (features[name],) = self.vectors[name]
@@ -85,7 +85,7 @@ class _Batcher:
 
 def stream_features(
     pieces: Sequence[Piece], networks: Mapping[str, VisualNetwork], sampling: Sampling
-) -> Iterator[Features | Failure]:
+) -> Iterator[PieceVectors | Failure]:
     """Decode the pieces and run the networks. Yields each piece's vectors or its failure, in order."""
     readers = defaultdict(list)
     for name, network in networks.items():

@@ -14,7 +14,7 @@ from acp_retrieval.features.weights.download import locate, quiet_libraries
 if TYPE_CHECKING:
     import numpy as np
 
-    from acp_retrieval.features.frames import Features
+    from acp_retrieval.features.frames import PieceVectors
     from acp_retrieval.features.kernels.runtime import Runtime
 
 _networks: dict[tuple[Expert, "Runtime", str, bool], Any] = {}
@@ -54,7 +54,7 @@ def encode_media(
     sampling: Sampling,
     precision: str,
     device: str = "auto",
-) -> Iterator["Features | Failure"]:
+) -> Iterator["PieceVectors | Failure"]:
     """For each piece in order, every expert's mean vector over its frames or clips, float32 (D,).
 
     A video-only expert gives nothing for an image.

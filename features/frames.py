@@ -40,7 +40,7 @@ class Frames:
         return items * spacing + np.where(np.isnan(self.times), order, self.times)
 
 
-class Features(dict[str, np.ndarray]):
+class PieceVectors(dict[str, np.ndarray]):
     """One piece's vector (D,) by expert: a picture's own, or the mean over a video's frames or clips."""
 
     def __init__(self) -> None:

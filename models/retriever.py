@@ -11,10 +11,15 @@ from safetensors.numpy import load, save
 
 from acp_retrieval.errors import DataError
 from acp_retrieval.models.arrays import spaced, unit
-from acp_retrieval.models.context import in_context
+from acp_retrieval.models.corrections import (
+    NO_FEEDBACK,
+    Bank,
+    Feedback,
+    empty_bank,
+    in_context,
+    nearest_scores,
+)
 from acp_retrieval.models.encoder import Encoder, linear_encoder
-from acp_retrieval.models.feedback import NO_FEEDBACK, Feedback
-from acp_retrieval.models.hubness import Bank, empty_bank, nearest_scores
 from acp_retrieval.models.scoring import (
     EmbeddedItems,
     Gallery,

@@ -26,8 +26,10 @@ from acp_retrieval.features.decoding.pieces import (
     Progress,
     Sampling,
     View,
+    clip_times,
+    frame_slack,
+    frame_times,
 )
-from acp_retrieval.features.decoding.timing import clip_times, frame_slack, frame_times
 from acp_retrieval.features.files import MediaFile
 
 _HEARTBEAT_SECONDS = 0.25

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from acp_retrieval.features.kernels import onednn
-from acp_retrieval.features.kernels.processor import has_vnni
+from acp_retrieval.features.kernels.machine import has_vnni
 
 # At this size float32 has no fraction, so adding it rounds, and the lowest byte is the integer itself.
 # That takes half the time of round() and a cast to uint8.

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from acp_retrieval.features.kernels.inference_threads import out_of_memory
-from acp_retrieval.features.kernels.processor import native_precisions
+from acp_retrieval.features.kernels.machine import native_precisions
 
 Result = TypeVar("Result")
 

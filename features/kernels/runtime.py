@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from acp_retrieval.features.kernels import onednn
-from acp_retrieval.features.kernels.processor import native_precisions
+from acp_retrieval.features.kernels.machine import native_precisions
 
 
 @dataclass(frozen=True)

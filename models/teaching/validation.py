@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from acp_retrieval.models.teaching.adapter import Examples, learn, meanings
-from acp_retrieval.models.teaching.pca import TargetPCA
-from acp_retrieval.models.teaching.spreading import Graph, spread
+from acp_retrieval.models.teaching.pca import Graph, TargetPCA, spread
 
 FOLDS = 10
 RESAMPLES = 2000
@@ -41,7 +40,7 @@ def held_out_queries(graph: Graph, examples: Examples, limit: int) -> tuple[np.n
     queries, fold_of = examples.captions[captions], folds[examples.owners[captions]]
     for fold in np.unique(fold_of):
         others, held = examples.of_items(folds != fold), fold_of == fold
-        adapter = learn(graph.survey, others, spread(graph, others.items))
+        adapter = learn(graph.pca, others, spread(graph, others.items))
         queries[held] = adapter.apply([examples.texts[at] for at in captions[held]], queries[held])
     return captions, queries
 

@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from acp_retrieval.models.arrays import group_means, ridge_regression, spaced, unit
-from acp_retrieval.models.feedback import NO_FEEDBACK, Feedback
-from acp_retrieval.models.hubness import Bank, balance
+from acp_retrieval.models.corrections import NO_FEEDBACK, Bank, Feedback, balance
 from acp_retrieval.models.keels import Keels, keel_cosines
 from acp_retrieval.models.retriever import Retriever
 from acp_retrieval.models.scoring import Scoring

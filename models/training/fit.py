@@ -19,7 +19,7 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from acp_retrieval.errors import DataError
-from acp_retrieval.models.hubness import empty_bank
+from acp_retrieval.models.corrections import empty_bank
 from acp_retrieval.models.keels import Keels
 from acp_retrieval.models.retriever import Retriever, zero_shot
 from acp_retrieval.models.scoring import LEARNED_REACH, ungated

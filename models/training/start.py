@@ -12,8 +12,8 @@ from scipy import linalg
 from sklearn.utils.extmath import randomized_svd
 
 from acp_retrieval.models.arrays import group_means, map_rows, ridge_regression, spaced, unit
+from acp_retrieval.models.corrections import nearest_scores
 from acp_retrieval.models.encoder import Encoder, linear_encoder
-from acp_retrieval.models.hubness import nearest_scores
 from acp_retrieval.models.training.data import TrainingData
 
 VISUAL_DIRECTIONS = 512

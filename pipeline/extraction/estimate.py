@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from acp_retrieval.features.decoding.pieces import Sampling
+from acp_retrieval.features.decoding.pieces import Sampling, frame_count
 from acp_retrieval.features.decoding.pool import usable_cores
-from acp_retrieval.features.decoding.timing import frame_count
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.kernels.machine import expected_machine
 from acp_retrieval.pipeline.plan import Plan

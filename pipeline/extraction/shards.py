@@ -12,7 +12,7 @@ from acp_retrieval.errors import UserError
 from acp_retrieval.features import encode
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling
 from acp_retrieval.features.experts import Expert
-from acp_retrieval.features.frames import Features, Frames
+from acp_retrieval.features.frames import Frames, PieceVectors
 from acp_retrieval.features.kernels.machine import Machine
 from acp_retrieval.features.store import write_shard
 from acp_retrieval.pipeline.collections.stamps import CHANGED, Stamp, Watch
@@ -107,7 +107,7 @@ def _extract_texts(shard: Shard, tick: Tick) -> dict[int, Failure]:
 
 def _extract_media(shard: Shard, tick: Tick) -> dict[int, Failure]:
     failures: dict[int, Failure] = {}
-    unsaved: list[tuple[MediaJob, Features]] = []
+    unsaved: list[tuple[MediaJob, PieceVectors]] = []
     saved_at = time.monotonic()
     watches = {file: Watch(file) for file in {job.piece.file for job in shard.media}}
     pieces = [replace(job.piece, file=watches[job.piece.file].file) for job in shard.media]

@@ -9,8 +9,7 @@ import numpy as np
 from acp_retrieval.models.scoring import item_rows
 from acp_retrieval.models.teaching import validation
 from acp_retrieval.models.teaching.adapter import Examples, learn, save_adapter
-from acp_retrieval.models.teaching.pca import PCA_ITEMS, fit_pca
-from acp_retrieval.models.teaching.spreading import Graph, link, spread
+from acp_retrieval.models.teaching.pca import PCA_ITEMS, Graph, fit_pca, link, spread
 from acp_retrieval.models.teaching.validation import Comparison
 from acp_retrieval.models.teaching.words import language_of
 from acp_retrieval.pipeline import inputs
@@ -84,7 +83,7 @@ def _cross_validate(
     limit = int(np.clip(_HELD_OUT_SCORES // len(index), *_HELD_OUT))
     held, taught = validation.held_out_queries(graph, examples, limit)
     own = [groups[owner] for owner in examples.owners[held]]
-    alike = validation.also_right(graph.survey, examples, held)
+    alike = validation.also_right(graph.pca, examples, held)
     excused = [[row for item in items for row in groups[item]] for items in alike]
     plain = index.unadapted.model.embed_texts(features[held])
     before = validation.own_ranks(index.unadapted.scan, plain, own, excused)

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import softmax
 
 from acp_retrieval.models.arrays import unit
-from acp_retrieval.models.hubness import balance, empty_bank
+from acp_retrieval.models.corrections import balance, empty_bank
 
 
 def test_the_caption_bias_is_a_share_of_an_items_four_best_scores():

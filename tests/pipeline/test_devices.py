@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from acp_retrieval.errors import UserError
-from acp_retrieval.features.kernels.processor import native_precisions
+from acp_retrieval.features.kernels.machine import native_precisions
 from acp_retrieval.flows.dask.cluster import ShardRunner
 from acp_retrieval.flows.errors import explain
 from acp_retrieval.pipeline import devices, workflow

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 from acp_retrieval.features.decoding.pictures import crops
-from acp_retrieval.features.decoding.pieces import Piece, Sampling
-from acp_retrieval.features.decoding.timing import (
+from acp_retrieval.features.decoding.pieces import (
     MOST_FRAMES,
+    Piece,
+    Sampling,
     clip_times,
     frame_count,
     frame_slack,

@@ -12,9 +12,8 @@ from PIL import Image
 from acp_retrieval.features.decoding import video as video_module
 from acp_retrieval.features.decoding.footage import open_footage
 from acp_retrieval.features.decoding.formats import MediaError
-from acp_retrieval.features.decoding.pieces import Failure, Piece, Probe, Sampling
+from acp_retrieval.features.decoding.pieces import Failure, Piece, Probe, Sampling, clip_times, frame_times
 from acp_retrieval.features.decoding.pool import probe
-from acp_retrieval.features.decoding.timing import clip_times, frame_times
 from acp_retrieval.features.files import MediaFile
 from tests.features.media import (
     CLIP,

@@ -4,7 +4,7 @@ import pytest
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.features import encode
-from acp_retrieval.features.kernels import processor
+from acp_retrieval.features.kernels import machine
 from acp_retrieval.features.kernels.machine import Machine, expected_machine
 from acp_retrieval.features.registry import find_expert, find_text_encoder
 
@@ -33,10 +33,10 @@ ZEN_5 = ZEN_4 | {"avx_vnni"}
 def test_the_instructions_are_the_processors_less_those_over_the_cap(
     monkeypatch, flags, cap, precisions, vnni
 ):
-    monkeypatch.setattr(processor, "_flags", lambda: flags)
+    monkeypatch.setattr(machine, "_flags", lambda: flags)
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", cap)
     assert expected_machine("cpu").precisions == tuple(precisions.split())
-    assert processor.has_vnni() == vnni
+    assert machine.has_vnni() == vnni
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,7 @@ import torch
 from acp_retrieval.errors import UserError
 from acp_retrieval.features import encode
 from acp_retrieval.features.kernels import trials
-from acp_retrieval.features.kernels.machine import expected_machine
-from acp_retrieval.features.kernels.processor import has_vnni, native_precisions
+from acp_retrieval.features.kernels.machine import expected_machine, has_vnni, native_precisions
 from acp_retrieval.features.registry import find_text_encoder
 from tests.gpus import NO_KERNELS, OLD_DRIVER, pretend_cards
 

@@ -5,8 +5,7 @@ import pytest
 
 from acp_retrieval.models.arrays import unit
 from acp_retrieval.models.teaching.adapter import Examples, learn, load_adapter, save_adapter, with_marks
-from acp_retrieval.models.teaching.pca import fit_pca
-from acp_retrieval.models.teaching.spreading import link, spread
+from acp_retrieval.models.teaching.pca import fit_pca, link, spread
 from tests.models.teaching.worlds import make_world
 
 WORLD = make_world()
@@ -36,7 +35,7 @@ def test_a_few_vague_captions_among_good_ones_teach_nothing():
     world = make_world(confused=False)
     examples = world.examples(np.arange(60))
     examples.captions[:10] = world.captions[61:71]  # each describes an item of another kind
-    adapter = learn(world.graph().survey, examples, spread(world.graph(), examples.items))
+    adapter = learn(world.graph().pca, examples, spread(world.graph(), examples.items))
     np.testing.assert_array_equal(
         adapter.apply(world.texts[60:100], world.captions[60:100]), world.captions[60:100]
     )

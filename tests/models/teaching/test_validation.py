@@ -11,7 +11,7 @@ def comparison(examples, rows):
     graph = WORLD.graph()
     held, taught = held_out_queries(graph, examples, 1000)
     own = [[rows[item]] for item in examples.owners[held]]
-    excused = [[rows[item] for item in items] for items in also_right(graph.survey, examples, held)]
+    excused = [[rows[item] for item in items] for items in also_right(graph.pca, examples, held)]
     before, after = (
         own_ranks(lambda some: some @ WORLD.items.T, queries, own, excused)
         for queries in (examples.captions[held], taught)

@@ -6,8 +6,7 @@ import numpy as np
 
 from acp_retrieval.models.arrays import unit
 from acp_retrieval.models.teaching.adapter import Examples, learn
-from acp_retrieval.models.teaching.pca import fit_pca
-from acp_retrieval.models.teaching.spreading import link, spread
+from acp_retrieval.models.teaching.pca import fit_pca, link, spread
 
 NOUNS = (
     "farm",
@@ -41,7 +40,7 @@ class World:
 
     def adapter(self, rows, texts=None):
         graph, examples = self.graph(), self.examples(rows, texts)
-        return learn(graph.survey, examples, spread(graph, examples.items))
+        return learn(graph.pca, examples, spread(graph, examples.items))
 
     def precision(self, queries):
         """Of the first ten results for each item's caption."""

@@ -1,10 +1,11 @@
-"""The hubness correction: one number for each item, taken off its score so that no item wins every query."""
+"""Corrections to plain cosines: the hubness bias, pseudo-relevance feedback, and a frame's context."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
-from acp_retrieval.models.arrays import map_rows
+from acp_retrieval.models.arrays import blocks, map_rows, unit
 
 NEIGHBOURS = 4
 SINKHORN_ROUNDS = 5
@@ -68,3 +69,47 @@ def balance(queries: np.ndarray, mass: np.ndarray, items: np.ndarray, temperatur
 def _soft_maximum(scores: np.ndarray, temperature: float) -> np.ndarray:
     peak = scores.max(axis=1)
     return peak + temperature * np.log(np.exp((scores - peak[:, None]) / temperature).sum(axis=1))
+
+
+@dataclass(frozen=True)
+class Feedback:
+    """A fixed sample of the target stands in for the first hits, so a search still takes one pass."""
+
+    items: np.ndarray
+    """(n, M) embedded, less their mean."""
+    weight: float
+    temperature: float
+
+    def moves(self, queries: np.ndarray) -> np.ndarray:
+        """What to add (Q, M) to each of `queries` (Q, M), from that query alone."""
+        if not len(self.items):
+            return np.zeros_like(queries)
+        return self.weight * map_rows(self._best_items, queries, len(self.items))
+
+    def _best_items(self, queries: np.ndarray) -> np.ndarray:
+        scores = queries @ self.items.T
+        shares = np.exp((scores - scores.max(axis=1, keepdims=True)) / self.temperature)
+        return shares / shares.sum(axis=1, keepdims=True) @ self.items
+
+
+NO_FEEDBACK = Feedback(np.zeros((0, 0), np.float32), 0, 1)
+
+
+FADING_FRAMES = 6  # over this many frames, a neighbour's weight falls by a factor of e
+
+
+def in_context(frames: np.ndarray, offsets: np.ndarray, reach: float) -> np.ndarray:
+    """Unit rows (F, M), each halfway between one of the embedded `frames` (F, M) and the mean of its scene.
+
+    Its scene is the frames of its own item, as `offsets` divides them, weighted by nearness in order and in
+    cosine. Those beyond the cosine distance `reach` weigh nothing, so a clip keeps its rows inside a longer
+    video.
+    """
+    blended = np.empty_like(frames)
+    for start, end in pairwise(np.unique(offsets)):
+        own, places = frames[start:end], np.arange(end - start, dtype=np.float32)
+        for block in blocks(len(own), len(own)):
+            likeness = (1 - (1 - own[block] @ own.T) / reach).clip(min=0)
+            weights = likeness * np.exp(-np.abs(places[block, None] - places) / FADING_FRAMES)
+            blended[start:end][block] = unit(own[block] + unit(weights @ own))
+    return blended
