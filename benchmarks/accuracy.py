@@ -23,7 +23,7 @@ from acp_retrieval.pipeline.commands.compare import train_rows
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.evaluation import Queries, read_queries
-from acp_retrieval.pipeline.extraction.texts import extract_texts
+from acp_retrieval.pipeline.extraction.extract import extract_texts
 from acp_retrieval.pipeline.plan import Plan, load_plan
 from acp_retrieval.pipeline.stages.evaluate import EVALUATE
 from acp_retrieval.pipeline.stages.features import SOURCE_FEATURES, TARGET_FEATURES

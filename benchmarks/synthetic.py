@@ -13,7 +13,7 @@ from acp_retrieval.features.kernels.machine import expected_machine
 from acp_retrieval.features.store import write_shard
 from acp_retrieval.pipeline.engine.host import Host, StageResult
 from acp_retrieval.pipeline.engine.run import Run
-from acp_retrieval.pipeline.extraction.shards import Shard, ShardResult, Tick
+from acp_retrieval.pipeline.engine.shards import Shard, ShardResult, Tick
 from acp_retrieval.pipeline.plan import Plan, load_plan
 from acp_retrieval.pipeline.workflow import open_run, train
 

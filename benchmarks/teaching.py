@@ -21,12 +21,12 @@ from acp_retrieval.models.scoring import Gallery, Scoring
 from acp_retrieval.models.teaching.adapter import Examples, learn, with_marks
 from acp_retrieval.models.teaching.choice import suggestions
 from acp_retrieval.models.teaching.pca import PCA_ITEMS, Graph, finding, fit_pca, link, spread
-from acp_retrieval.pipeline.catalogue.target_captions import distinct_rows, target_captions
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.extraction.texts import extract_texts
+from acp_retrieval.pipeline.extraction.extract import extract_texts
 from acp_retrieval.pipeline.plan import load_plan
 from acp_retrieval.pipeline.stages.index import INDEX
 from acp_retrieval.pipeline.stages.teach import TEACH
+from acp_retrieval.pipeline.teaching import distinct_rows, target_captions
 from acp_retrieval.pipeline.workflow import open_run
 
 MARKED = 10

@@ -68,7 +68,7 @@ def index(plan: Plan, force: Sequence[str]) -> list[StageResult]:
 
 
 def check(plan: Plan) -> dict[str, Any]:
-    from acp_retrieval.pipeline.commands.check import check
+    from acp_retrieval.pipeline.findings import check
 
     return asdict(check(plan))
 
@@ -98,7 +98,7 @@ def suggest(plan: Plan, count: int, output: Path | None) -> list[dict[str, str |
 
 
 def runs(plan: Plan) -> list[dict[str, Any]]:
-    from acp_retrieval.pipeline.commands.runs import runs
+    from acp_retrieval.pipeline.commands.status import runs
 
     return runs(plan)
 

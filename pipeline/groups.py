@@ -13,9 +13,9 @@ import numpy as np
 import orjson
 
 from acp_retrieval.features.files import file_digest
-from acp_retrieval.pipeline.catalogue.target_captions import TargetCaptions
 from acp_retrieval.pipeline.engine.workdir import STAGES, write_record
 from acp_retrieval.pipeline.search.index import KEELS, Index
+from acp_retrieval.pipeline.teaching import TargetCaptions
 
 _WORDS = """
     portrait selfie baby children family couple crowd man woman faces hands

@@ -142,3 +142,18 @@ def _hash_listing(listing: Listing) -> tuple[str, str]:
 
 def _hash_names(names: list[str]) -> str:
     return xxhash.xxh3_128_hexdigest(os.fsencode("\0".join(names)))
+
+
+class Note(str):
+    severity = "info"
+
+
+class WarningNote(Note):
+    severity = "warning"
+
+
+NOTE_TYPES = {kind.severity: kind for kind in (Note, WarningNote)}
+
+
+def warning(text: str) -> WarningNote:
+    return WarningNote(f"Warning: {text}")

@@ -19,15 +19,14 @@ from acp_retrieval.pipeline.catalogue.items import Catalogue, Domain
 from acp_retrieval.pipeline.devices import announce_start, query_device
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.run import Run
+from acp_retrieval.pipeline.engine.shards import Shard, ShardResult, Tick
 from acp_retrieval.pipeline.engine.workdir import PARTIAL
-from acp_retrieval.pipeline.extraction.shards import Shard, ShardResult, Tick
 from acp_retrieval.pipeline.extraction.vectors import Vectors
 from acp_retrieval.pipeline.inputs import Inputs, setting_hashes
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.index import Partial
 from acp_retrieval.pipeline.search.pointer import has_index, has_whole_index, publish
-from acp_retrieval.pipeline.stages.catalogue import CATALOGUE
-from acp_retrieval.pipeline.stages.features import TARGET_FEATURES, DomainFeatures
+from acp_retrieval.pipeline.stages.features import CATALOGUE, TARGET_FEATURES, DomainFeatures
 from acp_retrieval.pipeline.stages.index import INDEX
 
 _CLUSTERED = 2000  # items; the page's groups need no more

@@ -11,26 +11,29 @@ from acp_retrieval.errors import UserError, did_you_mean
 from acp_retrieval.features.decoding.formats import READERS_VERSION
 from acp_retrieval.features.files import digest
 from acp_retrieval.pipeline import partial
-from acp_retrieval.pipeline.catalogue.target_captions import remember_captions
 from acp_retrieval.pipeline.devices import announce_start, require_device
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.engine.locks import starting
 from acp_retrieval.pipeline.engine.record import read_record
 from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.engine.stage import leading_to
-from acp_retrieval.pipeline.engine.workdir import SETTINGS, require_own_names, write_record
+from acp_retrieval.pipeline.engine.workdir import SETTINGS, require_own_names, starting, write_record
 from acp_retrieval.pipeline.inputs import Inputs, scan_inputs
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.report.page import mark_outdated, write_report
 from acp_retrieval.pipeline.search.index import Index
 from acp_retrieval.pipeline.search.pointer import open_index, publish, require_whole_index
-from acp_retrieval.pipeline.stages.catalogue import CATALOGUE
 from acp_retrieval.pipeline.stages.evaluate import EVALUATE, METRICS
-from acp_retrieval.pipeline.stages.features import CAPTION_FEATURES, SOURCE_FEATURES, TARGET_FEATURES
+from acp_retrieval.pipeline.stages.features import (
+    CAPTION_FEATURES,
+    CATALOGUE,
+    SOURCE_FEATURES,
+    TARGET_FEATURES,
+)
 from acp_retrieval.pipeline.stages.index import INDEX
 from acp_retrieval.pipeline.stages.report import REPORT
 from acp_retrieval.pipeline.stages.teach import TEACH
 from acp_retrieval.pipeline.stages.train import TRAIN
+from acp_retrieval.pipeline.teaching import remember_captions
 
 STAGES = leading_to(REPORT)
 _EXTRACTING = (TARGET_FEATURES, SOURCE_FEATURES, CAPTION_FEATURES)

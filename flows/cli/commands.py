@@ -75,7 +75,7 @@ def init(config: Path, preset: str, **folders: tuple[Path, ...]) -> None:
 def check(plan: Plan, as_json: bool) -> None:
     """Say what the folders and captions hold. Loads no model."""
     from acp_retrieval.flows.cli.describe import describe_findings
-    from acp_retrieval.pipeline.commands.check import check
+    from acp_retrieval.pipeline.findings import check
 
     findings = check(plan)
     show(lambda: asdict(findings), lambda _: describe_findings(findings), as_json)

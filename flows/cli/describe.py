@@ -4,9 +4,9 @@ from dataclasses import asdict
 from typing import Any
 
 from acp_retrieval.flows.cli.tables import text_table
-from acp_retrieval.pipeline.catalogue.findings import EXAMPLES, Findings
 from acp_retrieval.pipeline.config.messages import listed
 from acp_retrieval.pipeline.evaluation import DIRECTIONS, MEASURES
+from acp_retrieval.pipeline.findings import EXAMPLES, Findings
 from acp_retrieval.pipeline.search.index import Partial
 
 SHOWN_FAILURES = 20

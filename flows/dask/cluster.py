@@ -23,7 +23,7 @@ from acp_retrieval.pipeline.engine.host import Host
 if TYPE_CHECKING:
     from distributed import Client, Future
 
-    from acp_retrieval.pipeline.extraction.shards import Shard, ShardResult
+    from acp_retrieval.pipeline.engine.shards import Shard, ShardResult
     from acp_retrieval.pipeline.plan import Plan
 
 
@@ -165,7 +165,7 @@ class ShardRunner:
 
 def answer(request: bytes) -> bytes:
     """A worker's side of a task. Features go to the store, and only counts and failures come back."""
-    from acp_retrieval.pipeline.extraction.shards import extract_shard
+    from acp_retrieval.pipeline.engine.shards import extract_shard
 
     try:
         shard, folders = pickle.loads(request)

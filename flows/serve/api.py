@@ -15,8 +15,8 @@ from acp_retrieval.errors import UserError
 from acp_retrieval.flows.serve.dependencies import CurrentLibrary, CurrentSite, Id, Params
 from acp_retrieval.flows.serve.retraining import Progress
 from acp_retrieval.flows.serve.search_params import MAX_TOP
-from acp_retrieval.pipeline.catalogue.target_captions import save_caption
 from acp_retrieval.pipeline.previews import clock_start, indexed_piece
+from acp_retrieval.pipeline.teaching import save_caption
 
 MAX_UPLOAD_BYTES = 64 << 20
 _MAX_BODY_BYTES = 1 << 20

@@ -14,8 +14,7 @@ from acp_retrieval.errors import UserError
 from acp_retrieval.flows.serve.library import Library, stamps
 from acp_retrieval.flows.serve.retraining import Retraining
 from acp_retrieval.flows.serve.search_params import SearchParams
-from acp_retrieval.pipeline.engine.locks import WORKDIR_LOCK, is_locked
-from acp_retrieval.pipeline.engine.workdir import POINTER
+from acp_retrieval.pipeline.engine.workdir import POINTER, WORKDIR_LOCK, is_locked
 from acp_retrieval.pipeline.plan import Plan, load_plan
 from acp_retrieval.pipeline.previews import Examples, Thumbnails
 

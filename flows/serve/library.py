@@ -14,12 +14,12 @@ import numpy as np
 from acp_retrieval.errors import UserError
 from acp_retrieval.flows.errors import explain
 from acp_retrieval.pipeline.catalogue.items import Item
-from acp_retrieval.pipeline.catalogue.target_captions import TargetCaptions, target_captions
 from acp_retrieval.pipeline.groups import Group, visual_groups, words_file
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.previews import Unavailable
 from acp_retrieval.pipeline.search.filters import Filters
 from acp_retrieval.pipeline.search.searcher import Hit, Searcher
+from acp_retrieval.pipeline.teaching import TargetCaptions, target_captions
 
 _EMBEDDED_PICTURES = 64
 _OFFERED_FOLDERS = 300

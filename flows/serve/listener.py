@@ -12,7 +12,7 @@ from acp_retrieval.errors import UserError
 from acp_retrieval.flows.cli.terminal import note
 from acp_retrieval.flows.serve.app import create_app
 from acp_retrieval.flows.serve.dependencies import Site
-from acp_retrieval.pipeline.engine.locks import run_under_way
+from acp_retrieval.pipeline.engine.workdir import run_under_way
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.pointer import has_index
 

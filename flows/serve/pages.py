@@ -20,7 +20,7 @@ from acp_retrieval.pipeline.previews import Kind, Offline, Unavailable, kind_of,
 from acp_retrieval.pipeline.report.page import template_environment
 from acp_retrieval.pipeline.search.index import Index
 from acp_retrieval.pipeline.search.searcher import Hit
-from acp_retrieval.pipeline.search.suggestions import suggested_rows
+from acp_retrieval.pipeline.teaching import suggested_rows
 
 PAGE_SIZE = 48
 SUGGESTED = 12

@@ -9,13 +9,12 @@ from dataclasses import replace
 from acp_retrieval.errors import UserError
 from acp_retrieval.features.decoding.formats import Kind
 from acp_retrieval.pipeline.catalogue.companions import find_companions
-from acp_retrieval.pipeline.catalogue.domain import build_domain
+from acp_retrieval.pipeline.catalogue.domain import Shortlist, build_domain, shortlist
 from acp_retrieval.pipeline.catalogue.file_table import PROBES, FileRecord, FileTable
 from acp_retrieval.pipeline.catalogue.files import DomainFiles
 from acp_retrieval.pipeline.catalogue.items import Catalogue, Domain, Drawn, Item
 from acp_retrieval.pipeline.catalogue.sample import draw_source
 from acp_retrieval.pipeline.catalogue.scanner import Scanner
-from acp_retrieval.pipeline.catalogue.shortlist import Shortlist, shortlist
 from acp_retrieval.pipeline.catalogue.supplied import featureless, supply
 from acp_retrieval.pipeline.collections.folder import suffix
 from acp_retrieval.pipeline.collections.stamps import size_of

@@ -10,7 +10,7 @@ from acp_retrieval.pipeline.catalogue.items import Item
 from acp_retrieval.pipeline.catalogue.matching import Names
 from acp_retrieval.pipeline.catalogue.selection import ORPHANS, select
 from acp_retrieval.pipeline.config.messages import listed
-from acp_retrieval.pipeline.notes import Note, warning
+from acp_retrieval.pipeline.inputs import Note, warning
 from acp_retrieval.pipeline.plan import Plan
 
 

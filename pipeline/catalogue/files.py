@@ -20,7 +20,7 @@ from acp_retrieval.pipeline.collections.folder import (
     holds_anything,
 )
 from acp_retrieval.pipeline.collections.stamps import Stamp, size_of
-from acp_retrieval.pipeline.notes import Note, warning
+from acp_retrieval.pipeline.inputs import Note, warning
 from acp_retrieval.pipeline.plan import Collections
 
 Value = TypeVar("Value")

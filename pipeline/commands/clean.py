@@ -12,10 +12,9 @@ from acp_retrieval.pipeline import migrations
 from acp_retrieval.pipeline.catalogue.file_table import FileTable
 from acp_retrieval.pipeline.engine.cache import is_output_name
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.engine.locks import STORE_LOCK, WORKDIR_LOCK, locked
 from acp_retrieval.pipeline.engine.record import IN_STORE, Record, located, read_sound_record
 from acp_retrieval.pipeline.engine.store import workdirs_of
-from acp_retrieval.pipeline.engine.workdir import RECORD, STAGES
+from acp_retrieval.pipeline.engine.workdir import RECORD, STAGES, STORE_LOCK, WORKDIR_LOCK, locked
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.pointer import published_folders
 

@@ -15,12 +15,11 @@ from acp_retrieval.models.evaluation.metrics import RankCounts, interval, percen
 from acp_retrieval.models.retriever import Retriever, load_retriever
 from acp_retrieval.models.settings import TrainSettings, comparison
 from acp_retrieval.pipeline.catalogue.evaluation_set import EvaluationSet, read_evaluation_set
-from acp_retrieval.pipeline.catalogue.target_captions import target_captions
 from acp_retrieval.pipeline.config.messages import suggest
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.evaluation import DIRECTIONS, MEASURES, Scores, read_queries, score
-from acp_retrieval.pipeline.extraction.texts import extract_texts
+from acp_retrieval.pipeline.extraction.extract import extract_texts
 from acp_retrieval.pipeline.inputs import scan_inputs
 from acp_retrieval.pipeline.plan import Plan, load_plan
 from acp_retrieval.pipeline.search.index import MODEL
@@ -28,6 +27,7 @@ from acp_retrieval.pipeline.stages.evaluate import EVALUATE
 from acp_retrieval.pipeline.stages.features import CAPTION_FEATURES, SOURCE_FEATURES, TARGET_FEATURES
 from acp_retrieval.pipeline.stages.keels import TEXT_KEELS, VISUAL_KEELS, read_keels
 from acp_retrieval.pipeline.stages.train import TRAIN, encoder_widths, training_data
+from acp_retrieval.pipeline.teaching import target_captions
 from acp_retrieval.pipeline.workflow import open_run
 
 MAX_SETTINGS = 1000

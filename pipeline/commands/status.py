@@ -1,4 +1,4 @@
-"""Which stages are done, stale or failed, and why. Quick, and writes nothing."""
+"""`acp status` and `acp runs`, which are answered from the run record and write nothing."""
 
 import os
 from dataclasses import asdict
@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from acp_retrieval.features.files import file_digest
-from acp_retrieval.pipeline.engine.locks import WORKDIR_LOCK, is_locked
 from acp_retrieval.pipeline.engine.record import StageRecord, read_record
 from acp_retrieval.pipeline.engine.stage import Stage
+from acp_retrieval.pipeline.engine.workdir import WORKDIR_LOCK, is_locked
 from acp_retrieval.pipeline.inputs import InputHashes, changed, scan_inputs
 from acp_retrieval.pipeline.plan import Plan
-from acp_retrieval.pipeline.search.pointer import published_partial
+from acp_retrieval.pipeline.search.pointer import has_whole_index, open_index, published_partial
 from acp_retrieval.pipeline.workflow import STAGES
 
 
@@ -53,3 +53,25 @@ def _intact(path: Path, checksum: str, verified_at: float) -> bool:
         return path.stat().st_ctime < verified_at or file_digest(path) == checksum
     except OSError:
         return False
+
+
+def runs(plan: Plan) -> list[dict[str, Any]]:
+    """Oldest first. A setting that is None was left to its default."""
+    results = read_record(plan).results
+    keys = dict.fromkeys(key for result in results for key in result.settings)
+    differing = [
+        key for key in keys if any(each.settings.get(key) != results[0].settings.get(key) for each in results)
+    ]
+    current = open_index(plan, any_collection=True).fingerprint if has_whole_index(plan) else None
+    return [
+        {
+            "run": number,
+            "made": result.made,
+            "current": result.index == current,
+            "settings": {key: result.settings.get(key) for key in differing},
+            "items": result.items,
+            "captions": result.captions,
+            "metrics": result.metrics,
+        }
+        for number, result in enumerate(results, start=1)
+    ]

@@ -9,15 +9,14 @@ from acp_retrieval.errors import UserError
 from acp_retrieval.features.files import write_atomically
 from acp_retrieval.pipeline.captions.columns import is_file_name
 from acp_retrieval.pipeline.captions.typed import COLUMNS, read_sheet
-from acp_retrieval.pipeline.catalogue.target_captions import remember_suggestions
 from acp_retrieval.pipeline.cells import csv_bytes
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.inputs import TARGET, TARGET_FILES, changed, scan_inputs
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.index import Index
 from acp_retrieval.pipeline.search.pointer import has_whole_index, open_index
-from acp_retrieval.pipeline.search.suggestions import suggested_rows
 from acp_retrieval.pipeline.stages.index import INDEX
+from acp_retrieval.pipeline.teaching import remember_suggestions, suggested_rows
 from acp_retrieval.pipeline.workflow import open_run
 
 

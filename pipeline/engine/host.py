@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from acp_retrieval.pipeline.extraction.shards import Shard, ShardResult, Tick, extract_shard
+from acp_retrieval.pipeline.engine.shards import Shard, ShardResult, Tick, extract_shard
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,7 @@ from acp_retrieval.pipeline.engine.record import FinishedRun, Record, StageRecor
 from acp_retrieval.pipeline.engine.stage import Job, Outcome, Stage, StageFailed
 from acp_retrieval.pipeline.engine.store import Store, register_workdir
 from acp_retrieval.pipeline.engine.workdir import STAGES, holding
-from acp_retrieval.pipeline.inputs import InputHashes, Inputs, changed
-from acp_retrieval.pipeline.notes import NOTE_TYPES, Note
+from acp_retrieval.pipeline.inputs import NOTE_TYPES, InputHashes, Inputs, Note, changed
 from acp_retrieval.pipeline.plan import Plan
 
 Product = TypeVar("Product")

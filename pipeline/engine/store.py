@@ -17,8 +17,14 @@ import numpy as np
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.files import digest, remove_partials
 from acp_retrieval.features.store import KEY, Table, among
-from acp_retrieval.pipeline.engine.locks import STORE_LOCK, is_locked, locked
-from acp_retrieval.pipeline.engine.workdir import RECORD, unless_read_only, write_record
+from acp_retrieval.pipeline.engine.workdir import (
+    RECORD,
+    STORE_LOCK,
+    is_locked,
+    locked,
+    unless_read_only,
+    write_record,
+)
 from acp_retrieval.pipeline.plan import Plan
 
 Rows = dict[Table, np.ndarray]  # keys (n,)

@@ -17,7 +17,7 @@ from acp_retrieval.pipeline.engine.cache import Output
 from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.engine.workdir import REPORT, write_record
 from acp_retrieval.pipeline.evaluation import DIRECTIONS, MEASURES
-from acp_retrieval.pipeline.notes import WarningNote
+from acp_retrieval.pipeline.inputs import WarningNote
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.index import Index
 

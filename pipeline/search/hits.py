@@ -13,7 +13,7 @@ from acp_retrieval.features.decoding.pool import probe
 from acp_retrieval.models.arrays import unit
 from acp_retrieval.pipeline.catalogue.items import Item
 from acp_retrieval.pipeline.collections.folder import Availability
-from acp_retrieval.pipeline.migrations_index import merges_windows
+from acp_retrieval.pipeline.migrations import merges_windows
 from acp_retrieval.pipeline.search.index import Index
 from acp_retrieval.pipeline.search.rank import BestFrames, Ranking, Scores
 

@@ -19,7 +19,7 @@ from acp_retrieval.pipeline.catalogue.items import Item
 from acp_retrieval.pipeline.collections.folder import Availability
 from acp_retrieval.pipeline.engine.cache import Output
 from acp_retrieval.pipeline.inputs import EXPERTS, TEXT_ENCODER, InputHashes, changed, setting_hashes
-from acp_retrieval.pipeline.migrations_index import upgraded_captioned, upgraded_card, upgraded_columns
+from acp_retrieval.pipeline.migrations import upgraded_captioned, upgraded_card, upgraded_columns
 from acp_retrieval.pipeline.plan import Collections, Plan
 from acp_retrieval.pipeline.search.rank import Ranking
 from acp_retrieval.pipeline.search.segments import KEEL, KEEL_COSINE, Segments

@@ -15,7 +15,7 @@ from acp_retrieval.pipeline.catalogue.items import Item
 from acp_retrieval.pipeline.collections.folder import Folder
 from acp_retrieval.pipeline.engine.cache import Output, open_output, require_known_format
 from acp_retrieval.pipeline.engine.workdir import POINTER, write_record
-from acp_retrieval.pipeline.migrations_index import upgraded_pointer
+from acp_retrieval.pipeline.migrations import upgraded_pointer
 from acp_retrieval.pipeline.plan import Collections, Plan
 from acp_retrieval.pipeline.search.index import Index, Partial, Teaching
 

@@ -19,7 +19,7 @@ import numpy as np
 
 from acp_retrieval.models.scoring import Gallery, as_slice, offsets_of
 from acp_retrieval.pipeline.engine.cache import OpenFile, Output
-from acp_retrieval.pipeline.migrations_index import absent_array
+from acp_retrieval.pipeline.migrations import absent_array
 
 POSITIONS = "positions.npy"  # of the whole index; the other files are of each segment
 KEYS = "keys.npy"

@@ -10,7 +10,7 @@ from acp_retrieval.pipeline.catalogue.evaluation_set import gallery_notes, read_
 from acp_retrieval.pipeline.engine.cache import Output, write_json
 from acp_retrieval.pipeline.engine.stage import Job, Outcome, Stage
 from acp_retrieval.pipeline.evaluation import Queries, Scores, moment_metrics, read_queries, score
-from acp_retrieval.pipeline.extraction.texts import extract_texts
+from acp_retrieval.pipeline.extraction.extract import extract_texts
 from acp_retrieval.pipeline.search.index import TRAINED_ON, Index
 from acp_retrieval.pipeline.search.rank import Ranking
 from acp_retrieval.pipeline.stages.index import INDEX

@@ -1,20 +1,48 @@
-"""The three stages that fill the store: target-features, source-features and caption-features."""
+"""The stages of `extract-features`: the catalogue, and the three that fill the store."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from acp_retrieval.features import encode
 from acp_retrieval.features.files import digest
 from acp_retrieval.pipeline import inputs
+from acp_retrieval.pipeline.catalogue.build import build_catalogue
+from acp_retrieval.pipeline.catalogue.file_table import FileTable
 from acp_retrieval.pipeline.catalogue.items import Catalogue, Domain, Item
 from acp_retrieval.pipeline.catalogue.sample import draw_items, draw_pairs
+from acp_retrieval.pipeline.catalogue.scanner import Scanner
 from acp_retrieval.pipeline.engine.stage import Job, Outcome, Stage
-from acp_retrieval.pipeline.extraction.media import extract_domain
-from acp_retrieval.pipeline.extraction.texts import TextVectors, extract_texts
+from acp_retrieval.pipeline.extraction.extract import TextVectors, extract_domain, extract_texts
 from acp_retrieval.pipeline.extraction.vectors import Vectors
-from acp_retrieval.pipeline.stages.catalogue import CATALOGUE
+from acp_retrieval.pipeline.findings import brief, examine
+from acp_retrieval.pipeline.search.pointer import indexed_items
+
+
+def _catalogue(job: Job) -> Outcome[Catalogue]:
+    """A command that has not listed the source, as `acp index` has not, gets the target alone."""
+    plan, listings = job.plan, job.inputs.listings
+    scanner = Scanner(FileTable(plan.store, writable=True), job.progress, retry=job.forced)
+    found = build_catalogue(plan, listings, scanner, partial(indexed_items, plan))
+    whole = inputs.SOURCE_FILES in job.hashes
+    for line in brief(examine(plan if whole else replace(plan, evaluation=None), found)):
+        job.host.say(line)
+    items = len(found.target.items) + (len(found.source.items) if found.source else 0)
+    fresh = min(found.hashed, items)
+    return Outcome(found, fresh, items - fresh, repeatable=found.repeatable)
+
+
+CATALOGUE = Stage(
+    "catalogue",
+    version=1,
+    reads=(inputs.SOURCE, inputs.TARGET),
+    watches=(inputs.SOURCE_FILES, inputs.SOURCE_CAPTIONS, inputs.TARGET_FILES),
+    after=(),
+    work=_catalogue,
+    inherited=False,
+)
+
 
 _VISUAL = (inputs.EXPERTS, inputs.PRECISION, inputs.TRAIN["max_items"])
 

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from acp_retrieval.pipeline import inputs
-from acp_retrieval.pipeline.catalogue.target_captions import target_captions
 from acp_retrieval.pipeline.engine.cache import Output, write_json
 from acp_retrieval.pipeline.engine.stage import Job, Outcome, Stage
-from acp_retrieval.pipeline.extraction.texts import TextVectors
+from acp_retrieval.pipeline.extraction.extract import TextVectors
 from acp_retrieval.pipeline.groups import visual_groups
 from acp_retrieval.pipeline.report.exhibits import (
     MAX_KEELS,
@@ -23,13 +22,13 @@ from acp_retrieval.pipeline.report.exhibits import (
 )
 from acp_retrieval.pipeline.report.page import FINDINGS
 from acp_retrieval.pipeline.search.index import HISTORY, Index
-from acp_retrieval.pipeline.search.suggestions import suggested_rows
 from acp_retrieval.pipeline.stages.evaluate import EVALUATE, QUERIES
 from acp_retrieval.pipeline.stages.features import CAPTION_FEATURES, SourceCaptions
 from acp_retrieval.pipeline.stages.index import INDEX
 from acp_retrieval.pipeline.stages.keels import TEXT_KEELS, read_keels
 from acp_retrieval.pipeline.stages.labels import GROUP_LABELS
 from acp_retrieval.pipeline.stages.teach import TEACH
+from acp_retrieval.pipeline.teaching import suggested_rows, target_captions
 
 _CAPTIONS = 30_000
 _SUGGESTED = 20

@@ -14,14 +14,14 @@ from acp_retrieval.models.teaching.validation import Comparison
 from acp_retrieval.models.teaching.words import language_of
 from acp_retrieval.pipeline import inputs
 from acp_retrieval.pipeline.captions.entries import Span
-from acp_retrieval.pipeline.catalogue.target_captions import distinct_rows, target_captions
 from acp_retrieval.pipeline.engine.cache import write_json
 from acp_retrieval.pipeline.engine.stage import Job, Outcome, Stage
-from acp_retrieval.pipeline.extraction.texts import extract_texts
+from acp_retrieval.pipeline.extraction.extract import extract_texts
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.search.index import ADAPTER, CAPTIONED, VERDICT, Index, Teaching
 from acp_retrieval.pipeline.search.rank import Ranking
 from acp_retrieval.pipeline.stages.index import INDEX
+from acp_retrieval.pipeline.teaching import distinct_rows, target_captions
 
 # Each held-out caption is a search of the whole target, so a large target tries fewer.
 _HELD_OUT, _HELD_OUT_SCORES = (200, 1000), 200_000_000

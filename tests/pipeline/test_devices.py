@@ -12,8 +12,8 @@ from acp_retrieval.features.kernels.machine import native_precisions
 from acp_retrieval.flows.dask.cluster import ShardRunner
 from acp_retrieval.flows.errors import explain
 from acp_retrieval.pipeline import devices, workflow
+from acp_retrieval.pipeline.engine import shards
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.extraction import shards
 from acp_retrieval.pipeline.search.searcher import Searcher
 from acp_retrieval.pipeline.stages.features import TARGET_FEATURES
 from tests.features.media import run_python

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from acp_retrieval.pipeline.catalogue.target_captions import TargetCaptions
 from acp_retrieval.pipeline.groups import VOCABULARY, Wording, visual_groups, words_file
 from acp_retrieval.pipeline.search.pointer import open_index
 from acp_retrieval.pipeline.stages.labels import nearest_words
+from acp_retrieval.pipeline.teaching import TargetCaptions
 from tests.image_text import write_image_text_model
 
 

@@ -8,7 +8,7 @@ from acp_retrieval.features import store
 from acp_retrieval.features.decoding.pool import were_misread
 from acp_retrieval.features.files import MediaFile, file_digest
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.extraction import media
+from acp_retrieval.pipeline.extraction import extract
 from acp_retrieval.pipeline.stages.features import TARGET_FEATURES
 from acp_retrieval.pipeline.workflow import open_run
 from tests.features.media import DISPLAY_P3, PROPHOTO, logo, profile, scene, with_zero_tail
@@ -77,7 +77,7 @@ def test_an_upgrade_extracts_the_misread_and_the_refused_and_nothing_else(tmp_pa
     assert [(name, why.partition(":")[0]) for name, why in result.failures] == [("stopped.jpg", "damaged")]
 
     asked = []
-    monkeypatch.setattr(media, "were_misread", lambda paths: asked.extend(paths) or [])
+    monkeypatch.setattr(extract, "were_misread", lambda paths: asked.extend(paths) or [])
     again, rerun = extracted()
     assert (again, rerun.computed, rerun.failures, asked) == (renewed, 0, result.failures, [])
 

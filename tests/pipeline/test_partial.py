@@ -9,8 +9,8 @@ from acp_retrieval.flows.cli.describe import describe_status
 from acp_retrieval.pipeline.catalogue import build
 from acp_retrieval.pipeline.commands.evaluate import evaluate
 from acp_retrieval.pipeline.commands.status import status
+from acp_retrieval.pipeline.engine import shards
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.extraction import shards
 from acp_retrieval.pipeline.search.pointer import open_index
 from acp_retrieval.pipeline.search.searcher import Searcher
 from acp_retrieval.pipeline.workflow import open_run, reindex

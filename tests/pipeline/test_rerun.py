@@ -8,11 +8,10 @@ from acp_retrieval.features.decoding.pieces import Failure
 from acp_retrieval.pipeline.collections import stamps
 from acp_retrieval.pipeline.collections.folder import Folder
 from acp_retrieval.pipeline.commands.status import status
-from acp_retrieval.pipeline.engine import cache
+from acp_retrieval.pipeline.engine import cache, shards
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.extraction import shards
 from acp_retrieval.pipeline.search.pointer import open_index
-from acp_retrieval.pipeline.stages import catalogue
+from acp_retrieval.pipeline.stages import features
 from acp_retrieval.pipeline.workflow import open_run, reindex
 from tests.image_text import write_image_text_model
 from tests.pipeline.catalogue.folders import configure, put
@@ -46,7 +45,7 @@ def test_a_rerun_lists_the_folder_once_and_gives_the_same_results(ran, monkeypat
     monkeypatch.setattr(
         Folder, "list", lambda self, *rest: listed.append(self.root.name) or walk(self, *rest)
     )
-    monkeypatch.setattr(catalogue, "build_catalogue", None)
+    monkeypatch.setattr(features, "build_catalogue", None)
     second = project.run(host=Host(say=said.append))
     assert listed == ["target"]
     assert any(line.startswith("Target: 5 items") for line in said)

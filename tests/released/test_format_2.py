@@ -13,8 +13,7 @@ from acp_retrieval.features.files import digest
 from acp_retrieval.pipeline.catalogue import scanner
 from acp_retrieval.pipeline.collections import folder, stamps
 from acp_retrieval.pipeline.commands.clean import doubts, free, unused
-from acp_retrieval.pipeline.commands.runs import runs
-from acp_retrieval.pipeline.commands.status import status
+from acp_retrieval.pipeline.commands.status import runs, status
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.search.searcher import Searcher
 from tests.library import reindex

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from acp_retrieval.pipeline.catalogue.target_captions import target_captions
 from acp_retrieval.pipeline.search.pointer import open_index
+from acp_retrieval.pipeline.teaching import target_captions
 from tests.pipeline.captions.page_file import index_again, read_captions, save_caption, swap
 from tests.projects import Project
 

@@ -77,7 +77,7 @@ def test_a_scheduler_with_no_workers_is_waited_for_and_then_named(project, sched
 def test_features_equal_the_local_ones_when_a_worker_is_killed_mid_shard(
     project, finished_once, tmp_path, scheduler, monkeypatch
 ):
-    monkeypatch.setattr("acp_retrieval.pipeline.extraction.shards.SHARD_GFLOPS", 20)
+    monkeypatch.setattr("acp_retrieval.pipeline.engine.shards.SHARD_GFLOPS", 20)
     add_own_packages(project.folder)
     (project.folder / "target" / "broken.jpg").write_text("not a picture")
     address = scheduler.scheduler.address

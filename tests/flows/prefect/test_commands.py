@@ -10,7 +10,7 @@ import pytest
 from acp_retrieval.flows.cli.starter import PREFECT_FILES, TEMPLATES
 from acp_retrieval.flows.prefect.server import api_url, free_port
 from acp_retrieval.flows.prefect.up import close_dead_runs
-from acp_retrieval.pipeline.engine.locks import WORKDIR_LOCK, locked
+from acp_retrieval.pipeline.engine.workdir import WORKDIR_LOCK, locked
 from acp_retrieval.pipeline.plan import load_plan
 from acp_retrieval.pipeline.search.pointer import open_index
 from tests.flows.programs import BIN, PATIENCE, eventually, records, task_states, typed

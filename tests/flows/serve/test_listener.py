@@ -13,7 +13,7 @@ import pytest
 from acp_retrieval.errors import UserError
 from acp_retrieval.flows.serve import listener, serve
 from acp_retrieval.flows.serve.listener import listen
-from acp_retrieval.pipeline.engine.locks import WORKDIR_LOCK, locked, starting
+from acp_retrieval.pipeline.engine.workdir import WORKDIR_LOCK, locked, starting
 
 ACP = Path(sys.executable).with_name("acp")
 

@@ -2,7 +2,7 @@ import pytest
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.catalogue.evaluation_set import read_evaluation_set
-from acp_retrieval.pipeline.commands.check import check
+from acp_retrieval.pipeline.findings import check
 from acp_retrieval.pipeline.plan import load_plan
 from tests.pipeline.catalogue.folders import catalogue_of, configure, ids, pairs, put
 

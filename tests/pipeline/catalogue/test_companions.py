@@ -1,7 +1,7 @@
 import pytest
 from PIL import Image
 
-from acp_retrieval.pipeline.commands.check import check
+from acp_retrieval.pipeline.findings import check
 from acp_retrieval.pipeline.search.searcher import Searcher
 from tests.features.decoding.test_formats import write_dng
 from tests.image_text import write_image_text_model

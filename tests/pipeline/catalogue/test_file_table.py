@@ -15,9 +15,9 @@ from acp_retrieval.pipeline.catalogue import file_table, scanner
 from acp_retrieval.pipeline.catalogue.file_table import FILE_TABLE, PROBES, FileTable
 from acp_retrieval.pipeline.collections import folder as folders
 from acp_retrieval.pipeline.collections import stamps
-from acp_retrieval.pipeline.commands.check import check
 from acp_retrieval.pipeline.commands.clean import free, unused
 from acp_retrieval.pipeline.engine.host import Host
+from acp_retrieval.pipeline.findings import check
 from tests.pipeline.catalogue.folders import catalogue_of, configure, ids, put, video
 
 

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from acp_retrieval.pipeline.captions.entries import Entry
 from acp_retrieval.pipeline.catalogue import sample, scanner
-from acp_retrieval.pipeline.commands.check import check
+from acp_retrieval.pipeline.findings import check
 from tests.pipeline.catalogue.folders import catalogue_of, configure, put
 
 

@@ -2,8 +2,8 @@ import pytest
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.catalogue.items import Item
-from acp_retrieval.pipeline.catalogue.target_captions import remember_captions, save_caption, target_captions
 from acp_retrieval.pipeline.plan import load_plan
+from acp_retrieval.pipeline.teaching import remember_captions, save_caption, target_captions
 
 ITEMS = [
     Item("=a.jpg", "=a.jpg", "1", False),

@@ -8,8 +8,7 @@ import pytest
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.flows.cli.describe import describe_findings
-from acp_retrieval.pipeline.catalogue.findings import brief
-from acp_retrieval.pipeline.commands.check import check
+from acp_retrieval.pipeline.findings import brief, check
 from tests.pipeline.catalogue.folders import configure, put, snapshot
 
 
@@ -61,7 +60,7 @@ def test_a_mistake_under_evaluation_is_found_too(config, tmp_path):
 def test_it_names_the_downloads_that_the_data_needs_without_importing_torch(config, tmp_path):
     code = (
         "import sys; from acp_retrieval.pipeline.plan import load_plan\n"
-        "from acp_retrieval.pipeline.commands.check import check\n"
+        "from acp_retrieval.pipeline.findings import check\n"
         "print(*check(load_plan(sys.argv[1], ['preset=paper'])).downloads)\n"
         "assert 'torch' not in sys.modules"
     )

@@ -1,5 +1,5 @@
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.engine.locks import WORKDIR_LOCK, is_locked, run_under_way
+from acp_retrieval.pipeline.engine.workdir import WORKDIR_LOCK, is_locked, run_under_way
 from acp_retrieval.pipeline.workflow import open_run
 
 

@@ -10,7 +10,7 @@ import h5py
 import pytest
 
 from acp_retrieval.errors import UserError
-from acp_retrieval.pipeline.commands.check import check
+from acp_retrieval.pipeline.findings import check
 
 
 @pytest.mark.parametrize("name", ["config.json", "report.html", "current.json", "journal.json"])

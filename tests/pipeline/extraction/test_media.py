@@ -4,8 +4,8 @@ import pytest
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.commands.status import status
+from acp_retrieval.pipeline.engine import shards
 from acp_retrieval.pipeline.engine.host import Host
-from acp_retrieval.pipeline.extraction import shards
 from acp_retrieval.pipeline.search.pointer import open_index
 from acp_retrieval.pipeline.stages.features import SOURCE_FEATURES, TARGET_FEATURES
 from acp_retrieval.pipeline.workflow import extract, open_run

@@ -9,7 +9,7 @@ from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.groups import visual_groups
 from acp_retrieval.pipeline.search import codes
 from acp_retrieval.pipeline.search.searcher import Searcher
-from acp_retrieval.pipeline.search.suggestions import suggested_rows
+from acp_retrieval.pipeline.teaching import suggested_rows
 from tests.library import reindex
 
 

@@ -8,10 +8,10 @@ from itertools import count
 import pytest
 
 from acp_retrieval.errors import UserError
-from acp_retrieval.pipeline.commands.check import check
 from acp_retrieval.pipeline.commands.clean import free, unused
 from acp_retrieval.pipeline.commands.suggest import default_output, suggest
 from acp_retrieval.pipeline.engine.host import Host
+from acp_retrieval.pipeline.findings import check
 from tests.pipeline.captions.page_file import index_again, save_caption, swap
 from tests.pipeline.catalogue.folders import snapshot
 from tests.projects import Project, shape

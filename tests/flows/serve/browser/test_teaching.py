@@ -2,7 +2,7 @@ from playwright.sync_api import expect
 
 from acp_retrieval.flows.serve import pages
 from acp_retrieval.pipeline.search.pointer import open_index
-from acp_retrieval.pipeline.search.suggestions import suggested_rows
+from acp_retrieval.pipeline.teaching import suggested_rows
 from tests.flows.serve.browser.reading import open_item, ranked, shown
 from tests.flows.serve.server import served
 from tests.pipeline.captions.page_file import index_again, read_captions, save_caption, swap

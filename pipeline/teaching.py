@@ -1,18 +1,23 @@
-"""The captions that teach: `target.captions` and those typed on the page, each with its items.
+"""The target's own captions, each with its items, and which items to caption next.
 
 An id finds a caption's picture once. From then on the caption follows its anchor.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
+
+import numpy as np
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.features.files import digest
+from acp_retrieval.models.scoring import item_rows
+from acp_retrieval.models.teaching.choice import POOL, suggestions
 from acp_retrieval.pipeline.captions.anchors import (
     Anchor,
     Anchors,
@@ -33,8 +38,9 @@ from acp_retrieval.pipeline.catalogue.selection import ORPHANS, LeftOut, read_en
 from acp_retrieval.pipeline.cells import unescape
 from acp_retrieval.pipeline.config.messages import listed
 from acp_retrieval.pipeline.engine.workdir import unless_read_only
-from acp_retrieval.pipeline.notes import warning
+from acp_retrieval.pipeline.inputs import warning
 from acp_retrieval.pipeline.plan import Plan
+from acp_retrieval.pipeline.search.index import Index
 from acp_retrieval.pipeline.search.pointer import has_whole_index, open_index
 
 OUTSIDE = "captions whose times lie outside their video"
@@ -345,3 +351,13 @@ def _describes(span: Span | None, item: Item) -> bool:
         return True
     shared = min(span[1], item.end) - max(span[0], item.start)
     return shared >= min(span[1] - span[0], item.end - item.start) / 2 >= 0
+
+
+def suggested_rows(plan: Plan, index: Index, count: int) -> list[int]:
+    """Up to `count` rows, best first. None has a caption, or is a copy of another or of one that has."""
+    captioned = np.array(target_captions(plan, index.items).captioned(), np.int64)
+    pools = math.ceil((count + len(captioned)) / POOL)  # no later pool is reached, so its rows are not read
+    order = np.array(distinct_rows(index.items)[: pools * POOL], np.int64)
+    rows = np.union1d(order, captioned)
+    chosen = suggestions(item_rows(index.adapted, rows), *(rows.searchsorted(s) for s in (order, captioned)))
+    return [int(rows[place]) for place in islice(chosen, min(count, len(order)))]

@@ -1,21 +1,32 @@
-"""Giving a domain's items their rows in the store."""
+"""Giving items and texts their rows in the store, by extracting those that it lacks."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Set
-from dataclasses import replace
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 import numpy as np
 
+from acp_retrieval.features import encode
 from acp_retrieval.features.decoding.pieces import Failure
 from acp_retrieval.features.decoding.pool import were_misread
 from acp_retrieval.features.experts import Expert
+from acp_retrieval.features.files import digest
+from acp_retrieval.features.store import KEY, Table
+from acp_retrieval.models.arrays import unit
 from acp_retrieval.pipeline.catalogue.file_table import MISREAD, UNDECODABLE, FileTable
 from acp_retrieval.pipeline.catalogue.items import Domain
+from acp_retrieval.pipeline.devices import announce_found, gflops
+from acp_retrieval.pipeline.engine.shards import (
+    SHARD_PIECES,
+    SHARD_TEXTS,
+    MediaJob,
+    Shard,
+    ShardResult,
+    TextJob,
+    cut,
+)
 from acp_retrieval.pipeline.engine.stage import Job, Outcome, StageFailed
-from acp_retrieval.pipeline.extraction.batches import Batch, run_batches
-from acp_retrieval.pipeline.extraction.estimate import gflops
-from acp_retrieval.pipeline.extraction.shards import SHARD_PIECES, MediaJob, cut
 from acp_retrieval.pipeline.extraction.vectors import Vectors, seen_by
 
 _SHOWN_FAILURES = 5
@@ -166,3 +177,76 @@ def _require_readable(max_failed: float, side: str, domain: Domain, replaced: Se
         f"(now {max_failed:g}) to go on without them.",
         domain.failures,
     )
+
+
+@dataclass(frozen=True)
+class TextVectors:
+    """One encoder's stored features."""
+
+    table: Table
+
+    def raw(self, texts: Iterable[str]) -> np.ndarray:
+        return self.table.read(text_keys(texts))
+
+    def read(self, texts: Iterable[str]) -> np.ndarray:
+        """Features (n, L), scaled to length 1."""
+        return unit(self.raw(texts))
+
+    def fingerprint(self, texts: Iterable[str]) -> str:
+        return self.table.fingerprint(text_keys(texts))
+
+
+def text_keys(texts: Iterable[str]) -> np.ndarray:
+    return np.array([digest(text) for text in texts], KEY)
+
+
+def extract_texts(job: Job, texts: Sequence[str], encoders: Sequence[Expert]) -> Outcome[list[TextVectors]]:
+    """Encode each distinct text that the store lacks. Gives the vectors of each encoder in turn."""
+    distinct = sorted(set(texts), key=lambda text: (len(text), text))  # like lengths need little padding
+    keys = text_keys(distinct)
+    tables = {encoder: job.store.table(encoder) for encoder in encoders}
+    wanted = dict.fromkeys(tables.values(), keys)
+    computed = np.zeros(len(keys), bool)
+    with job.store.using(job.stage.name, wanted, job.host.say) as shards:
+        todo = {table: np.flatnonzero(~table.has(keys) | job.forced) for table in wanted}
+        for share in job.store.reserve({table: keys[rows] for table, rows in todo.items()}, job.host.say):
+            batches: list[Batch] = []
+            for encoder, table in tables.items():
+                computed[rows := todo[table][share[table]]] = True
+                jobs = (TextJob(distinct[row], keys[row].decode(), encoder.gflops) for row in rows)
+                batches += [((encoder,), (), group) for group in cut(jobs, SHARD_TEXTS)]
+            deque(run_batches(job, batches), maxlen=0)
+    count = int(computed.sum())
+    vectors = [TextVectors(tables[encoder]) for encoder in encoders]
+    return Outcome(vectors, count, len(texts) - count, shards)
+
+
+Batch = tuple[tuple[Expert, ...], tuple[MediaJob, ...], tuple[TextJob, ...]]
+
+
+def run_batches(job: Job, batches: Sequence[Batch]) -> Iterator[ShardResult]:
+    """Run each batch as one shard, wherever the host puts it, and yield the results as they come."""
+    if not batches:
+        return
+    plan = job.plan
+    experts = {expert for batch in batches for expert in batch[0]}
+    if not plan.scheduler:  # what must fail should do so before the slow work
+        announce_found(plan, encode.machine(plan.device), job.host.say)
+        for expert in experts:
+            encode.resolve_precision(expert, plan.precision, plan.device)
+        encode.fetch(sorted(experts | {plan.backbones.query_encoder}, key=lambda expert: expert.name))
+    shards = [
+        Shard(index, plan.store, needed, plan.precision, plan.device, plan.sampling, media, texts)
+        for index, (needed, media, texts) in enumerate(batches)
+    ]
+    done, total = 0.0, sum(shard.cost for shard in shards)
+
+    def tick(cost: float) -> None:
+        nonlocal done
+        done += cost
+        job.progress(min(done, total), total)
+
+    tick(0)
+    for result in job.host.run_shards(shards, tick):
+        announce_found(plan, result.machine, job.host.say)
+        yield result

@@ -1,13 +1,19 @@
-"""What a catalogue holds, in counts and examples."""
+"""What a catalogue holds, in counts and examples, as `acp check` and the start of a run tell it."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
+from acp_retrieval.pipeline.catalogue.build import build_catalogue
 from acp_retrieval.pipeline.catalogue.evaluation_set import gallery_notes, read_evaluation_set
+from acp_retrieval.pipeline.catalogue.file_table import FileTable
 from acp_retrieval.pipeline.catalogue.items import Caption, Catalogue, Domain, Item, readable
-from acp_retrieval.pipeline.catalogue.target_captions import target_captions
-from acp_retrieval.pipeline.notes import Note, warning
+from acp_retrieval.pipeline.catalogue.scanner import Scanner
+from acp_retrieval.pipeline.devices import extraction_seconds
+from acp_retrieval.pipeline.engine.workdir import require_own_names
+from acp_retrieval.pipeline.inputs import Note, scan_inputs, warning
 from acp_retrieval.pipeline.plan import Plan
+from acp_retrieval.pipeline.search.pointer import indexed_items
+from acp_retrieval.pipeline.teaching import target_captions
 
 EXAMPLES = 3
 
@@ -167,3 +173,14 @@ def _domain_findings(domain: Domain) -> DomainFindings:
         failures=[{"id": name, "reason": reason} for name, reason in domain.failures],
         samples=[{"id": domain.items[each.item].id, "caption": each.text} for each in spread],
     )
+
+
+def check(plan: Plan) -> Findings:
+    """Raise on any mistake. Writes nothing, and only skims large files."""
+    require_own_names(plan)
+    scanner = Scanner(FileTable(plan.store, writable=False), skim=True)
+    catalogue = build_catalogue(
+        plan, scan_inputs(plan).listings, scanner, lambda: indexed_items(plan), whole=True
+    )
+    findings = examine(plan, catalogue)
+    return replace(findings, seconds=round(extraction_seconds(plan, **asdict(findings.usage))))
