@@ -7,7 +7,6 @@ import binascii
 import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -85,26 +84,12 @@ def inspect_shard(path: Path) -> ShardContents | None:
         return ShardContents(shard["keys"][:], width, counts, provenance, int(shard.attrs["format_version"]))
 
 
-def first_format_origin(
-    store: Path, known: Mapping[str, Any]
-) -> tuple[dict[str, Any], dict[str, str]] | None:
-    """The spec and provenance of the newest shard of format 1 whose spec has what is `known`."""
-    tables = table_name(known).rpartition("-")[0] + "-" + "?" * 16
-    for path in _newest_first(store.glob(f"{tables}/*/*.h5")):
-        with suppress(OSError, KeyError, ValueError), h5py.File(path, locking=False) as shard:
-            spec, provenance = (orjson.loads(shard.attrs[name]) for name in ("spec", "provenance"))
-            if shard.attrs["format_version"] == 1 and known.items() <= spec.items():
-                provenance.pop("file", None)  # a local checkpoint's name
-                return spec, provenance
-    return None
-
-
 def is_shard(path: Path) -> bool:
     """Whether the store named this file. Others that users leave in its folders are never touched."""
     return re.fullmatch(r"[0-9a-f]{32}\.h5", path.name) is not None
 
 
-def _newest_first(paths: Iterator[Path]) -> list[Path]:
+def newest_first(paths: Iterator[Path]) -> list[Path]:
     return sorted(filter(is_shard, paths), key=lambda path: (-path.stat().st_mtime_ns, path.name))
 
 
@@ -156,7 +141,7 @@ class Table:
     def refresh(self) -> None:
         """Take in shards written since the last look. Each is verified once; failures go to `damaged`."""
         listed = [
-            path for each in self.precisions for path in _newest_first((self.folder / each).glob("*.h5"))
+            path for each in self.precisions for path in newest_first((self.folder / each).glob("*.h5"))
         ]
         if self._contents and listed == list(self._contents):
             self.damaged = []

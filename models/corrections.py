@@ -10,6 +10,8 @@ from acp_retrieval.models.arrays import blocks, map_rows, unit
 NEIGHBOURS = 4
 SINKHORN_ROUNDS = 5
 
+FADING_FRAMES = 6  # over this many frames, a neighbour's weight falls by a factor of e
+
 
 @dataclass(frozen=True)
 class Bank:
@@ -93,9 +95,6 @@ class Feedback:
 
 
 NO_FEEDBACK = Feedback(np.zeros((0, 0), np.float32), 0, 1)
-
-
-FADING_FRAMES = 6  # over this many frames, a neighbour's weight falls by a factor of e
 
 
 def in_context(frames: np.ndarray, offsets: np.ndarray, reach: float) -> np.ndarray:

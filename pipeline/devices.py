@@ -15,6 +15,14 @@ from acp_retrieval.pipeline.plan import Plan
 
 Say = Callable[[str], None]
 
+_VIDEO_SECONDS = 10  # of a usual clip, or a window
+_CLIPS = 3  # how many inputs a video-only expert takes from a short video
+_CROPS = 6
+# A network's speed against a plain float32 matrix product on the same processor.
+_SPEED = {"float32": 0.8, "bfloat16": 1.6, "int8": 1.6}
+_DECODED_PER_CORE = 60  # photographs a second; on a GPU, that is the limit
+_SIDE = 768
+
 
 def announce_start(plan: Plan, say: Say) -> None:
     """Say what is expected. That loads no torch, which a rerun does not need."""
@@ -55,15 +63,6 @@ def working_gpus(plan: Plan) -> list[str]:
     allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
     numbers = usable_gpus() if plan.device in ("auto", "cuda") else []
     return [allowed.split(",")[number] if allowed else str(number) for number in numbers]
-
-
-_VIDEO_SECONDS = 10  # of a usual clip, or a window
-_CLIPS = 3  # how many inputs a video-only expert takes from a short video
-_CROPS = 6
-# A network's speed against a plain float32 matrix product on the same processor.
-_SPEED = {"float32": 0.8, "bfloat16": 1.6, "int8": 1.6}
-_DECODED_PER_CORE = 60  # photographs a second; on a GPU, that is the limit
-_SIDE = 768
 
 
 def gflops(video: bool, experts: Sequence[Expert], sampling: Sampling) -> float:

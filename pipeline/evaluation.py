@@ -17,7 +17,7 @@ from acp_retrieval.models.evaluation.retrieval import (
 from acp_retrieval.models.retriever import Retriever
 from acp_retrieval.pipeline.captions.entries import Span
 from acp_retrieval.pipeline.catalogue.evaluation_set import EvaluationSet
-from acp_retrieval.pipeline.extraction.extract import TextVectors
+from acp_retrieval.pipeline.extraction.vectors import TextVectors
 from acp_retrieval.pipeline.search.hits import Hits
 from acp_retrieval.pipeline.search.index import Index
 from acp_retrieval.pipeline.search.rank import Ranking

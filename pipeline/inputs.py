@@ -38,6 +38,23 @@ SOURCE_FILES, SOURCE_CAPTIONS = "the source files", "the source captions"
 TARGET_FILES, EVALUATION_CAPTIONS = "the target files", "the evaluation captions"
 
 
+class Note(str):
+    """A message that holds for as long as the inputs do. A plain string is news of one command alone."""
+
+    severity = "info"
+
+
+class WarningNote(Note):
+    severity = "warning"
+
+
+NOTE_TYPES = {kind.severity: kind for kind in (Note, WarningNote)}
+
+
+def warning(text: str) -> WarningNote:
+    return WarningNote(f"Warning: {text}")
+
+
 @dataclass(frozen=True)
 class Inputs:
     """One look at a plan's inputs. Taking it reads no file."""
@@ -142,18 +159,3 @@ def _hash_listing(listing: Listing) -> tuple[str, str]:
 
 def _hash_names(names: list[str]) -> str:
     return xxhash.xxh3_128_hexdigest(os.fsencode("\0".join(names)))
-
-
-class Note(str):
-    severity = "info"
-
-
-class WarningNote(Note):
-    severity = "warning"
-
-
-NOTE_TYPES = {kind.severity: kind for kind in (Note, WarningNote)}
-
-
-def warning(text: str) -> WarningNote:
-    return WarningNote(f"Warning: {text}")

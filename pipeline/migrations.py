@@ -1,24 +1,31 @@
-"""Reading what earlier releases wrote. Each function gives old data in today's form, and changes no file."""
+"""Reading what earlier releases wrote. Each function gives old data in today's form, and changes no file.
+
+An earlier index reads as one segment. Its format 1 has no frames, copies or dates. Format 2 has a row for
+every copy of a file, and lists the copies in a file of their own.
+"""
 
 import os
 from ast import literal_eval
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
+import h5py
 import numpy as np
 import orjson
 import xxhash
 
 from acp_retrieval.features.files import digest
-from acp_retrieval.features.store import first_format_origin
+from acp_retrieval.features.store import newest_first, table_name
 from acp_retrieval.pipeline.collections.stamps import STAMP, utc_date
 
 # What the run record and the file table have taken the place of.
 REPLACED_IN_WORKDIR = ("claims/claimants.json", "claims/*.npz", "stages/results.json", "stages/last-run")
 REPLACED_IN_STORE = ("fingerprints/*.json", "undecodable-*.json")
+
+_LATER_COLUMNS = ("collection", "date", "companions", "companion_contents")
 
 
 def run_record(journal: dict[str, Any], workdir: Path, config: str) -> dict[str, Any]:
@@ -97,9 +104,6 @@ def _read_json(path: Path) -> Any:
     return orjson.loads(path.read_bytes())
 
 
-_LATER_COLUMNS = ("collection", "date", "companions", "companion_contents")
-
-
 def upgraded_pointer(pointer: dict[str, Any]) -> dict[str, Any]:
     """Keep only the input hashes that are still computed as they were, which are those of settings."""
     version = pointer["format_version"]
@@ -119,9 +123,23 @@ def upgraded_card(saved: dict[str, Any], store: Path) -> dict[str, Any]:
     backbones = {}
     for name, weights in saved.pop("weights").items():
         known = {"name": name, "weights": weights, "version": 1}
-        spec, provenance = first_format_origin(store, known) or (known, None)
+        spec, provenance = _first_format_origin(store, known) or (known, None)
         backbones[name] = {"spec": spec, "provenance": provenance}
     return saved | {"backbones": backbones}
+
+
+def _first_format_origin(
+    store: Path, known: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, str]] | None:
+    """The spec and provenance of the newest shard of format 1 whose spec has what is `known`."""
+    tables = table_name(known).rpartition("-")[0] + "-" + "?" * 16
+    for path in newest_first(store.glob(f"{tables}/*/*.h5")):
+        with suppress(OSError, KeyError, ValueError), h5py.File(path, locking=False) as shard:
+            spec, provenance = (orjson.loads(shard.attrs[name]) for name in ("spec", "provenance"))
+            if shard.attrs["format_version"] == 1 and known.items() <= spec.items():
+                provenance.pop("file", None)  # a local checkpoint's name
+                return spec, provenance
+    return None
 
 
 def upgraded_columns(columns: dict[str, list]) -> dict[str, list]:

@@ -26,6 +26,14 @@ Kind = Literal["image", "animation", "video", "features"]
 
 _SLOW_TO_HASH_BYTES = 64 << 20
 
+_KEY = re.compile("[0-9a-f]{32}")
+_REFILLED_SHARE = 0.1  # freed at once, so that the folder is not listed at every write
+
+SMALL, LARGE = 400, 1600
+MAX_THUMBNAIL_BYTES = 512 << 20  # some 20,000 photos
+
+MAX_EXAMPLE_BYTES = 256 << 20
+
 
 class Unavailable(UserError):
     """What was asked for is not there, or no longer is."""
@@ -50,7 +58,7 @@ def kind_of(index: Index, item: Item) -> Kind:
     return "video"
 
 
-def present_file(index: Index, item: Item) -> None:
+def require_present(index: Index, item: Item) -> None:
     """Raise unless something is there under the item's name. This reads none of it."""
     if (path := index.path(item)) is None:
         raise Unavailable("This item has features but no file. Set `target.media` to see it.")
@@ -66,7 +74,7 @@ def present_file(index: Index, item: Item) -> None:
 
 def indexed_piece(index: Index, item: Item) -> Piece:
     """The item to decode or send, if its file is still what was indexed."""
-    present_file(index, item)
+    require_present(index, item)
     piece = item.piece(index.collections)
     try:
         now = index.collections[item.collection].stamp(item.file)
@@ -98,10 +106,6 @@ def _clock_start(file: MediaFile, content: str) -> float:
 @lru_cache(1 << 16)
 def _content(file: MediaFile, stamp: Stamp) -> str:
     return file_digest(file.path)
-
-
-_KEY = re.compile("[0-9a-f]{32}")
-_REFILLED_SHARE = 0.1  # freed at once, so that the folder is not listed at every write
 
 
 class BoundedFolder:
@@ -158,10 +162,6 @@ def _mark_used(path: Path) -> None:
         os.utime(path, ns=(now, now))
 
 
-SMALL, LARGE = 400, 1600
-MAX_THUMBNAIL_BYTES = 512 << 20  # some 20,000 photos
-
-
 class Thumbnails:
     """Only the small size is kept. It stands in for the large one while a file is offline."""
 
@@ -195,9 +195,6 @@ def _made(piece: Piece, size: int, time: float | None) -> bytes:
         return thumbnail(piece, size, time)
     except MediaError as error:
         raise Unavailable(f"No picture can be made: {error}.") from None
-
-
-MAX_EXAMPLE_BYTES = 256 << 20
 
 
 class Examples:

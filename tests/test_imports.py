@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from collections import defaultdict
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -40,6 +41,17 @@ def test_a_package_imports_only_those_below_it(package):
         if name in FORBIDDEN[package]
     ]
     assert wrong == []
+
+
+def test_the_parts_of_the_pipeline_import_each_other_in_one_direction():
+    graph = defaultdict(set)
+    for path in (ROOT / "pipeline").rglob("*.py"):
+        part = path.relative_to(ROOT / "pipeline").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("acp_retrieval.pipeline"):
+                graph[part] |= {f"{node.module}.{alias.name}".split(".")[2] for alias in node.names} - {part}
+    order = list(TopologicalSorter(graph).static_order())
+    assert order.index("catalogue") < order.index("search") < order.index("stages")
 
 
 def test_no_modules_import_each_other_in_a_circle():

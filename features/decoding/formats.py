@@ -6,6 +6,47 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import BinaryIO, NamedTuple
 
+READERS_VERSION = 2  # raising it has the files that earlier readers refused tried again
+
+MAX_IMAGE_PIXELS = 16384 * 16384  # above the 200 megapixels of the largest phone cameras
+MAX_IMAGE_BYTES = 4 * 10**9  # once decoded; only pictures of many bands or bits reach it
+MAX_FRAME_PIXELS = 8192 * 8192  # twice 8K; a video decoder holds many frames at once
+
+# Large pictures and frames are reduced while decoding, but not below this short side. It is the same
+# for every expert, so that one expert's features do not depend on which others were asked for.
+WORKING_SIDE = 512
+
+_HEAD_BYTES = 2048
+_PICTURES = {
+    "jpeg": rb"\xff\xd8\xff",
+    "png": rb"\x89PNG\r\n\x1a\n",
+    "gif": rb"GIF8[79]a",
+    "webp": rb"RIFF.{4}WEBP",
+    "raw": rb"II\*\0.{4}CR|IIR[OS]|MMOR|IIU\0|FUJIFILMCCD|\0MRM|II.{4}HEAPCCDR|.{4}ftypcrx ",
+    "tiff": rb"II[*+]\0|MM\0[*+]",
+    "avif": rb".{4}ftyp(?:.{4}){0,8}avi[fs]",
+    "heif": rb".{4}ftyp(?:hei[cxms]|hev[cxms]|m[is]f1)",
+    "jxl": rb"\xff\x0a|\0\0\0\x0cJXL ",
+    "jpeg2000": rb"\xff\x4f\xff\x51|\0\0\0\x0cjP  ",
+    "bmp": rb"BM.{12}[\x0c-\x7c]\0\0\0",
+    "pnm": rb"P[1-6f]\s+[\d#]",
+}
+_VIDEOS = {
+    "mp4": rb".{4}(?:ftyp|moov|mdat|wide|free|skip|pnot)",
+    "matroska": rb"\x1a\x45\xdf\xa3",
+    "avi": rb"RIFF.{4}AVI ",
+    "mpeg": rb"\0{2,}\x01\xba",
+    "mpegvideo": rb"\0{2,}\x01\xb3",
+    "other": rb"FLV\x01|\x30\x26\xb2\x75|OggS|\x06\x0e\x2b\x34|\x1f\x07\0",  # and ASF, Ogg, MXF, DV
+    # A recording may begin in the middle of a packet. Packets have three sizes, and start with G.
+    "mpegts": rb".{0,203}?G(?:(?:.{187}G){4}|(?:.{191}G){4}|(?:.{203}G){4})",
+}
+_SIGNATURES = re.compile(
+    b"|".join(b"(?P<%b>%b)" % (name.encode(), start) for name, start in (_PICTURES | _VIDEOS).items()),
+    re.DOTALL,
+)
+_TEXT = re.compile(rb"(?:\xff\xfe|\xfe\xff).*|[^\0-\x08]*", re.DOTALL)  # UTF-16 is known by its mark
+
 
 def _suffixes(names: str) -> frozenset[str]:
     return frozenset(f".{name}" for name in names.split())
@@ -23,16 +64,6 @@ VIDEO_SUFFIXES = _suffixes(
     "ogm ogv qt tod ts vob vro webm wmv"
 )
 SHARED_SUFFIXES = _suffixes("mod mts ts")  # also those of TypeScript, of Go's and Fortran's modules, and more
-
-READERS_VERSION = 2  # raising it has the files that earlier readers refused tried again
-
-MAX_IMAGE_PIXELS = 16384 * 16384  # above the 200 megapixels of the largest phone cameras
-MAX_IMAGE_BYTES = 4 * 10**9  # once decoded; only pictures of many bands or bits reach it
-MAX_FRAME_PIXELS = 8192 * 8192  # twice 8K; a video decoder holds many frames at once
-
-# Large pictures and frames are reduced while decoding, but not below this short side. It is the same
-# for every expert, so that one expert's features do not depend on which others were asked for.
-WORKING_SIDE = 512
 
 
 class MediaError(Exception):
@@ -71,38 +102,6 @@ def boxes(file: BinaryIO, parent: Box | None = None) -> Iterator[Box]:
             return
         position += length
         yield Box(header[4:8], start, position)
-
-
-_HEAD_BYTES = 2048
-_PICTURES = {
-    "jpeg": rb"\xff\xd8\xff",
-    "png": rb"\x89PNG\r\n\x1a\n",
-    "gif": rb"GIF8[79]a",
-    "webp": rb"RIFF.{4}WEBP",
-    "raw": rb"II\*\0.{4}CR|IIR[OS]|MMOR|IIU\0|FUJIFILMCCD|\0MRM|II.{4}HEAPCCDR|.{4}ftypcrx ",
-    "tiff": rb"II[*+]\0|MM\0[*+]",
-    "avif": rb".{4}ftyp(?:.{4}){0,8}avi[fs]",
-    "heif": rb".{4}ftyp(?:hei[cxms]|hev[cxms]|m[is]f1)",
-    "jxl": rb"\xff\x0a|\0\0\0\x0cJXL ",
-    "jpeg2000": rb"\xff\x4f\xff\x51|\0\0\0\x0cjP  ",
-    "bmp": rb"BM.{12}[\x0c-\x7c]\0\0\0",
-    "pnm": rb"P[1-6f]\s+[\d#]",
-}
-_VIDEOS = {
-    "mp4": rb".{4}(?:ftyp|moov|mdat|wide|free|skip|pnot)",
-    "matroska": rb"\x1a\x45\xdf\xa3",
-    "avi": rb"RIFF.{4}AVI ",
-    "mpeg": rb"\0{2,}\x01\xba",
-    "mpegvideo": rb"\0{2,}\x01\xb3",
-    "other": rb"FLV\x01|\x30\x26\xb2\x75|OggS|\x06\x0e\x2b\x34|\x1f\x07\0",  # and ASF, Ogg, MXF, DV
-    # A recording may begin in the middle of a packet. Packets have three sizes, and start with G.
-    "mpegts": rb".{0,203}?G(?:(?:.{187}G){4}|(?:.{191}G){4}|(?:.{203}G){4})",
-}
-_SIGNATURES = re.compile(
-    b"|".join(b"(?P<%b>%b)" % (name.encode(), start) for name, start in (_PICTURES | _VIDEOS).items()),
-    re.DOTALL,
-)
-_TEXT = re.compile(rb"(?:\xff\xfe|\xfe\xff).*|[^\0-\x08]*", re.DOTALL)  # UTF-16 is known by its mark
 
 
 class Kind(StrEnum):

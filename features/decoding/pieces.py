@@ -17,6 +17,15 @@ Progress = Callable[[], None]  # a decoder calls it often, to show that it is no
 DEFAULT_FPS = 1.0
 SECONDS_PER_FRAME = 1.9  # at the default rate, longer videos are thinned to this
 
+SHORTEST_SHOT = 2.0  # seconds; by default no shot of this length falls between two frames
+FEW_FRAMES = 8  # up to this many, a video is sampled at the full rate
+MOST_FRAMES = 3600  # bounds the time and memory of a video or window, however high `fps` is
+
+_SECONDS_PER_CLIP = 3
+_FEW_CLIPS = 3
+_SECONDS_PER_LATER_CLIP = 5
+_CLIP_FPS = 30
+
 
 @dataclass(frozen=True)
 class Sampling:
@@ -96,16 +105,6 @@ class Input(NamedTuple):
     pixels: "np.ndarray"  # uint8 (height, width, 3), or (frames, height, width, 3) for a clip
     time: float | None = None  # None for a picture or a crop of it
     weight: int = 1  # in the piece's mean: the sampled frames that it stands for, or 0 for a crop
-
-
-SHORTEST_SHOT = 2.0  # seconds; by default no shot of this length falls between two frames
-FEW_FRAMES = 8  # up to this many, a video is sampled at the full rate
-MOST_FRAMES = 3600  # bounds the time and memory of a video or window, however high `fps` is
-
-_SECONDS_PER_CLIP = 3
-_FEW_CLIPS = 3
-_SECONDS_PER_LATER_CLIP = 5
-_CLIP_FPS = 30
 
 
 def frame_count(seconds: float, sampling: Sampling) -> int:

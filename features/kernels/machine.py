@@ -15,6 +15,20 @@ GPU_PRECISIONS = ("float16", "float32")  # as fast as bfloat16, more exact, and 
 
 _NVIDIA_DRIVER = ("/dev/nvidiactl", "/usr/lib/wsl/lib/libcuda.so.1")
 
+_AVX2_VNNI = {"avx2", "avx_vnni"}
+_AVX512_VNNI = {"avx2", "avx512_vnni"}
+# What each setting of ONEDNN_MAX_CPU_ISA leaves of the flags that matter here. Higher ones leave them all.
+_LEFT_BY_CAP: dict[str, set[str]] = {
+    "SSE41": set(),
+    "AVX": set(),
+    "AVX2": {"avx2"},
+    "AVX2_VNNI": _AVX2_VNNI,
+    "AVX2_VNNI_2": _AVX2_VNNI,
+    "AVX512_CORE": {"avx2"},
+    "AVX512_CORE_VNNI": _AVX512_VNNI,
+    "AVX512_CORE_BF16": _AVX512_VNNI | {"avx512_bf16"},
+}
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -48,21 +62,6 @@ def gpu_in_sight() -> str | None:
         return "mps"
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     return "cuda" if not hidden and any(Path(path).exists() for path in _NVIDIA_DRIVER) else None
-
-
-_AVX2_VNNI = {"avx2", "avx_vnni"}
-_AVX512_VNNI = {"avx2", "avx512_vnni"}
-# What each setting of ONEDNN_MAX_CPU_ISA leaves of the flags that matter here. Higher ones leave them all.
-_LEFT_BY_CAP: dict[str, set[str]] = {
-    "SSE41": set(),
-    "AVX": set(),
-    "AVX2": {"avx2"},
-    "AVX2_VNNI": _AVX2_VNNI,
-    "AVX2_VNNI_2": _AVX2_VNNI,
-    "AVX512_CORE": {"avx2"},
-    "AVX512_CORE_VNNI": _AVX512_VNNI,
-    "AVX512_CORE_BF16": _AVX512_VNNI | {"avx512_bf16"},
-}
 
 
 def native_precisions() -> tuple[str, ...]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Sequence
-from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,10 +15,8 @@ if TYPE_CHECKING:
     from acp_retrieval.pipeline.commands.clean import Unused
     from acp_retrieval.pipeline.engine.host import StageResult
     from acp_retrieval.pipeline.plan import Plan
-    from acp_retrieval.pipeline.search.hits import Hit
 
 MAX_LISTED = 20
-MAX_COPIES = 3
 
 
 def short(path: Path) -> str:
@@ -71,19 +68,6 @@ def describe_run(plan: Plan, summary: dict[str, Any]) -> str:
         following = [command("train", plan)]
     sections.append("\n  ".join(["Next:", *following]))
     return "\n" + "\n\n".join(sections)
-
-
-def describe_hits(hits: Sequence[Hit]) -> str:
-    lines = []
-    for rank, hit in enumerate(hits, 1):
-        line = f"{rank:>3}  {hit.score:6.3f}  {hit.id}"
-        if hit.time is not None:
-            line += f"  at {timedelta(seconds=int(hit.time))}"
-        if hit.copies:
-            line += "  also " + ", ".join(short(Path(copy)) for copy in hit.copies[:MAX_COPIES])
-            line += f" and {len(hit.copies) - MAX_COPIES:,} more" if len(hit.copies) > MAX_COPIES else ""
-        lines.append(one_line(line))
-    return "\n".join(lines)
 
 
 def describe_suggestions(items: Sequence[dict[str, Any]]) -> str:

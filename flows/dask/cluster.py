@@ -30,6 +30,12 @@ if TYPE_CHECKING:
 CONNECT_SECONDS = 10
 START_SECONDS = 120
 
+WORKER_WAIT_VARIABLE = "ACP_WORKER_WAIT_SECONDS"
+WORKER_WAIT_SECONDS = 60
+
+_RESUME = "Finished shards are kept, so the same command carries on."
+_one_shard_at_a_time = threading.Lock()
+
 
 def connect(address: str) -> Client:
     from distributed import Client
@@ -83,13 +89,6 @@ def _hush_dask() -> None:
     for name in list(logging.root.manager.loggerDict):
         if name.partition(".")[0] in ("distributed", "tornado"):
             logging.getLogger(name).setLevel(logging.CRITICAL + 1)
-
-
-WORKER_WAIT_VARIABLE = "ACP_WORKER_WAIT_SECONDS"
-WORKER_WAIT_SECONDS = 60
-
-_RESUME = "Finished shards are kept, so the same command carries on."
-_one_shard_at_a_time = threading.Lock()
 
 
 class ShardRunner:

@@ -16,7 +16,7 @@ from acp_retrieval.flows.serve.library import Library
 from acp_retrieval.flows.serve.search_params import MAX_TOP, SearchParams
 from acp_retrieval.pipeline.captions.entries import MAX_CAPTION_CHARACTERS, storable
 from acp_retrieval.pipeline.catalogue.items import Item, readable
-from acp_retrieval.pipeline.previews import Kind, Offline, Unavailable, kind_of, present_file
+from acp_retrieval.pipeline.previews import Kind, Offline, Unavailable, kind_of, require_present
 from acp_retrieval.pipeline.report.page import template_environment
 from acp_retrieval.pipeline.search.index import Index
 from acp_retrieval.pipeline.search.searcher import Hit
@@ -210,18 +210,19 @@ def _listing(
 
 
 def hit_tiles(library: Library, hits: Iterable[Hit]) -> list[Tile]:
-    return _tiles(library, ((hit.row, hit.score, hit.time) for hit in hits))
+    return _tiles(library, ((hit.row, hit) for hit in hits))
 
 
 def row_tiles(library: Library, rows: Iterable[int]) -> list[Tile]:
-    return _tiles(library, ((int(row), None, None) for row in rows))
+    return _tiles(library, ((int(row), None) for row in rows))
 
 
-def _tiles(library: Library, shown: Iterable[tuple[int, float | None, float | None]]) -> list[Tile]:
+def _tiles(library: Library, shown: Iterable[tuple[int, Hit | None]]) -> list[Tile]:
     index, captions, groups = library.index, library.captions(), library.groups()
 
-    def tile(row: int, score: float | None, time: float | None) -> Tile:
-        item = index.item(row)
+    def tile(row: int, hit: Hit | None) -> Tile:
+        item, time = index.item(row), hit.time if hit else None
+        span = hit or item  # a hit spans the windows that repeat it
         typed = captions.matched.typed_for(item.id, item.content)
         absence, caption = _absence(index, item), typed[0].text if typed else ""
         start = (item.start or 0) if time is None else time
@@ -234,10 +235,10 @@ def _tiles(library: Library, shown: Iterable[tuple[int, float | None, float | No
             companions=[readable(name) for name in item.companions.split("/") if name],
             date=item.local_date.replace("T", " ")[:16],
             kind=kind_of(index, item),
-            score=score,
+            score=hit.score if hit else None,
             time=start,
             moment="" if time is None and item.start is None else _clock(start),
-            span="–".join(_clock(edge) for edge in (item.start, item.end) if edge is not None),
+            span="–".join(_clock(edge) for edge in (span.start, span.end) if edge is not None),
             thumbnail="/api/thumbnail?" + urlencode({"id": item.id} | ({} if time is None else {"t": time})),
             file="/api/file?" + urlencode({"id": item.id}),
             absence=str(absence or ""),
@@ -252,7 +253,7 @@ def _tiles(library: Library, shown: Iterable[tuple[int, float | None, float | No
 
 def _absence(index: Index, item: Item) -> Unavailable | None:
     try:
-        present_file(index, item)
+        require_present(index, item)
     except Unavailable as error:
         return error
     return None

@@ -14,6 +14,11 @@ LEADING_AXES = 256
 WHITENING_RIDGE = 0.005  # a share of the whole variance; axes with less are not magnified further
 _TINY = 1e-12
 
+NEIGHBOURS = 10
+ONWARD_SHARE = 0.9  # of a label, at each step along the graph
+CORE = 5  # the items that a label reaches most belong to it in full
+BACKGROUND_REACH = 0.02  # how strongly the kinds of item with no caption yet hold on to every item
+
 
 @dataclass(frozen=True)
 class TargetPCA:
@@ -67,12 +72,6 @@ def fit_pca(embeddings: np.ndarray) -> TargetPCA:
     variances, axes = np.linalg.eigh((points.T @ points).astype(np.float64) / len(points))
     variances, axes = variances[::-1].clip(min=0), np.ascontiguousarray(axes[:, ::-1], np.float32)
     return TargetPCA(points, mean, axes, variances.astype(np.float32))
-
-
-NEIGHBOURS = 10
-ONWARD_SHARE = 0.9  # of a label, at each step along the graph
-CORE = 5  # the items that a label reaches most belong to it in full
-BACKGROUND_REACH = 0.02  # how strongly the kinds of item with no caption yet hold on to every item
 
 
 @dataclass(frozen=True)

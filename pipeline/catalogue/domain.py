@@ -32,6 +32,16 @@ _UNPACK = (
     "The .txt files that come out are read as captions."
 )
 
+LONG_VIDEO_SECONDS = 60
+DEFAULT_WINDOW_SECONDS = 10
+MAX_WINDOWS = 100_000
+_SLIVER_SECONDS = 0.5
+
+_OUTSIDE = "captions whose times lie outside their video"
+_PICTURE, _VIDEO = Probe(video=False, duration=None), Probe(video=True, duration=None)
+
+Parts = dict[Span | None, list[str]]  # a file's items with their captions; None is the whole file
+
 
 @dataclass(frozen=True)
 class Shortlist:
@@ -129,17 +139,6 @@ def _why_nothing(root: Path, listing: Listing) -> str:
         advice = "Pictures inside Parquet files are not read: save them as files first."
     found = f"It holds only {listed(others)}" if others else "It is empty"
     return f"there are no images or videos in {root} or below it. {found}. {advice}"
-
-
-LONG_VIDEO_SECONDS = 60
-DEFAULT_WINDOW_SECONDS = 10
-MAX_WINDOWS = 100_000
-_SLIVER_SECONDS = 0.5
-
-_OUTSIDE = "captions whose times lie outside their video"
-_PICTURE, _VIDEO = Probe(video=False, duration=None), Probe(video=True, duration=None)
-
-Parts = dict[Span | None, list[str]]  # a file's items with their captions; None is the whole file
 
 
 def build_domain(chosen: Shortlist, window_seconds: float | None) -> Domain:

@@ -92,7 +92,7 @@ def _varied(plan: Plan, settings: dict[str, str]) -> Plan:
     if (variant.workdir, variant.store) != (plan.workdir, plan.store):
         raise UserError("A grid cannot vary `workdir` or `store`.")
     variant.require_evaluation()
-    return replace(variant, overrides=plan.overrides)  # so that its claims are this command's
+    return replace(variant, overrides=plan.overrides)  # so that what it needs is recorded as this command's
 
 
 def _chosen_rows(plan: Plan, names: Sequence[str], every: bool) -> dict[str, TrainSettings]:

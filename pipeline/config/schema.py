@@ -28,6 +28,9 @@ from acp_retrieval.pipeline.config.messages import explain, suggest
 from acp_retrieval.pipeline.config.presets import DEFAULT_PRESET, PRESETS
 
 MIN_WINDOW_SECONDS = 0.1
+_Value = TypeVar("_Value")
+
+_CHOICES = {"preset": tuple(PRESETS), "precision": PRECISIONS, "device": DEVICES, "offline": ("keep", "drop")}
 
 
 def _absolute(value: Any, info: ValidationInfo) -> Path:
@@ -56,7 +59,6 @@ def _as_written(values: Any, serialise: SerializerFunctionWrapHandler) -> Any:
 
 Location = Annotated[Path, BeforeValidator(_absolute)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
-_Value = TypeVar("_Value")
 OneOrMore = Annotated[tuple[_Value, ...], BeforeValidator(_listed), WrapSerializer(_as_written)]
 
 
@@ -189,9 +191,6 @@ class Precomputed(Section):
     @classmethod
     def expand(cls, values: Any, info: ValidationInfo) -> Any:
         return {"source": values, "target": values} if isinstance(values, str) else values
-
-
-_CHOICES = {"preset": tuple(PRESETS), "precision": PRECISIONS, "device": DEVICES, "offline": ("keep", "drop")}
 
 
 class Config(Section):

@@ -19,6 +19,12 @@ STAGES, PARTIAL = "stages", ".partial-index"
 
 _REWRITTEN = (POINTER, RECORD, SETTINGS, REPORT)
 
+# They differ so that one folder can be both.
+WORKDIR_LOCK = ".workdir.lock"
+STORE_LOCK = ".store.lock"
+
+READ_ONLY = (errno.EROFS, errno.EACCES, errno.EPERM)
+
 
 @contextmanager
 def holding(plan: Plan, say: Callable[[str], None]) -> Iterator[bool]:
@@ -35,7 +41,6 @@ def require_own_names(plan: Plan) -> None:
     """A folder becomes a workdir, which its lock file shows, only if that costs the user no file."""
     workdir, inputs = plan.workdir, {path.resolve() for path in plan.inputs()}
     ours = (workdir / WORKDIR_LOCK).exists() or any(workdir.glob(f"{STAGES}/*/*-*/manifest.json"))
-    ours = ours or any(workdir.glob("claims/*.npz"))
     for path in (workdir / name for name in _REWRITTEN):
         if path.resolve() in inputs or (path.exists() and not ours):
             raise UserError(
@@ -58,13 +63,6 @@ def unless_read_only() -> Iterator[None]:
     except OSError as error:
         if error.errno not in READ_ONLY:
             raise
-
-
-# They differ so that one folder can be both.
-WORKDIR_LOCK = ".workdir.lock"
-STORE_LOCK = ".store.lock"
-
-READ_ONLY = (errno.EROFS, errno.EACCES, errno.EPERM)
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 """Giving items and texts their rows in the store, by extracting those that it lacks."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence, Set
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
@@ -11,9 +11,6 @@ from acp_retrieval.features import encode
 from acp_retrieval.features.decoding.pieces import Failure
 from acp_retrieval.features.decoding.pool import were_misread
 from acp_retrieval.features.experts import Expert
-from acp_retrieval.features.files import digest
-from acp_retrieval.features.store import KEY, Table
-from acp_retrieval.models.arrays import unit
 from acp_retrieval.pipeline.catalogue.file_table import MISREAD, UNDECODABLE, FileTable
 from acp_retrieval.pipeline.catalogue.items import Domain
 from acp_retrieval.pipeline.devices import announce_found, gflops
@@ -27,12 +24,14 @@ from acp_retrieval.pipeline.engine.shards import (
     cut,
 )
 from acp_retrieval.pipeline.engine.stage import Job, Outcome, StageFailed
-from acp_retrieval.pipeline.extraction.vectors import Vectors, seen_by
+from acp_retrieval.pipeline.extraction.vectors import TextVectors, Vectors, seen_by, text_keys
 
 _SHOWN_FAILURES = 5
 _OFFLINE = Failure("its drive is offline, and it has no features yet", transient=True)
 
 ByExpert = dict[Expert, np.ndarray]
+
+Batch = tuple[tuple[Expert, ...], tuple[MediaJob, ...], tuple[TextJob, ...]]
 
 
 def extract_domain(job: Job, vectors: Vectors, domain: Domain) -> Outcome[Domain]:
@@ -61,6 +60,27 @@ def extract_domain(job: Job, vectors: Vectors, domain: Domain) -> Outcome[Domain
     repeatable = not any(failure.transient for failure in outcome.product.values())
     counts = len(made), len(usable.items) - len(made)
     return Outcome(usable, *counts, outcome.files, usable.failures, repeatable=repeatable)
+
+
+def extract_texts(job: Job, texts: Sequence[str], encoders: Sequence[Expert]) -> Outcome[list[TextVectors]]:
+    """Encode each distinct text that the store lacks. Gives the vectors of each encoder in turn."""
+    distinct = sorted(set(texts), key=lambda text: (len(text), text))  # like lengths need little padding
+    keys = text_keys(distinct)
+    tables = {encoder: job.store.table(encoder) for encoder in encoders}
+    wanted = dict.fromkeys(tables.values(), keys)
+    computed = np.zeros(len(keys), bool)
+    with job.store.using(job.stage.name, wanted, job.host.say) as shards:
+        todo = {table: np.flatnonzero(~table.has(keys) | job.forced) for table in wanted}
+        for share in job.store.reserve({table: keys[rows] for table, rows in todo.items()}, job.host.say):
+            batches: list[Batch] = []
+            for encoder, table in tables.items():
+                computed[rows := todo[table][share[table]]] = True
+                jobs = (TextJob(distinct[row], keys[row].decode(), encoder.gflops) for row in rows)
+                batches += [((encoder,), (), group) for group in cut(jobs, SHARD_TEXTS)]
+            deque(_run_batches(job, batches), maxlen=0)
+    count = int(computed.sum())
+    vectors = [TextVectors(tables[encoder]) for encoder in encoders]
+    return Outcome(vectors, count, len(texts) - count, shards)
 
 
 def _extract(
@@ -133,7 +153,7 @@ def _run(
     ]
     rows = [row for jobs in groups.values() for row in jobs]
     starts = [0, *accumulate(len(media) for _, media, _ in batches)]
-    for result in run_batches(job, batches):
+    for result in _run_batches(job, batches):
         own = rows[starts[result.index] : starts[result.index + 1]]
         yield from ((row, result.failures.get(position)) for position, row in enumerate(own))
         files.save()
@@ -179,52 +199,7 @@ def _require_readable(max_failed: float, side: str, domain: Domain, replaced: Se
     )
 
 
-@dataclass(frozen=True)
-class TextVectors:
-    """One encoder's stored features."""
-
-    table: Table
-
-    def raw(self, texts: Iterable[str]) -> np.ndarray:
-        return self.table.read(text_keys(texts))
-
-    def read(self, texts: Iterable[str]) -> np.ndarray:
-        """Features (n, L), scaled to length 1."""
-        return unit(self.raw(texts))
-
-    def fingerprint(self, texts: Iterable[str]) -> str:
-        return self.table.fingerprint(text_keys(texts))
-
-
-def text_keys(texts: Iterable[str]) -> np.ndarray:
-    return np.array([digest(text) for text in texts], KEY)
-
-
-def extract_texts(job: Job, texts: Sequence[str], encoders: Sequence[Expert]) -> Outcome[list[TextVectors]]:
-    """Encode each distinct text that the store lacks. Gives the vectors of each encoder in turn."""
-    distinct = sorted(set(texts), key=lambda text: (len(text), text))  # like lengths need little padding
-    keys = text_keys(distinct)
-    tables = {encoder: job.store.table(encoder) for encoder in encoders}
-    wanted = dict.fromkeys(tables.values(), keys)
-    computed = np.zeros(len(keys), bool)
-    with job.store.using(job.stage.name, wanted, job.host.say) as shards:
-        todo = {table: np.flatnonzero(~table.has(keys) | job.forced) for table in wanted}
-        for share in job.store.reserve({table: keys[rows] for table, rows in todo.items()}, job.host.say):
-            batches: list[Batch] = []
-            for encoder, table in tables.items():
-                computed[rows := todo[table][share[table]]] = True
-                jobs = (TextJob(distinct[row], keys[row].decode(), encoder.gflops) for row in rows)
-                batches += [((encoder,), (), group) for group in cut(jobs, SHARD_TEXTS)]
-            deque(run_batches(job, batches), maxlen=0)
-    count = int(computed.sum())
-    vectors = [TextVectors(tables[encoder]) for encoder in encoders]
-    return Outcome(vectors, count, len(texts) - count, shards)
-
-
-Batch = tuple[tuple[Expert, ...], tuple[MediaJob, ...], tuple[TextJob, ...]]
-
-
-def run_batches(job: Job, batches: Sequence[Batch]) -> Iterator[ShardResult]:
+def _run_batches(job: Job, batches: Sequence[Batch]) -> Iterator[ShardResult]:
     """Run each batch as one shard, wherever the host puts it, and yield the results as they come."""
     if not batches:
         return

@@ -1,7 +1,7 @@
-"""The features of one domain's items, whether they come from the store or from the user's own files."""
+"""Reading the features of items and texts, from the store or from the user's own files."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -156,3 +156,24 @@ class Vectors:
         found = self.table(expert).read_frames(self.keys(expert, items)[seen])
         counts[seen] = found.counts
         return replace(found, counts=counts)
+
+
+@dataclass(frozen=True)
+class TextVectors:
+    """One encoder's stored features."""
+
+    table: Table
+
+    def raw(self, texts: Iterable[str]) -> np.ndarray:
+        return self.table.read(text_keys(texts))
+
+    def read(self, texts: Iterable[str]) -> np.ndarray:
+        """Features (n, L), scaled to length 1."""
+        return unit(self.raw(texts))
+
+    def fingerprint(self, texts: Iterable[str]) -> str:
+        return self.table.fingerprint(text_keys(texts))
+
+
+def text_keys(texts: Iterable[str]) -> np.ndarray:
+    return np.array([digest(text) for text in texts], KEY)

@@ -25,6 +25,15 @@ FINDINGS = "findings.json"
 TEMPLATES = Path(__file__).parent / "templates"
 THEME = TEMPLATES / "theme.css"
 
+_BASELINES = {
+    "zero-shot": "the pretrained model as it comes",
+    "source-only": "a model trained on the source alone",
+}
+
+# The style is inline because the report may be an earlier release's.
+_NOTICE = '<p id="outdated" style="padding: 12px 16px; border: 2px solid; font-weight: bold">{}</p>'
+_TOP = re.compile(r'<body>(<p id="outdated".*?</p>)?')
+
 
 def template_environment(folder: Path) -> Environment:
     """Templates in which every value is escaped, so that captions, file names and queries stay text."""
@@ -91,12 +100,6 @@ def _contents(domain: Domain) -> dict[str, Any]:
     }
 
 
-_BASELINES = {
-    "zero-shot": "the pretrained model as it comes",
-    "source-only": "a model trained on the source alone",
-}
-
-
 def did_it_help(index: Index, metrics: dict[str, Any] | None) -> list[str]:
     """From the evaluation captions where there are any, and from the target's own."""
     taught = [index.teaching.verdict["summary"]] if index.teaching else []
@@ -124,11 +127,6 @@ def _from_evaluation(metrics: dict[str, Any]) -> str:
 
 def _share(metrics: dict[str, Any]) -> str:
     return f"{metrics['text_to_visual']['r1']:.1f}% of {metrics['queries']:,} test queries"
-
-
-# The style is inline because the report may be an earlier release's.
-_NOTICE = '<p id="outdated" style="padding: 12px 16px; border: 2px solid; font-weight: bold">{}</p>'
-_TOP = re.compile(r'<body>(<p id="outdated".*?</p>)?')
 
 
 def mark_outdated(plan: Plan, why: str, unless_of: str | None = None) -> None:

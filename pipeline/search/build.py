@@ -44,7 +44,7 @@ from acp_retrieval.pipeline.search.segments import (
 )
 
 VERSION = 4  # raise it when a change to the code moves an index's arrays
-MAX_SEGMENTS = 8  # a searcher holds every file of every segment open
+MAX_SEGMENTS = 4  # a searcher holds each one's files open, and some systems allow a process only 256
 
 _ROWS_PER_TASK = 256
 

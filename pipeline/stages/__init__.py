@@ -1,1 +1,1 @@
-"""The stages. Each declares its version, the facts that it reads, the stages before it, and its work."""
+"""The stages. Each declares its version, the inputs that it reads, the stages before it, and its work."""

@@ -14,10 +14,12 @@ from acp_retrieval.pipeline.catalogue.items import Catalogue, Domain, Item
 from acp_retrieval.pipeline.catalogue.sample import draw_items, draw_pairs
 from acp_retrieval.pipeline.catalogue.scanner import Scanner
 from acp_retrieval.pipeline.engine.stage import Job, Outcome, Stage
-from acp_retrieval.pipeline.extraction.extract import TextVectors, extract_domain, extract_texts
-from acp_retrieval.pipeline.extraction.vectors import Vectors
+from acp_retrieval.pipeline.extraction.extract import extract_domain, extract_texts
+from acp_retrieval.pipeline.extraction.vectors import TextVectors, Vectors
 from acp_retrieval.pipeline.findings import brief, examine
 from acp_retrieval.pipeline.search.pointer import indexed_items
+
+_VISUAL = (inputs.EXPERTS, inputs.PRECISION, inputs.TRAIN["max_items"])
 
 
 def _catalogue(job: Job) -> Outcome[Catalogue]:
@@ -42,9 +44,6 @@ CATALOGUE = Stage(
     work=_catalogue,
     inherited=False,
 )
-
-
-_VISUAL = (inputs.EXPERTS, inputs.PRECISION, inputs.TRAIN["max_items"])
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ import numpy as np
 from acp_retrieval.models.arrays import unit
 from acp_retrieval.pipeline.engine.cache import Output, write_json
 from acp_retrieval.pipeline.engine.stage import Job, Outcome, Stage
-from acp_retrieval.pipeline.extraction.extract import TextVectors, extract_texts
+from acp_retrieval.pipeline.extraction.extract import extract_texts
+from acp_retrieval.pipeline.extraction.vectors import TextVectors
 from acp_retrieval.pipeline.groups import STAGE, VOCABULARY, Wording, keel_members, publish_words
 from acp_retrieval.pipeline.search.index import Index
 from acp_retrieval.pipeline.stages.features import CAPTION_FEATURES, SourceCaptions

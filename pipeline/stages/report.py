@@ -10,7 +10,7 @@ from typing import Any
 from acp_retrieval.pipeline import inputs
 from acp_retrieval.pipeline.engine.cache import Output, write_json
 from acp_retrieval.pipeline.engine.stage import Job, Outcome, Stage
-from acp_retrieval.pipeline.extraction.extract import TextVectors
+from acp_retrieval.pipeline.extraction.vectors import TextVectors
 from acp_retrieval.pipeline.groups import visual_groups
 from acp_retrieval.pipeline.report.exhibits import (
     MAX_KEELS,
