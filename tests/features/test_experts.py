@@ -97,10 +97,12 @@ def test_editing_the_mean_beside_a_checkpoint_gives_new_vectors_that_never_meet_
         return next(encode.encode_media([piece], [expert], Sampling(), "float32"))["siglip"]
 
     def stored():
-        return Table(tmp_path, expert.spec(), ["float32"], expert.provenance()).has(np.array(["a"], KEY))[0]
+        return Table(tmp_path, expert.spec(), ["float32"], expert.provenance()).has(
+            np.array(["a" * 32], KEY)
+        )[0]
 
     before = vector()
-    write_shard(tmp_path, expert.spec(), "float32", ["a"], before[None], encode.provenance(expert))
+    write_shard(tmp_path, expert.spec(), "float32", ["a" * 32], before[None], encode.provenance(expert))
     assert stored()
     edit(checkpoint.with_name("preprocessor_config.json"), image_mean=[0.9, 0.1, 0.9])
     assert not stored()
