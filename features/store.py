@@ -7,9 +7,9 @@ import binascii
 import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -17,12 +17,14 @@ import orjson
 import xxhash
 
 from acp_retrieval.errors import UserError
-from acp_retrieval.features.files import digest, file_digest, write_atomically
+from acp_retrieval.features.files import digest, file_digest, sealed, unsealed, write_atomically
 from acp_retrieval.features.frames import Frames, frame_rows
 
 FORMAT_VERSION = 2
 KEY = np.dtype("S32")
 SHARDS = "*/*/*.h5"  # extractor / precision / checksum
+MANIFEST_SUFFIX = f".manifest-{FORMAT_VERSION}"
+_UNLISTED_SHARDS = 64
 
 Provenance = Mapping[str, str]  # exactly which weights were loaded
 
@@ -61,27 +63,34 @@ def write_shard(
     return path
 
 
-@dataclass(frozen=True)
-class ShardContents:
-    keys: np.ndarray
+class ShardContents(NamedTuple):
+    """A shard without its vectors, in a form that JSON holds."""
+
+    keys: str  # joined
     width: int
-    frame_counts: np.ndarray
+    frame_counts: list[int]  # empty if no row has frames
     provenance: Provenance
     format_version: int
 
+    @property
+    def rows(self) -> int:
+        return len(self.keys) // KEY.itemsize
 
-def inspect_shard(path: Path) -> ShardContents | None:
-    """What a shard holds, or None if its bytes no longer match its name."""
-    if file_digest(path) != path.stem:
-        return None
+    def counts(self) -> np.ndarray:
+        """How many frames each row has."""
+        return np.array(self.frame_counts) if self.frame_counts else np.zeros(self.rows, np.int64)
+
+
+def _read_contents(path: Path) -> ShardContents:
     with h5py.File(path, locking=False) as shard:
-        if shard.attrs["format_version"] > FORMAT_VERSION:
+        version = int(shard.attrs["format_version"])
+        if version > FORMAT_VERSION:
             raise UserError(f"{path} was written by a newer acp-retrieval. Upgrade, or set another `store`.")
-        rows, width = shard["vectors"].shape
-        counts = shard["frame_counts"][:] if "frame_counts" in shard else np.zeros(rows, np.int64)
+        keys, width = shard["keys"][:].tobytes().decode(), shard["vectors"].shape[1]
+        counts = shard["frame_counts"][:].tolist() if "frame_counts" in shard else []
         provenance = orjson.loads(shard.attrs["provenance"])
         provenance.pop("file", None)  # format 1 named a local checkpoint, whose hash is in the spec
-        return ShardContents(shard["keys"][:], width, counts, provenance, int(shard.attrs["format_version"]))
+        return ShardContents(keys, width, counts, provenance, version)
 
 
 def is_shard(path: Path) -> bool:
@@ -104,13 +113,16 @@ class _KeyIndex:
     def __init__(self, keys: np.ndarray) -> None:
         self._keys = keys
         self._numbers, self._positions = np.unique(_numbers(keys), return_index=True)
+        self._last = np.empty(0, KEY), np.empty(0, np.int64)  # a run asks for a whole domain's several times
 
     def find(self, keys: np.ndarray) -> np.ndarray:
         """The first position of each of `keys` (n,), or -1."""
         if not len(self._keys):
             return np.full(len(keys), -1)
-        positions = self._positions[np.searchsorted(self._numbers[:-1], _numbers(keys))]
-        return np.where(self._keys[positions] == keys, positions, -1)
+        if self._last[0].tobytes() != keys.tobytes():
+            positions = self._positions[np.searchsorted(self._numbers[:-1], _numbers(keys))]
+            self._last = keys.copy(), np.where(self._keys[positions] == keys, positions, -1)
+        return self._last[1]
 
 
 def _numbers(keys: np.ndarray) -> np.ndarray:
@@ -135,6 +147,7 @@ class Table:
         self.precisions = tuple(precisions)
         self.provenance = provenance
         self._contents: dict[Path, ShardContents] = {}
+        self._unlisted = 0  # shards that the manifest lacks
         self.damaged: list[Path] = []
         self.refresh()
 
@@ -146,17 +159,17 @@ class Table:
         if self._contents and listed == list(self._contents):
             self.damaged = []
             return
-        found = {path: self._contents.get(path) or inspect_shard(path) for path in listed}
-        self._contents = {path: contents for path, contents in found.items() if contents}
+        intact = [path for path in listed if path in self._contents or file_digest(path) == path.stem]
+        self._contents = self._contents_of(intact)
         self.damaged = [path for path in listed if path not in self._contents]
         self._paths = [
             path for path, held in self._contents.items() if self.provenance in (None, held.provenance)
         ]
         self._paths.sort(key=lambda path: -self._contents[path].format_version)
         shards = [self._contents[path] for path in self._paths]
-        self._starts = np.cumsum([0, *(len(held.keys) for held in shards)])
-        self._frame_counts = np.concatenate([np.empty(0, np.int64), *(held.frame_counts for held in shards)])
-        self._index = _KeyIndex(np.concatenate([np.empty(0, KEY), *(held.keys for held in shards)]))
+        self._starts = np.cumsum([0, *(held.rows for held in shards)])
+        self._frame_counts = np.concatenate([np.empty(0, np.int64), *(held.counts() for held in shards)])
+        self._index = _KeyIndex(np.frombuffer("".join(held.keys for held in shards).encode(), KEY))
 
     @property
     def width(self) -> int:
@@ -194,7 +207,7 @@ class Table:
         vectors, times = np.empty((counts.sum(), self.width), np.float32), np.empty(counts.sum())
         for path, wanted in self._by_shard(shards):
             if counts[wanted].any():
-                stored = frame_rows(self._contents[path].frame_counts, rows[wanted])
+                stored = frame_rows(self._contents[path].counts(), rows[wanted])
                 placed = frame_rows(counts, wanted)
                 with h5py.File(path, locking=False) as shard:
                     vectors[placed] = _take(shard["frames"], stored)
@@ -217,6 +230,21 @@ class Table:
     def fingerprint(self, keys: np.ndarray) -> str:
         """A hash that changes when `read` would give other rows, however they are spread over shards."""
         return xxhash.xxh3_128_hexdigest(keys.tobytes() + self.origins(keys).tobytes())
+
+    def _contents_of(self, paths: list[Path]) -> dict[Path, ShardContents]:
+        """Opening thousands of shards takes seconds, so a large table lists their contents in a manifest."""
+        manifest = self.folder / f"{'+'.join(self.precisions)}{MANIFEST_SUFFIX}"
+        known = {path.stem: contents for path, contents in self._contents.items()}
+        if not known and manifest.is_file() and (body := unsealed(manifest.read_bytes())):
+            known = {checksum: ShardContents(*each) for checksum, each in orjson.loads(body).items()}
+        found = {path: known.get(path.stem) or _read_contents(path) for path in paths}
+        self._unlisted += sum(path.stem not in known for path in paths)
+        if self._unlisted >= _UNLISTED_SHARDS:
+            self._unlisted = 0
+            with suppress(OSError):  # a read-only store does without
+                listing = {path.stem: tuple(contents) for path, contents in found.items()}
+                write_atomically(manifest, sealed(orjson.dumps(listing)))
+        return found
 
     def _by_shard(self, shards: np.ndarray) -> Iterator[tuple[Path, np.ndarray]]:
         """Each file among `shards` (n,), with the positions at which it occurs."""

@@ -142,8 +142,7 @@ def is_media(file: BinaryIO, name: str) -> bool:
 
 def suffix_of(name: str) -> str:
     """A file name's suffix in lower case. It is asked of every file, and `os.path.splitext` is slower."""
-    stem, dot, extension = name.rpartition(".")
-    return dot + extension.lower() if stem else ""
+    return name[dot:].lower() if (dot := name.rfind(".")) > 0 else ""
 
 
 def _may_move(name: str, file: BinaryIO) -> bool:

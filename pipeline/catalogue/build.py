@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from acp_retrieval.errors import UserError
-from acp_retrieval.features.decoding.formats import Kind
+from acp_retrieval.features.decoding.formats import Kind, suffix_of
 from acp_retrieval.pipeline.catalogue.companions import find_companions
 from acp_retrieval.pipeline.catalogue.domain import Shortlist, build_domain, shortlist
 from acp_retrieval.pipeline.catalogue.file_table import PROBES, FileRecord, FileTable
@@ -16,7 +16,6 @@ from acp_retrieval.pipeline.catalogue.items import Catalogue, Domain, Drawn, Ite
 from acp_retrieval.pipeline.catalogue.sample import draw_source
 from acp_retrieval.pipeline.catalogue.scanner import Scanner
 from acp_retrieval.pipeline.catalogue.supplied import featureless, supply
-from acp_retrieval.pipeline.collections.folder import suffix
 from acp_retrieval.pipeline.collections.stamps import size_of
 from acp_retrieval.pipeline.inputs import Listings, list_media
 from acp_retrieval.pipeline.plan import Collections, Plan
@@ -103,7 +102,7 @@ def _recall_from_index(table: FileTable, listings: Listings, indexed: Indexed) -
             kind = str(Kind.VIDEO if item.video else Kind.PICTURE)
             table.put_files(listing.root, [FileRecord(item.file, b"", item.content, kind, item.date, 0)])
             if item.end:
-                table.put_answer(PROBES, item.content + suffix(item.file), [True, item.end])
+                table.put_answer(PROBES, item.content + suffix_of(item.file), [True, item.end])
 
 
 def _source(plan: Plan, files: Shortlist, whole: bool) -> tuple[Domain, Drawn | None]:

@@ -7,21 +7,20 @@ also have been taken at the same moment or, where their dates leave that open, s
 import io
 import re
 from collections import defaultdict
+from collections.abc import Container
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 import numpy as np
 
-from acp_retrieval.features.decoding.formats import RAW_SUFFIXES, MediaError
+from acp_retrieval.features.decoding.formats import RAW_SUFFIXES, MediaError, suffix_of
 from acp_retrieval.features.decoding.pieces import Piece, Probe
 from acp_retrieval.features.decoding.pool import thumbnail, usable_cores
 from acp_retrieval.pipeline.catalogue.file_table import PAIRS, FileRecord
 from acp_retrieval.pipeline.catalogue.files import DomainFiles
-from acp_retrieval.pipeline.collections.folder import suffix
 
 _STILLS = frozenset({".heic", ".heif", ".hif", ".jpg", ".jpeg"})
 _CLIPS = frozenset({".mov", ".mp4"})
-_COMPANIONS = RAW_SUFFIXES | _CLIPS
 _LONGEST_CLIP_SECONDS = 6  # they last three, but run on into the next photo's
 _SAME_MOMENT_SECONDS = 10
 _TIME_ZONES_SECONDS = 14 * 3600 + _SAME_MOMENT_SECONDS  # a clip's time may be in UTC
@@ -32,9 +31,9 @@ _SIDE = 12  # pixels; so few that a shaking hand moves the picture by less than 
 _LEAST_SIMILARITY = 0.8
 
 
-def find_companions(files: DomainFiles, names: list[str]) -> dict[str, str]:
-    """For each file that belongs to a photo among `names`, that photo."""
-    namesakes = _namesakes(names)
+def find_companions(files: DomainFiles, among: Container[str] | None = None) -> dict[str, str]:
+    """For each file that belongs to a photo, that photo. `among` limits the files that are looked at."""
+    namesakes = [pair for pair in _namesakes(files) if among is None or all(name in among for name in pair)]
     read = files.records(list({name for pair in namesakes for name in pair}))
     records = {name: record for name, record in read.items() if isinstance(record, FileRecord)}
     pairs = {
@@ -43,25 +42,24 @@ def find_companions(files: DomainFiles, names: list[str]) -> dict[str, str]:
         if name in records and photo in records
     }
     pairs = {pair: apart for pair, apart in pairs.items() if apart is None or apart <= _TIME_ZONES_SECONDS}
-    probes = files.probes({name: records[name] for name, _ in pairs if suffix(name) in _CLIPS})
+    probes = files.probes({name: records[name] for name, _ in pairs if suffix_of(name) in _CLIPS})
     short = {
         name
         for name, probe in probes.items()
         if isinstance(probe, Probe) and (probe.duration or 0) <= _LONGEST_CLIP_SECONDS
     }
-    likely = [pair for pair in pairs if pair[0] in short or suffix(pair[0]) in RAW_SUFFIXES]
+    likely = [pair for pair in pairs if pair[0] in short or suffix_of(pair[0]) in RAW_SUFFIXES]
     doubtful = [pair for pair in likely if (apart := pairs[pair]) is None or apart > _SAME_MOMENT_SECONDS]
     unlike = _unlike(files, records, doubtful)
     return dict(pair for pair in reversed(likely) if pair not in unlike)
 
 
-def _namesakes(names: list[str]) -> list[tuple[str, str]]:
+def _namesakes(files: DomainFiles) -> list[tuple[str, str]]:
     """Each RAW file or clip with each photo that has its name."""
     candidates = defaultdict(list)
-    for name in names:
-        if suffix(name) in _COMPANIONS:
-            candidates[_stem(name)].append(name)
-    photos = (name for name in names if suffix(name) in _STILLS) if candidates else ()
+    for name in files.with_suffix(RAW_SUFFIXES | _CLIPS):
+        candidates[_stem(name)].append(name)
+    photos = sorted(files.with_suffix(_STILLS)) if candidates else ()
     return [(name, photo) for photo in photos for name in candidates.get(_stem(photo), ())]
 
 
@@ -87,7 +85,9 @@ def _unlike(
 
         collection, file = files.locate(name)
         try:
-            jpeg = thumbnail(Piece(files.listings[collection].file(file), suffix(name) in _CLIPS), 8 * _SIDE)
+            jpeg = thumbnail(
+                Piece(files.listings[collection].file(file), suffix_of(name) in _CLIPS), 8 * _SIDE
+            )
         except MediaError:
             return None
         return np.asarray(Image.open(io.BytesIO(jpeg)).resize((_SIDE, _SIDE), Image.Resampling.BOX)) / 255
@@ -106,7 +106,7 @@ def _unlike(
             table.put_answer(PAIRS, keys[pair], answer)
     # A RAW file that cannot be decoded, as a new camera's, could not be an item of its own anyway.
     return {
-        pair for pair in pairs if not table.answers(PAIRS).get(keys[pair], suffix(pair[0]) in RAW_SUFFIXES)
+        pair for pair in pairs if not table.answers(PAIRS).get(keys[pair], suffix_of(pair[0]) in RAW_SUFFIXES)
     }
 
 

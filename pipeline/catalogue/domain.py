@@ -9,7 +9,7 @@ from pathlib import Path
 import xxhash
 
 from acp_retrieval.errors import UserError
-from acp_retrieval.features.decoding.formats import VIDEO_SUFFIXES, Kind
+from acp_retrieval.features.decoding.formats import VIDEO_SUFFIXES, Kind, suffix_of
 from acp_retrieval.features.decoding.pieces import Failure, Probe
 from acp_retrieval.pipeline.captions.entries import Entry, Span
 from acp_retrieval.pipeline.catalogue.companions import find_companions
@@ -20,7 +20,7 @@ from acp_retrieval.pipeline.catalogue.matching import Names
 from acp_retrieval.pipeline.catalogue.scanner import Scanner
 from acp_retrieval.pipeline.catalogue.selection import LeftOut, require, select
 from acp_retrieval.pipeline.catalogue.supplied import Holdings, holdings, open_features, renamed
-from acp_retrieval.pipeline.collections.folder import CAPTION_SUFFIXES, Listing, suffix
+from acp_retrieval.pipeline.collections.folder import CAPTION_SUFFIXES, Listing
 from acp_retrieval.pipeline.config.messages import listed
 from acp_retrieval.pipeline.plan import Dataset, Plan
 
@@ -58,7 +58,7 @@ def shortlist(plan: Plan, dataset: Dataset, listings: dict[str, Listing], scanne
     files = DomainFiles(listings, scanner, plan.keep_offline)
     every = files.names()
     _require_media(dataset, files, every)
-    if companions := find_companions(files, every):
+    if companions := find_companions(files):
         every = [name for name in every if name not in companions]
     features = {name: holdings(open_features(plan, dataset, name)) for name in dataset.features}
     if not dataset.collections:
@@ -69,7 +69,7 @@ def shortlist(plan: Plan, dataset: Dataset, listings: dict[str, Listing], scanne
     if dataset.key == "source":
         left_out["files without a caption"] = [name for name in chosen if name not in captions]
         chosen = sorted(captions)
-    others = [name for name in files.others() if suffix(name) not in _NOT_MISTAKEN_FOR_MEDIA]
+    others = [name for name in files.others() if suffix_of(name) not in _NOT_MISTAKEN_FOR_MEDIA]
     left_out["files in formats that are not read"] = [name for name in others if not name.endswith(_ARCHIVES)]
     left_out["tar files, which are read only once unpacked"] = [
         name for name in others if name.endswith(_ARCHIVES)
@@ -135,7 +135,7 @@ def _why_nothing(root: Path, listing: Listing) -> str:
     advice = "Give a folder of files such as .jpg, .png or .mp4."
     if any(name.endswith(_ARCHIVES) for name in others):
         advice = _UNPACK
-    elif any(suffix(name) == ".parquet" for name in others):
+    elif any(suffix_of(name) == ".parquet" for name in others):
         advice = "Pictures inside Parquet files are not read: save them as files first."
     found = f"It holds only {listed(others)}" if others else "It is empty"
     return f"there are no images or videos in {root} or below it. {found}. {advice}"
@@ -155,8 +155,8 @@ def build_domain(chosen: Shortlist, window_seconds: float | None) -> Domain:
     records = files.records(chosen.names) if chosen.dataset.collections else {}
     probes, companions = _probes(chosen, records, window_seconds), _companion_fields(chosen)
     may_cut, prefixed = is_source or chosen.features, "" not in files.listings
-    for name in chosen.names:
-        probe, record = probes.get(name, _PICTURE), records.get(name)
+    for name, record in zip(chosen.names, map(records.get, chosen.names), strict=True):
+        probe = probes.get(name, _PICTURE)
         if isinstance(probe, Failure):
             fail(name, probe.reason)
             continue
@@ -206,7 +206,7 @@ def _probes(
 ) -> dict[str, Probe | Failure]:
     """What each file is, unless it is a picture. A video is opened only if its length matters."""
     if not chosen.dataset.collections:
-        return {name: _VIDEO for name in chosen.names if suffix(name) in VIDEO_SUFFIXES}
+        return {name: _VIDEO for name in chosen.names if suffix_of(name) in VIDEO_SUFFIXES}
     probes: dict[str, Probe | Failure] = {}
     doubtful, picture = {}, str(Kind.PICTURE)
     for name, record in records.items():
@@ -227,7 +227,7 @@ def _companion_fields(chosen: Shortlist) -> dict[str, tuple[str, str]]:
     """Each photo's `Item.companions` and `Item.companion_contents`. A RAW file comes before a clip."""
     records = chosen.files.records(list(chosen.companions))
     by_photo: dict[str, dict[str, str]] = defaultdict(dict)
-    for name in sorted(records, key=lambda name: (suffix(name) in VIDEO_SUFFIXES, name)):
+    for name in sorted(records, key=lambda name: (suffix_of(name) in VIDEO_SUFFIXES, name)):
         if isinstance(record := records[name], FileRecord):
             by_photo[chosen.companions[name]][readable(name.rpartition("/")[2])] = record.content
     return {photo: ("/".join(own), "/".join(own.values())) for photo, own in by_photo.items()}

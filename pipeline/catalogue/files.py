@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
+from acp_retrieval.features.decoding.formats import suffix_of
 from acp_retrieval.features.decoding.pieces import Failure, Probe
 from acp_retrieval.pipeline.catalogue.file_table import FileRecord
 from acp_retrieval.pipeline.catalogue.items import readable
@@ -27,7 +28,6 @@ Value = TypeVar("Value")
 
 _NAMED_FOLDERS = 5
 _UNKNOWN = FolderIdentity(0, False)
-_EMPTY = bytes(8)  # how the stamp of an empty file starts
 _REPLACED = "is empty, and is not the folder that held its files"
 
 
@@ -128,6 +128,13 @@ class DomainFiles:
         )
         return sorted([*listed, *self.offline, *unreadable])
 
+    def with_suffix(self, suffixes: frozenset[str]) -> list[str]:
+        """The names of the listed and the offline files that have one of the suffixes."""
+        listed = (
+            named(name, file) for name, each in self.listings.items() for file in each.with_suffix(suffixes)
+        )
+        return [*listed, *(name for name in self.offline if suffix_of(name) in suffixes)]
+
     def others(self) -> Iterator[str]:
         """The names of the files that are not media."""
         for collection, listing in self.listings.items():
@@ -140,17 +147,16 @@ class DomainFiles:
 
     def records(self, names: list[str]) -> dict[str, FileRecord | Failure]:
         """The record of each file. New files are read."""
-        listed = [name for name in names if not self.stamps.get(name, _EMPTY).startswith(_EMPTY)]
+        absent = self.offline | {name: Failure(why, transient=True) for name, why in self.unreadable.items()}
+        listed = [name for name in names if name not in absent] if absent else names
         found = _joined(
             {
                 collection: self.scanner.records(self.listings[collection], files)
                 for collection, files in self._by_collection(listed).items()
             }
         )
-        for name in names if len(listed) < len(names) else ():
-            if name not in found:
-                reason = self.unreadable.get(name, "the file is empty")
-                found[name] = self.offline.get(name) or Failure(reason, transient=True)
+        if len(listed) < len(names):
+            found |= {name: absent[name] for name in names if name in absent}
         return found
 
     def probes(self, records: Mapping[str, FileRecord]) -> dict[str, Probe | Failure]:
@@ -159,7 +165,7 @@ class DomainFiles:
                 collection: self.scanner.probes(
                     self.listings[collection], {file: records[named(collection, file)] for file in files}
                 )
-                for collection, files in self._by_collection(records).items()
+                for collection, files in self._by_collection(list(records)).items()
             }
         )
 
@@ -199,9 +205,9 @@ class DomainFiles:
             )
         return [*map(warning, warnings), *notes]
 
-    def _by_collection(self, names: Iterable[str]) -> dict[str, list[str]]:
+    def _by_collection(self, names: list[str]) -> dict[str, list[str]]:
         if "" in self.listings:
-            return {"": list(names)}
+            return {"": names}
         files = defaultdict(list)
         for collection, file in map(self.locate, names):
             files[collection].append(file)

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from acp_retrieval.features.decoding.formats import VIDEO_SUFFIXES
+from acp_retrieval.features.decoding.formats import VIDEO_SUFFIXES, suffix_of
 from acp_retrieval.features.decoding.pieces import Piece
 from acp_retrieval.features.files import digest
-from acp_retrieval.pipeline.collections.folder import Availability, Listing, folder_of, suffix
+from acp_retrieval.pipeline.collections.folder import Availability, Listing, folder_of
 from acp_retrieval.pipeline.collections.stamps import Stamp
 from acp_retrieval.pipeline.plan import Collections
 
@@ -70,7 +70,7 @@ class Item(NamedTuple):
             id=folder_of(self.id) + name,
             file=folder_of(self.file) + name,
             content=content,
-            video=suffix(name) in VIDEO_SUFFIXES,
+            video=suffix_of(name) in VIDEO_SUFFIXES,
             companions=other_names,
             companion_contents=other_contents,
         )

@@ -14,11 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from acp_retrieval.features.decoding.formats import VIDEO_SUFFIXES
+from acp_retrieval.features.decoding.formats import VIDEO_SUFFIXES, suffix_of
 from acp_retrieval.features.files import digest
 from acp_retrieval.pipeline.captions.entries import Entry, Span
 from acp_retrieval.pipeline.catalogue.items import Domain, Drawn, Item
-from acp_retrieval.pipeline.collections.folder import suffix
 
 CAPTIONS = 4000
 PICTURES = 400
@@ -41,7 +40,7 @@ def draw_source(captions: dict[str, list[Entry]]) -> Draw | None:
         new = room > 0 and (name, entry.span) not in chosen
         if new:
             chosen.add((name, entry.span))
-            room -= _PICTURES_PER_VIDEO if suffix(name) in VIDEO_SUFFIXES else 1
+            room -= _PICTURES_PER_VIDEO if suffix_of(name) in VIDEO_SUFFIXES else 1
         if new or (position < CAPTIONS and (name, entry.span) in chosen):
             kept.setdefault(name, set()).add(entry)
         elif position < CAPTIONS:
@@ -52,7 +51,7 @@ def draw_source(captions: dict[str, list[Entry]]) -> Draw | None:
         name: [each for each in captions[name] if each in kept[name]] for name in captions if name in kept
     }
     used, total = (sum(map(len, some.values())) for some in (paired, captions))
-    videos = sum(suffix(name) in VIDEO_SUFFIXES for name, _ in chosen)
+    videos = sum(suffix_of(name) in VIDEO_SUFFIXES for name, _ in chosen)
     counts = Drawn(len(chosen) - videos, videos, used + len(unpaired), len(captions), total)
     return Draw(paired, unpaired, counts) if used < total else None
 

@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import xxhash
 
 from acp_retrieval.features.decoding import pool
 from acp_retrieval.features.decoding.dates import date_taken
-from acp_retrieval.features.decoding.formats import SHARED_SUFFIXES, is_media, kind_of
+from acp_retrieval.features.decoding.formats import SHARED_SUFFIXES, is_media, kind_of, suffix_of
 from acp_retrieval.features.decoding.pieces import Failure, Probe
 from acp_retrieval.features.files import digest
 from acp_retrieval.pipeline.catalogue.file_table import NOT_MEDIA, PROBES, SUPPLIED, FileRecord, FileTable
-from acp_retrieval.pipeline.collections.folder import Listing, suffix
+from acp_retrieval.pipeline.collections.folder import Listing
 from acp_retrieval.pipeline.collections.stamps import (
     CHANGED,
     STAMP,
@@ -29,10 +29,14 @@ from acp_retrieval.pipeline.collections.stamps import (
     utc_date,
 )
 
+Result = TypeVar("Result")
 Tick = Callable[[int, int], None]  # files done, and in all
 
 BLOCK_BYTES = 1 << 20  # a smaller file is read at once, and only a larger one is ever skimmed
+_EMPTY = Failure("the file is empty", transient=True)
 _THREADS = 4
+_SLOW_SECONDS = 150e-6  # for one file
+_BATCHES_PER_TIMING = 1 + 8 * _THREADS
 _BATCH_FILES = 256
 _BATCH_BYTES = 256 << 20
 
@@ -53,27 +57,24 @@ class Scanner:
         self._tick = tick or (lambda done, total: None)
         self._skim, self._retry = skim, retry
 
-    def records(self, listing: Listing, names: Iterable[str]) -> dict[str, FileRecord | Failure]:
-        """The record of each of some listed files."""
+    def records(self, listing: Listing, names: list[str]) -> dict[str, FileRecord | Failure]:
+        """The record of each of some listed files, in their order."""
         known, stamps = self.table.files(listing.root), _recorded_stamps(listing)
-        found: dict[str, FileRecord | Failure] = {}
-        unread: dict[str, str] = {}  # each with its hash, if that is known
-        for name in names:
-            record = known.get(name)
-            if record is None or record.stamp != stamps[name]:
-                unread[name] = ""
-            elif record.kind:
-                found[name] = record
-            else:
-                unread[name] = record.content
-        if unread:
+        found: dict[str, Any] = dict(zip(names, map(known.get, names), strict=True))
+        unread = {  # each with its hash, if that is known
+            name: record.content if record and record.stamp == now else ""
+            for (name, record), now in zip(found.items(), map(stamps.get, found), strict=True)
+            if not (record and record.stamp == now and record.kind)
+        }
+        found |= {name: _EMPTY for name in unread if not size_of(listing.files[name])}
+        if unread := {name: content for name, content in unread.items() if found[name] is not _EMPTY}:
             self._read(listing, unread, found)
         return found
 
     def not_media(self, listing: Listing) -> list[str]:
         """The listed files, such as TypeScript's, that only share a suffix with a format of video."""
         known, stamps, found = self.table.files(listing.root), _recorded_stamps(listing), []
-        for name in [name for name in listing.files if suffix(name) in SHARED_SUFFIXES]:
+        for name in listing.with_suffix(SHARED_SUFFIXES):
             if name in known and known[name].stamp == stamps[name]:
                 found += [name] * (known[name].kind == NOT_MEDIA)
                 continue
@@ -87,7 +88,7 @@ class Scanner:
     def probes(self, listing: Listing, records: Mapping[str, FileRecord]) -> dict[str, Probe | Failure]:
         """What each file is. A moved one is not opened again, and an offline one may have no answer."""
         known = self.table.answers(PROBES)
-        keys = {name: record.content + suffix(name) for name, record in records.items()}
+        keys = {name: record.content + suffix_of(name) for name, record in records.items()}
         answers = {
             key: Failure(known[key], transient=False) if isinstance(known[key], str) else Probe(*known[key])
             for key in keys.values()
@@ -136,35 +137,49 @@ class Scanner:
         familiar = self.table.sizes() if self._skim else set()
 
         def read(name: str) -> FileRecord | Failure:
-            listed = listing.files[name]
             try:
                 with listing.file(name).open() as file:
-                    before = os.fstat(file.fileno())
-                    content = unread[name] if stamp(before) == listed else ""
-                    skim = self._skim and before.st_size not in familiar
-                    described = _describe(file, name, before, content, skim)
-                    if stamp(os.fstat(file.fileno())) != stamp(before):
+                    before = stamp(status := os.fstat(file.fileno()))
+                    content = unread[name] if before == listing.files[name] else ""
+                    skim = self._skim and status.st_size not in familiar
+                    described = _describe(file, name, status, content, skim)
+                    if stamp(os.fstat(file.fileno())) != before:
                         return CHANGED
             except OSError as error:
                 return Failure(f"it cannot be read: {error.strerror}", transient=True)
-            if stamp(before) == listed and listing.settled_stamp(name):
+            if before == listing.settled_stamp(name):
                 return FileRecord(name, stamps[name], *described)
-            return FileRecord(name, STAMP.pack(before.st_size, 0, 0), *described)  # so it is read again
+            return FileRecord(name, STAMP.pack(status.st_size, 0, 0), *described)  # so it is read again
 
-        threads = ThreadPoolExecutor(_THREADS)
-        try:
-            batches = list(_batches(listing, unread))
-            for names, results in zip(
-                batches, threads.map(lambda some: [*map(read, some)], batches), strict=True
-            ):
-                records = [each for each in results if isinstance(each, FileRecord)]
-                found.update(zip(names, results, strict=True))
-                self.table.put_files(listing.root, records)
-                self.new.update(each.content for each in records if each.content not in seen)
-                self.repeatable &= len(records) == len(results)
-                self._tick(done := done + len(names), len(unread))
-        finally:
-            threads.shutdown(wait=False, cancel_futures=True)
+        for results in _in_batches(read, list(_batches(listing, unread))):
+            records = [each for each in results.values() if isinstance(each, FileRecord)]
+            found.update(results)
+            self.table.put_files(listing.root, records)
+            self.new.update(each.content for each in records if each.content not in seen)
+            self.repeatable &= len(records) == len(results)
+            self._tick(done := done + len(results), len(unread))
+
+
+def _in_batches(read: Callable[[str], Result], batches: list[list[str]]) -> Iterator[dict[str, Result]]:
+    """Read each batch's files, by name.
+
+    Threads pay where files are large or the disk is slow, and halve the speed where neither is so, as they
+    contend for the GIL. So every few batches, one is timed alone to decide for those that follow.
+    """
+
+    def read_all(names: list[str]) -> dict[str, Result]:
+        return {name: read(name) for name in names}
+
+    threads = ThreadPoolExecutor(_THREADS)
+    try:
+        for start in range(0, len(batches), _BATCHES_PER_TIMING):
+            first, *rest = batches[start : start + _BATCHES_PER_TIMING]
+            began, results = time.monotonic(), read_all(first)
+            slow = time.monotonic() - began > _SLOW_SECONDS * len(first)
+            yield results
+            yield from (threads.map if slow else map)(read_all, rest)
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
 
 
 def _recorded_stamps(listing: Listing) -> dict[str, bytes]:

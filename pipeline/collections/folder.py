@@ -6,7 +6,7 @@ A name is a path under the folder, with `/` between its parts and after a folder
 import math
 import os
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ from pathlib import Path
 from stat import S_ISREG
 from typing import NamedTuple
 
-from acp_retrieval.features.decoding.formats import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from acp_retrieval.features.decoding.formats import IMAGE_SUFFIXES, VIDEO_SUFFIXES, suffix_of
 from acp_retrieval.features.files import MediaFile
 from acp_retrieval.pipeline.collections.ignore import not_ignored
 from acp_retrieval.pipeline.collections.stamps import Stamp, settled, stamp
@@ -44,6 +44,7 @@ class Listing:
 
     root: str  # its real path
     files: dict[str, Stamp] = field(default_factory=dict)  # folder by folder, always in the same order
+    by_suffix: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # the same files
     unreadable: dict[str, str] = field(default_factory=dict)  # files and folders, each with the reason
     others: list[str] = field(default_factory=list)  # files with another suffix
     folders: dict[str, FolderIdentity] = field(default_factory=dict)
@@ -51,6 +52,9 @@ class Listing:
     links: dict[str, str] = field(default_factory=dict)  # each with the real path that it leads to
     broken: list[str] = field(default_factory=list)  # links that lead nowhere
     began: int = field(default_factory=time.time_ns)
+
+    def with_suffix(self, suffixes: Iterable[str]) -> list[str]:
+        return sorted(name for suffix in suffixes for name in self.by_suffix.get(suffix, ()))
 
     def link_to(self, name: str) -> str:
         """The last link on the way to a file, which may be the file itself. Empty if there is none."""
@@ -60,7 +64,7 @@ class Listing:
 
     def file(self, name: str) -> MediaFile:
         """The file that was listed, however the links to its folder have changed since."""
-        link = self.link_to(folder_of(name))
+        link = self.link_to(folder_of(name)) if self.links else ""
         return MediaFile(f"{self.links.get(link, self.root)}/{name[len(link) :]}")
 
     def settled_stamp(self, name: str) -> Stamp | None:
@@ -122,10 +126,6 @@ class Folder:
         return found
 
 
-def suffix(name: str) -> str:
-    return name[name.rfind(".") :].lower()
-
-
 def folder_of(name: str) -> str:
     return name[: name.rfind("/", 0, -1) + 1]
 
@@ -151,7 +151,7 @@ def _read_folder(
     found: Listing, prefix: str, folder: str, suffixes: frozenset[str], limit: float
 ) -> list[str]:
     """Add a folder's own files to the listing, and return the folders in it."""
-    below, files = [], found.files
+    below, files, by_suffix = [], found.files, found.by_suffix
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)  # so that no `stat` walks the whole path
     try:
         with os.scandir(descriptor) as scan:
@@ -160,7 +160,8 @@ def _read_folder(
         if not entries:
             found.empty.append(prefix)
         for own in sorted(not_ignored(folder, list(entries))):
-            entry, name, listed = entries.pop(own), prefix + own, suffix(own) in suffixes
+            entry, name, suffix = entries.pop(own), prefix + own, suffix_of(own)
+            listed = suffix in suffixes
             try:
                 if entry.is_symlink():
                     _note_link(found, name, f"{folder}/{own}", listed)
@@ -170,6 +171,7 @@ def _read_folder(
                     found.others.append(name)
                 elif S_ISREG((status := entry.stat()).st_mode):
                     files[name] = stamp(status)
+                    by_suffix[suffix].append(name)
                     if len(files) >= limit:
                         break
                 else:

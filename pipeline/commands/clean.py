@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from acp_retrieval.features.files import PARTIAL_SUFFIX, remove
-from acp_retrieval.features.store import SHARDS, is_shard
+from acp_retrieval.features.store import MANIFEST_SUFFIX, SHARDS, is_shard
 from acp_retrieval.pipeline import migrations
 from acp_retrieval.pipeline.catalogue.file_table import FileTable
 from acp_retrieval.pipeline.engine.cache import is_output_name
@@ -83,6 +83,10 @@ def _spare_shards(plan: Plan, record: Record) -> Iterator[tuple[Path, str]]:
     needed = {located(plan, path) for path in record.needed(plan).union(*others) if path.startswith(IN_STORE)}
     for path in sorted(filter(is_shard, plan.store.glob(SHARDS))):
         if needed.isdisjoint((path, *path.parents)):
+            yield path, "features that no run uses"
+    tables = {folder for path in needed for folder in (path, *path.parents)}
+    for path in sorted(plan.store.glob(f"*/*{MANIFEST_SUFFIX}")):
+        if path.parent not in tables:
             yield path, "features that no run uses"
 
 

@@ -33,6 +33,7 @@ class Vectors:
 
     def __init__(self, store: Store, side: str, supplied: dict[str, Supplied]) -> None:
         self._store, self._supplied, self._sampling = store, supplied, store.plan.sampling
+        self._last: tuple[Sequence[Item], bool, np.ndarray] | None = None  # what `keys` was asked, and gave
         self.side = side
         self.experts = {expert.name: expert for expert in store.plan.backbones.visual}
 
@@ -47,7 +48,11 @@ class Vectors:
         return digest(item.key, "crops") if self._sampling.crops else item.key
 
     def keys(self, expert: Expert, items: Sequence[Item]) -> np.ndarray:
-        return np.array([self.key(item, not expert.video_only) for item in items], KEY)
+        if self._last is None or self._last[0] is not items or self._last[1] != expert.video_only:
+            sampled, crops = not expert.video_only, self._sampling.crops
+            keys = [self.key(item, sampled) if item.video or crops else item.content for item in items]
+            self._last = items, expert.video_only, np.array(keys, KEY)
+        return self._last[2]
 
     def names(self, items: Sequence[Item]) -> list[str]:
         """The experts that have a row for any of `items`."""
@@ -115,7 +120,7 @@ class Vectors:
 
     def identities(self, names: Iterable[str], items: Sequence[Item]) -> np.ndarray:
         """Bytes (n,) that are equal for two items only if their content and all their features are."""
-        columns = [np.array([item.key for item in items], KEY)]
+        columns = []
         for name in names:
             if expert := self.experts.get(name):
                 seen, keys = seen_by(expert, items), self.keys(expert, items)
@@ -125,6 +130,7 @@ class Vectors:
             else:
                 blocks = (items[start : start + BLOCK_ITEMS] for start in range(0, len(items), BLOCK_ITEMS))
                 rows = (row for block in blocks for row in self.rows(name, block))
+                columns.append(np.array([item.key for item in items], KEY))
                 columns.append(np.array([xxh3_128_hexdigest(row.tobytes()) for row in rows], KEY))
         joined = np.hstack([column[:, None].view(np.uint8) for column in columns])
         return joined.view(f"S{joined.shape[1]}")[:, 0]

@@ -113,6 +113,21 @@ def test_one_flipped_bit_anywhere_loses_that_shard_alone(tmp_path_factory, place
         table.read(keys(1))
 
 
+def test_a_large_table_opens_no_shard_again_but_still_finds_damage(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "_UNLISTED_SHARDS", 3)
+    paths = [add(tmp_path, [number, number + 10]) for number in range(3)]
+    Table(tmp_path, SPEC, ["float32"])
+    paths[0].write_bytes(b"damaged")
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "_read_contents", None)
+        table = Table(tmp_path, SPEC, ["float32"])
+    assert (table.damaged, table.has(keys(0, 1, 12)).tolist()) == (paths[:1], [False, True, True])
+    np.testing.assert_equal(vars(table.read_frames(keys(11, 2))), vars(frames([11, 2])))
+    (manifest,) = table.folder.glob(f"*{store.MANIFEST_SUFFIX}")
+    manifest.write_bytes(manifest.read_bytes().replace(keys(1)[0], keys(5)[0]))
+    assert Table(tmp_path, SPEC, ["float32"]).has(keys(1, 5)).tolist() == [True, False]
+
+
 def test_a_users_file_among_the_shards_is_not_taken_for_damage(tmp_path):
     add(tmp_path, [1]).with_name("notes.h5").write_text("mine")
     assert Table(tmp_path, SPEC, ["float32"]).damaged == []

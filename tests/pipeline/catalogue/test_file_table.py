@@ -140,6 +140,15 @@ def test_an_interrupted_run_keeps_what_it_had_hashed(config, opened, monkeypatch
     assert opened["hashed"] == []
 
 
+@pytest.mark.parametrize("slow_seconds", [0, 60])
+def test_files_get_their_own_hashes_whether_or_not_threads_read_them(tmp_path, monkeypatch, slow_seconds):
+    for name, value in (("_SLOW_SECONDS", slow_seconds), ("_BATCH_FILES", 2), ("BLOCK_BYTES", 50)):
+        monkeypatch.setattr(scanner, name, value)
+    folder = put(tmp_path / "target", {f"{n:03}.jpg": "x" * n for n in range(1, 150)})
+    contents = [item.content for item in catalogue_of(configure(tmp_path)).target.items]
+    assert contents == [file_digest(path) for path in sorted(folder.iterdir())]
+
+
 def test_two_runs_on_one_store_keep_what_both_added(tmp_path):
     one, two = FileTable(tmp_path, writable=True), FileTable(tmp_path, writable=True)
     one.put_answer("table", "a", 1)
