@@ -10,7 +10,10 @@ import h5py
 import pytest
 
 from acp_retrieval.errors import UserError
+from acp_retrieval.pipeline.engine.host import Host
+from acp_retrieval.pipeline.engine.workdir import WORKDIR_LOCK, is_locked, run_under_way
 from acp_retrieval.pipeline.findings import check
+from acp_retrieval.pipeline.workflow import open_run
 
 
 @pytest.mark.parametrize("name", ["config.json", "report.html", "current.json", "journal.json"])
@@ -57,3 +60,15 @@ acp.export(project.path, project.folder / "out.h5")
     assert {path: path.stat().st_mtime_ns for path in project.workdir.rglob("*")} == before
     with h5py.File(project.folder / "out.h5") as file:
         assert len(file["target/embeddings"]) == 12
+
+
+def test_a_run_shows_before_it_takes_its_workdir_and_until_it_ends(project):
+    plan, seen = project.plan(), []
+
+    def look(_):
+        seen.append((is_locked(plan.workdir / WORKDIR_LOCK), run_under_way(plan)))
+
+    with open_run(plan, Host(say=look)):
+        assert run_under_way(plan)
+    assert seen[0] == (False, True)
+    assert not run_under_way(plan)

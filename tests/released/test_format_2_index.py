@@ -1,4 +1,4 @@
-"""An index of format 2 reads as one segment. tests/released has the rest of what earlier releases left."""
+"""An index of format 2 reads as one segment."""
 
 import json
 import shutil
@@ -16,7 +16,7 @@ from tests.projects import Project
 
 @pytest.fixture
 def released(tmp_path):
-    return Project(shutil.copytree(Path(__file__).parents[1] / "released/format-2", tmp_path / "project"))
+    return Project(shutil.copytree(Path(__file__).with_name("format-2"), tmp_path / "project"))
 
 
 def test_it_gives_its_answers_before_and_after_it_is_indexed_again(released):
