@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from functools import partial
 from itertools import groupby, repeat
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -115,8 +115,10 @@ class FileTable:
 
     def contents(self) -> set[str]:
         """The hashes of the files of every collection."""
-        query = "SELECT content FROM files"
-        return set(self._transact(lambda database: list(map(itemgetter(0), database.execute(query)))))
+        query = f"SELECT content FROM files WHERE collection NOT IN ({','.join('?' * len(self._files))})"
+        others = self._transact(lambda database: [*database.execute(query, [*map(_collection, self._files)])])
+        loaded = (map(attrgetter("content"), records.values()) for records in self._files.values())
+        return set(map(itemgetter(0), others)).union(*loaded)
 
     def sizes(self) -> set[int]:
         """The sizes of the files of every collection."""
