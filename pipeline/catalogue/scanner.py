@@ -5,9 +5,9 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import cached_property
-from typing import Any, BinaryIO, TypeVar
+from contextlib import ExitStack, suppress
+from functools import cached_property, partial
+from typing import Any, BinaryIO
 
 import xxhash
 
@@ -29,7 +29,7 @@ from acp_retrieval.pipeline.collections.stamps import (
     utc_date,
 )
 
-Result = TypeVar("Result")
+Records = dict[str, FileRecord | Failure]  # by name
 Tick = Callable[[int, int], None]  # files done, and in all
 
 BLOCK_BYTES = 1 << 20  # a smaller file is read at once, and only a larger one is ever skimmed
@@ -37,7 +37,8 @@ _EMPTY = Failure("the file is empty", transient=True)
 _THREADS = 4
 _SLOW_SECONDS = 150e-6  # for one file
 _BATCHES_PER_TIMING = 1 + 8 * _THREADS
-_BATCH_FILES = 256
+_AHEAD_BYTES = 1 << 16
+_BATCH_FILES = 32  # which are open at once
 _BATCH_BYTES = 256 << 20
 
 
@@ -57,7 +58,7 @@ class Scanner:
         self._tick = tick or (lambda done, total: None)
         self._skim, self._retry = skim, retry
 
-    def records(self, listing: Listing, names: list[str]) -> dict[str, FileRecord | Failure]:
+    def records(self, listing: Listing, names: list[str]) -> Records:
         """The record of each of some listed files, in their order."""
         known, stamps = self.table.files(listing.root), _recorded_stamps(listing)
         found: dict[str, Any] = dict(zip(names, map(known.get, names), strict=True))
@@ -132,26 +133,21 @@ class Scanner:
     def _seen(self) -> set[str]:
         return self.table.contents() if self.table.writable else set()
 
-    def _read(self, listing: Listing, unread: dict[str, str], found: dict[str, FileRecord | Failure]) -> None:
+    def _read(self, listing: Listing, unread: dict[str, str], found: Records) -> None:
         seen, stamps, done = self._seen, _recorded_stamps(listing), 0
         familiar = self.table.sizes() if self._skim else set()
 
-        def read(name: str) -> FileRecord | Failure:
-            try:
-                with listing.file(name).open() as file:
-                    before = stamp(status := os.fstat(file.fileno()))
-                    content = unread[name] if before == listing.files[name] else ""
-                    skim = self._skim and status.st_size not in familiar
-                    described = _describe(file, name, status, content, skim)
-                    if stamp(os.fstat(file.fileno())) != before:
-                        return CHANGED
-            except OSError as error:
-                return Failure(f"it cannot be read: {error.strerror}", transient=True)
+        def record(name: str, file: BinaryIO) -> FileRecord | Failure:
+            before = stamp(status := os.fstat(file.fileno()))
+            content = unread[name] if before == listing.files[name] else ""
+            described = _describe(file, name, status, content, self._skim and status.st_size not in familiar)
+            if stamp(os.fstat(file.fileno())) != before:
+                return CHANGED
             if before == listing.settled_stamp(name):
                 return FileRecord(name, stamps[name], *described)
             return FileRecord(name, STAMP.pack(status.st_size, 0, 0), *described)  # so it is read again
 
-        for results in _in_batches(read, list(_batches(listing, unread))):
+        for results in _in_turns(partial(_read_batch, listing, record), list(_batches(listing, unread))):
             records = [each for each in results.values() if isinstance(each, FileRecord)]
             found.update(results)
             self.table.put_files(listing.root, records)
@@ -160,24 +156,46 @@ class Scanner:
             self._tick(done := done + len(results), len(unread))
 
 
-def _in_batches(read: Callable[[str], Result], batches: list[list[str]]) -> Iterator[dict[str, Result]]:
-    """Read each batch's files, by name.
+def _read_batch(
+    listing: Listing, record: Callable[[str, BinaryIO], FileRecord | Failure], names: list[str]
+) -> Records:
+    """Open all the files before reading any, so that the disk fetches their first blocks together."""
+    results: Records = {}
+    with ExitStack() as stack:
+        files = {}
+        for name in names:
+            try:
+                files[name] = stack.enter_context(listing.file(name).open())
+                if hasattr(os, "posix_fadvise"):
+                    os.posix_fadvise(files[name].fileno(), 0, _AHEAD_BYTES, os.POSIX_FADV_WILLNEED)
+            except OSError as error:
+                results[name] = _unreadable(error)
+        for name, file in files.items():
+            try:
+                results[name] = record(name, file)
+            except OSError as error:
+                results[name] = _unreadable(error)
+    return results
+
+
+def _unreadable(error: OSError) -> Failure:
+    return Failure(f"it cannot be read: {error.strerror}", transient=True)
+
+
+def _in_turns(read: Callable[[list[str]], Records], batches: list[list[str]]) -> Iterator[Records]:
+    """Read each batch, in threads or in this one.
 
     Threads pay where files are large or the disk is slow, and halve the speed where neither is so, as they
     contend for the GIL. So every few batches, one is timed alone to decide for those that follow.
     """
-
-    def read_all(names: list[str]) -> dict[str, Result]:
-        return {name: read(name) for name in names}
-
     threads = ThreadPoolExecutor(_THREADS)
     try:
         for start in range(0, len(batches), _BATCHES_PER_TIMING):
             first, *rest = batches[start : start + _BATCHES_PER_TIMING]
-            began, results = time.monotonic(), read_all(first)
+            began, results = time.monotonic(), read(first)
             slow = time.monotonic() - began > _SLOW_SECONDS * len(first)
             yield results
-            yield from (threads.map if slow else map)(read_all, rest)
+            yield from (threads.map if slow else map)(read, rest)
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
 
