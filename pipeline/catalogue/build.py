@@ -92,10 +92,17 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 def _recall_from_index(table: FileTable, listings: Listings, indexed: Indexed) -> None:
-    """Tell a file table that has been deleted what the index holds, so that offline items are not lost."""
-    unknown = {each.root: each for each in listings.values() if not table.folders(each.root)}
-    collections, items = indexed() if unknown else ({}, [])
-    listed = {name: unknown.get(os.path.realpath(each.root)) for name, each in collections.items()}
+    """Give the file table the index's missing files, where it may have lost those of an absent drive.
+
+    It may have been deleted, or another config on the same store may have dropped them.
+    """
+    doubtful = {
+        each.root: each
+        for each in listings.values()
+        if each.broken or each.unreadable or not table.folders(each.root)
+    }
+    collections, items = indexed() if doubtful else ({}, [])
+    listed = {name: doubtful.get(os.path.realpath(each.root)) for name, each in collections.items()}
     for item in reversed(items):  # so a video's last window comes first, which ends where the video does
         listing = listed.get(item.collection)
         if listing and item.file not in listing.files and item.file not in table.files(listing.root):

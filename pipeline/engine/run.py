@@ -61,7 +61,10 @@ class Run:
         return stage in self._products
 
     def compute_early(self, stage: Stage[Any]) -> None:
-        """Do the work of a stage that writes nothing in the workdir, before that is held, for `ensure`."""
+        """Do the work of a stage that writes nothing in the workdir, before that is held, for `ensure`.
+
+        Forcing any stage forces this one, since whoever forces wants remembered failures tried again too.
+        """
         self._computed[stage] = _timed(replace(self.job(stage), forced=bool(self.force)))
 
     def variant(self, plan: Plan, inputs: Inputs, outputs: Path | None = None) -> "Run":
@@ -121,7 +124,9 @@ class Run:
         name = self.unfinished = job.stage.name
         self._record_stage(name, StageRecord("running"))
         try:
-            outcome, seconds = self._computed.pop(job.stage) if job.stage in self._computed else _timed(job)
+            # What was computed before a wait for another run is out of date, if that run's results hold.
+            early = job.stage in self._computed and not self.unchanged_since
+            outcome, seconds = self._computed.pop(job.stage) if early else _timed(job)
         except Exception as error:
             failures = error.failures if isinstance(error, StageFailed) else []
             with suppress(OSError):  # a full disk must not hide the first error

@@ -119,6 +119,9 @@ def test_clean_keeps_an_unplugged_drives_features_and_it_returns_for_nothing(tmp
     shutil.rmtree(plan.store / "fingerprints")
     project.run()
     assert offline(open_index(plan)) == ["drive/1.png"]
+    project.run("workdir=other", "store=run/store", "offline=drop")
+    project.run(force=["catalogue"])
+    assert offline(open_index(plan)) == ["drive/1.png"]
     free(plan, Host(), unused(plan))
 
     (tmp_path / "away").rename(tmp_path / "drive")
