@@ -69,7 +69,7 @@ class Scanner:
         }
         found |= {name: _EMPTY for name in unread if not size_of(listing.files[name])}
         if unread := {name: content for name, content in unread.items() if found[name] is not _EMPTY}:
-            self._read(listing, unread, found)
+            self._read(listing, stamps, unread, found)
         return found
 
     def not_media(self, listing: Listing) -> list[str]:
@@ -133,8 +133,10 @@ class Scanner:
     def _seen(self) -> set[str]:
         return self.table.contents() if self.table.writable else set()
 
-    def _read(self, listing: Listing, unread: dict[str, str], found: Records) -> None:
-        seen, stamps, done = self._seen, _recorded_stamps(listing), 0
+    def _read(
+        self, listing: Listing, stamps: dict[str, bytes], unread: dict[str, str], found: Records
+    ) -> None:
+        seen, done = self._seen, 0
         familiar = self.table.sizes() if self._skim else set()
 
         def record(name: str, file: BinaryIO) -> FileRecord | Failure:

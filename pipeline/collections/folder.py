@@ -91,14 +91,12 @@ class Folder:
 
     def availability(self, name: str) -> Availability:
         """Whether a file is there at this moment. Reads none of it."""
-        with suppress(PermissionError):  # it is there, and opening it says what is wrong
-            try:
+        try:
+            with suppress(PermissionError):  # it is there, and opening it says what is wrong
                 self.path(name).stat()
-            except PermissionError:
-                raise
-            except OSError:
-                beside = os.path.dirname(os.path.realpath(self.path(name)))  # noqa: PTH120
-                return Availability.GONE if holds_anything(beside) else Availability.OFFLINE
+        except OSError:
+            beside = os.path.dirname(os.path.realpath(self.path(name)))  # noqa: PTH120
+            return Availability.GONE if holds_anything(beside) else Availability.OFFLINE
         return Availability.PRESENT
 
     def list(self, suffixes: frozenset[str], skip: Iterable[Path] = (), limit: float = math.inf) -> Listing:
