@@ -56,9 +56,11 @@ def check(config: Path | str = DEFAULT_CONFIG, overrides: Sequence[str] = ()) ->
     return _operate("check", config, overrides)
 
 
-def evaluate(config: Path | str = DEFAULT_CONFIG, overrides: Sequence[str] = ()) -> dict[str, Any]:
-    """Recall and ranks, in both directions, against the captions under `evaluation`."""
-    return _operate("evaluate", config, overrides)
+def evaluate(
+    config: Path | str = DEFAULT_CONFIG, overrides: Sequence[str] = (), *, ranks: bool = False
+) -> dict[str, Any]:
+    """Recall and ranks, in both directions, on the `evaluation` captions. `ranks` adds each query's own."""
+    return _operate("evaluate", config, overrides, ranks)
 
 
 def compare(
@@ -99,7 +101,7 @@ def status(config: Path | str = DEFAULT_CONFIG, overrides: Sequence[str] = ()) -
 
 
 def export(config: Path | str, out: Path | str, overrides: Sequence[str] = ()) -> None:
-    """Write ids, captions, features and embeddings to one plain HDF5 file."""
+    """Write features and embeddings to one plain HDF5 file, or the model to a `.safetensors` file."""
     _operate("export", config, overrides, Path(out))
 
 
@@ -115,9 +117,11 @@ def _operate(name: str, config: Path | str, overrides: Sequence[str], *arguments
     return getattr(operations, name)(load_plan(config, as_list(overrides)), *arguments)
 
 
-_EXPORTS = {  # imported on first use, since Prefect takes a second to load
+_EXPORTS = {  # imported on first use, since Prefect and torch take seconds to load
     "UserError": "errors",
     "DataError": "errors",
+    "Batch": "models.training.methods",
+    "acp_losses": "models.training.methods",
     "extract_features": "flows.prefect.flows",
     "train_adapt": "flows.prefect.flows",
     "index_new_files": "flows.prefect.flows",

@@ -76,12 +76,12 @@ def check(plan: Plan) -> dict[str, Any]:
     return asdict(check(plan))
 
 
-def evaluate(plan: Plan) -> dict[str, Any]:
+def evaluate(plan: Plan, ranks: bool = False) -> dict[str, Any]:
     from acp_retrieval.flows.session import open_session
     from acp_retrieval.pipeline.commands.evaluate import evaluate
 
     with open_session() as session:
-        return evaluate(plan, session.host(plan))
+        return evaluate(plan, session.host(plan), ranks)
 
 
 def compare(plan: Plan, seeds: int, grid: Sequence[str] = (), rows: Sequence[str] = ()) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The encoders E_v and E_l, as plain arrays: fixed features of a row, then one learned linear head."""
+"""The encoders E_v and E_l, as plain arrays: fixed features of a row, then a learned head."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,12 @@ import numpy as np
 
 from acp_retrieval.errors import DataError
 from acp_retrieval.models.arrays import map_rows, unit
+
+
+@dataclass(frozen=True)
+class Layer:
+    weights: np.ndarray
+    offset: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -21,11 +27,13 @@ class Encoder:
     coefficients: np.ndarray
     """(m, P) what each anchor adds to the prediction of the other modality."""
     weights: np.ndarray
-    """(d + P, M) the head."""
+    """(d + P, M) the head's linear map."""
     offset: np.ndarray
     """(M,)"""
     kept: int
     """How many leading columns are added to the head's output as they are: a pretrained joint space."""
+    layers: tuple[Layer, ...] = ()
+    """A perceptron whose output is added to the linear map's, with a ReLU after each layer but the last."""
 
     def project(self, rows: np.ndarray) -> np.ndarray:
         """Unit coordinates (n, d) of `rows` (n, D)."""
@@ -54,7 +62,12 @@ class Encoder:
             )
 
         def embed_block(block: np.ndarray) -> np.ndarray:
-            out = self.features(block[:, : len(self.mean)]) @ self.weights + self.offset
+            hidden = self.features(block[:, : len(self.mean)])
+            out = hidden @ self.weights + self.offset
+            for layer in self.layers[:-1]:
+                hidden = (hidden @ layer.weights + layer.offset).clip(min=0)
+            for last in self.layers[-1:]:
+                out += hidden @ last.weights + last.offset
             out[:, : self.kept] += block[:, : self.kept]
             return unit(out)
 
@@ -62,7 +75,8 @@ class Encoder:
 
     @property
     def _width(self) -> int:
-        return max(len(self.mean), len(self.anchors), *self.weights.shape)
+        hidden = (len(layer.offset) for layer in self.layers)
+        return max(len(self.mean), len(self.anchors), *self.weights.shape, *hidden)
 
 
 def linear_encoder(mean: np.ndarray, basis: np.ndarray, size: int, kept: int) -> Encoder:

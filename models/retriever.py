@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from safetensors.numpy import load, save
 from acp_retrieval.errors import DataError
 from acp_retrieval.models.arrays import spaced, unit
 from acp_retrieval.models.corrections import Bank, empty_bank, in_context, nearest_scores
-from acp_retrieval.models.encoder import Encoder, linear_encoder
+from acp_retrieval.models.encoder import Encoder, Layer, linear_encoder
 from acp_retrieval.models.feedback import Feedback, Format2Feedback
 from acp_retrieval.models.scoring import (
     EmbeddedItems,
@@ -27,7 +28,7 @@ from acp_retrieval.models.scoring import (
 from acp_retrieval.models.settings import USUAL_LOGIT_SCALE
 from acp_retrieval.models.structure import SAMPLE_ITEMS, Structure, fit_graph
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 TEXT_HUBNESS = 0.5
 TEXT_HUBNESS_ITEMS = 16_384
 
@@ -83,8 +84,8 @@ class Retriever:
 
     def shares_gallery(self, other: "Retriever") -> bool:
         """Whether `embed_gallery` gives the same for both, as it does where only their queries differ."""
-        ours, theirs = (_values(each.visual, "visual") | _values(each.bank, "bank") for each in (self, other))
-        return all(np.array_equal(value, theirs[name]) for name, value in ours.items())
+        ours, theirs = (named_values((each.visual, each.bank)) for each in (self, other))
+        return ours.keys() == theirs.keys() and all(np.array_equal(ours[key], theirs[key]) for key in ours)
 
     def item_bias(self, item_embeddings: np.ndarray) -> np.ndarray:
         """The hubness (n,) of each item, from the model and that item alone."""
@@ -114,7 +115,7 @@ def adapted_to(model: Retriever, target: np.ndarray, weight: float) -> Retriever
 
 def save_retriever(retriever: Retriever, path: Path, config: str) -> None:
     """Write a safetensors file that also holds the resolved `config`. Equal models give equal bytes."""
-    values = _values(retriever)
+    values = named_values(retriever)
     arrays = {k: np.ascontiguousarray(v) for k, v in values.items() if isinstance(v, np.ndarray)}
     numbers = {k: v for k, v in values.items() if k not in arrays}
     # One metadata key, because safetensors writes several in a random order.
@@ -138,14 +139,20 @@ def load_retriever(path: Path, content: bytes | None = None) -> Retriever:
         values = header["numbers"] | arrays
         scoring = _under("scoring", values)  # which format 1 lacks
         return Retriever(
-            Encoder(**_under("visual", values)),
-            Encoder(**_under("text", values)),
+            _encoder(_under("visual", values)),
+            _encoder(_under("text", values)),
             Bank(**_under("bank", values)),
             Scoring(**scoring) if header["version"] > 1 else ungated(1 / USUAL_LOGIT_SCALE),
             _feedback(_under("feedback", values)),
         )
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise DataError(f"{path} is damaged or is not a trained model. Train again.") from error
+
+
+def _encoder(values: dict[str, Any]) -> Encoder:
+    layers = takewhile(bool, (_under(f"layers.{number}", values) for number in count()))
+    own = {name: value for name, value in values.items() if "." not in name}
+    return Encoder(**own, layers=tuple(Layer(**layer) for layer in layers))
 
 
 def _feedback(values: dict[str, Any]) -> Feedback | Format2Feedback | None:
@@ -156,12 +163,16 @@ def _feedback(values: dict[str, Any]) -> Feedback | Format2Feedback | None:
     return Feedback(Structure(**_under("structure", values)), values["weight"])
 
 
-def _values(part: Any, name: str = "") -> dict[str, Any]:
+def named_values(part: Any, name: str = "") -> dict[str, Any]:
     """The arrays and numbers in a part of a model, under names such as `bank.keels`."""
-    if not is_dataclass(part):
+    if is_dataclass(part):
+        inner = {each.name: getattr(part, each.name) for each in fields(part)}
+    elif isinstance(part, tuple):
+        inner = {str(number): each for number, each in enumerate(part)}
+    else:
         return {} if part is None else {name: part}
-    inner = (_values(getattr(part, each.name), f"{name}.{each.name}".lstrip(".")) for each in fields(part))
-    return {key: value for values in inner for key, value in values.items()}
+    named = (named_values(value, f"{name}.{key}".lstrip(".")) for key, value in inner.items())
+    return {key: value for values in named for key, value in values.items()}
 
 
 def _under(part: str, values: dict[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,15 @@
 """What a catalogue holds, in counts and examples, as `acp check` and the start of a run tell it."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 
 from acp_retrieval.pipeline.catalogue.build import build_catalogue
-from acp_retrieval.pipeline.catalogue.evaluation_set import gallery_notes, read_evaluation_set
+from acp_retrieval.pipeline.catalogue.evaluation_set import (
+    gallery_notes,
+    read_evaluation_set,
+    read_validation_set,
+)
 from acp_retrieval.pipeline.catalogue.file_table import FileTable
 from acp_retrieval.pipeline.catalogue.items import Caption, Catalogue, Domain, Item, readable
 from acp_retrieval.pipeline.catalogue.scanner import Scanner
@@ -13,6 +18,7 @@ from acp_retrieval.pipeline.devices import extraction_seconds
 from acp_retrieval.pipeline.engine.workdir import require_own_names
 from acp_retrieval.pipeline.inputs import Note, scan_inputs, warning
 from acp_retrieval.pipeline.plan import Plan
+from acp_retrieval.pipeline.portable import PortableModel
 from acp_retrieval.pipeline.search.pointer import indexed_items
 from acp_retrieval.pipeline.teaching import target_captions
 from acp_retrieval.pipeline.vocabulary import read_terms
@@ -82,8 +88,17 @@ def examine(plan: Plan, catalogue: Catalogue) -> Findings:
     if terms:
         examples = listed((f"'{term}'" for term in terms), _SHOWN_TERMS)
         notes.append(Note(f"Vocabulary: {_counted(len(terms), 'term')} ({examples})"))
-    elif not (plan.source or captions):
+    elif not (plan.source or plan.model or captions):
         notes.append(_advise_a_vocabulary(plan))
+    if plan.model:
+        notes += _describe_model(plan.model, taught_anew=bool(captions) or terms != plan.model.vocabulary)
+    if source and (method := plan.own_method()):
+        with method.imported():  # a mistake in it should not wait for the extraction
+            notes.append(Note(f"Method: {method.path}, from {method.files[method.module]}"))
+    if source and plan.validation:
+        chosen = read_validation_set(plan, target.items)
+        counts = _counted(len(chosen.texts), "caption"), _counted(len(chosen.entries), "item")
+        notes.append(Note(f"Validation: {' of '.join(counts)}"))
     notes += [note for domain in (source, target) if domain for note in domain.notes] + own.warnings
     if source and len(source.items) < 2:
         notes.append(warning("training needs at least 2 captioned source items. Check `source.captions`."))
@@ -112,6 +127,15 @@ def examine(plan: Plan, catalogue: Catalogue) -> Findings:
         notes=notes,
         usage=_usage(catalogue),
     )
+
+
+def _describe_model(model: PortableModel, taught_anew: bool) -> Iterator[Note]:
+    yield Note(f"Model: {model.path.name}. Nothing is trained, so `source` and `train` are not read.")
+    if model.captions and taught_anew:
+        yield warning(
+            f"this project's own vocabulary and captions replace the {_counted(model.captions, 'caption')} "
+            "that the model was taught."
+        )
 
 
 def _advise_a_vocabulary(plan: Plan) -> Note:

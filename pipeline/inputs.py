@@ -29,6 +29,8 @@ InputHashes = dict[str, str]  # by the names below
 Listings = dict[str, Listing]  # a domain's, by collection
 
 SOURCE, TARGET, EVALUATION = "`source`", "`target`", "`evaluation`"
+MODEL, METHOD_SOURCE = "`model`", "the source of `train.method`"
+VALIDATION, VALIDATION_CAPTIONS = "`train.validation`", "the validation captions"
 TEACHING, TARGET_CAPTIONS = "`target.captions`", "the target captions"
 VOCABULARY, VOCABULARY_FILES = "`target.vocabulary`", "the vocabulary"
 EXPERTS, TEXT_ENCODER = "`experts`", "`text_encoder`"
@@ -101,6 +103,7 @@ def scan_inputs(plan: Plan, source: bool = True) -> Inputs:
         TARGET_FILES: media(plan.target),
         TARGET_CAPTIONS: map(at, (plan.typed_captions, plan.typed_log, *plan.teaching.captions)),
         VOCABULARY_FILES: map(at, plan.vocabulary_files),
+        VALIDATION_CAPTIONS: captions(plan.validation),
         EVALUATION_CAPTIONS: captions(plan.evaluation),
     }
     parts = {group: [(name, *_hash_listing(each)) for name, each in some] for group, some in groups.items()}
@@ -133,8 +136,11 @@ def setting_hashes(plan: Plan) -> InputHashes:
             [os.path.relpath(path, plan.path.parent) for path in dataset.features.values()],
         ]
 
-    backbones = plan.backbones
+    backbones, method = plan.backbones, plan.own_method()
     values = {
+        MODEL: plan.model and plan.model.checksum,
+        METHOD_SOURCE: method and method.fingerprint(),
+        VALIDATION: described(plan.validation),
         SOURCE: plan.source and [*map(described, plan.source.sections), plan.whole_source],
         TARGET: [described(plan.target), plan.window_seconds],
         TEACHING: [len(plan.teaching.captions), plan.teaching.model_dump(exclude={"captions"})],

@@ -87,7 +87,9 @@ def _zero_shot(run: Run) -> Run:
     backbones = run.plan.backbones
     plan = replace(
         run.plan,
+        model=None,
         source=None,
+        validation=None,
         backbones=replace(backbones, visual=backbones.visual[:1]),
         train=run.plan.train.model_copy(
             update={"method": "zero-shot", "feedback": None, "visual_keels": None}

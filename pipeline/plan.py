@@ -1,9 +1,10 @@
 """The config resolved once, and frozen. Everything after this reads the plan, never the config."""
 
+import json
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,14 @@ import orjson
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.features.decoding.pieces import Sampling
-from acp_retrieval.models.settings import TrainSettings
+from acp_retrieval.models.settings import TrainSettings, is_import_path
 from acp_retrieval.pipeline.collections.folder import Folder
 from acp_retrieval.pipeline.collections.ignore import reaches
-from acp_retrieval.pipeline.config.backbones import Backbones, resolve_backbones
+from acp_retrieval.pipeline.config.backbones import Backbones, backbones_of_model, resolve_backbones
+from acp_retrieval.pipeline.config.own_method import OwnMethod, find_own_method
 from acp_retrieval.pipeline.config.presets import DEFAULT_PRESET
 from acp_retrieval.pipeline.config.schema import CaptionFile, Config, Split, TeachingFiles, load_config
+from acp_retrieval.pipeline.portable import PortableModel, read_model
 
 WITHOUT_EFFECT = ("workdir", "store", "scheduler", "device", "max_failed")  # keys that move no result
 
@@ -52,10 +55,12 @@ class Plan:
     settings: dict[str, Any]  # the config with its defaults filled in, only to be shown or saved
     workdir: Path
     store: Path
+    model: PortableModel | None  # one that is trained already, in place of a source
     source: Dataset | None
     target: Dataset
     teaching: TeachingFiles  # `target.captions`; apart from `target`, since no features depend on it
-    vocabulary: tuple[str, ...] | Path  # `target.vocabulary`
+    vocabulary: tuple[str, ...] | Path  # `target.vocabulary`, or else that of `model`
+    validation: Dataset | None
     evaluation: Dataset | None
     whole_source: bool  # or else only a draw from it is extracted
     window_seconds: float | None
@@ -101,21 +106,42 @@ class Plan:
         return bool(self.teaching.captions) or self.typed_captions.exists()
 
     def teaches(self) -> bool:
-        """Whether the user has given captions of the target, or a vocabulary."""
-        return self.has_captions() or bool(self.vocabulary) or self.typed_vocabulary.exists()
+        """Whether the user has given captions of the target, a vocabulary, or a model that was taught."""
+        taught = self.vocabulary or (self.model and self.model.taught)
+        return bool(taught) or self.has_captions() or self.typed_vocabulary.exists()
+
+    def own_method(self) -> OwnMethod | None:
+        """The user's own `train.method`, as its files are now."""
+        return find_own_method(self.train.method, self.path.parent)
 
     def inputs(self) -> list[Path]:
         """The files and folders that a run reads, and that no command may overwrite."""
-        datasets = filter(None, (self.source, self.target, self.evaluation))
-        weights = self.backbones.local_weights().values()
+        datasets = filter(None, (self.source, self.target, self.validation, self.evaluation))
+        weights = [*self.backbones.local_weights().values(), *([self.model.path] if self.model else [])]
         taught = [self.typed_captions, *self.teaching.captions, *self.vocabulary_files]
         return [self.path, *weights, *taught, *(path for dataset in datasets for path in dataset.paths())]
 
+    def with_values_used(self, train: dict[str, Any]) -> "Plan":
+        """The plan with the backbones, and the `train` values of a model's card, filled into its settings."""
+        named = self.settings["experts"]  # may hold folders, which are known by less than their paths
+        used = {
+            "experts": named or [expert.name for expert in self.backbones.visual],
+            "text_encoder": self.backbones.query_encoder.name,
+            "train": self.settings["train"] | train,
+        }
+        return replace(self, settings=self.settings | used)
+
     def model_settings(self) -> dict[str, Any]:
-        """The settings to save in a trained model, without those that must not change its file."""
+        """The settings to save in a trained model, without those that must not change its file.
+
+        Paths start at the config's folder, so that a copied project agrees.
+        """
         unsaved = ("evaluation", *WITHOUT_EFFECT)
         target = {key: value for key, value in self.settings["target"].items() if key != "vocabulary"}
-        return {key: value for key, value in self.settings.items() if key not in unsaved} | {"target": target}
+        saved = {key: value for key, value in self.settings.items() if key not in unsaved} | {
+            "target": target
+        }
+        return json.loads(json.dumps(saved, default=lambda path: os.path.relpath(path, self.path.parent)))
 
     def flat_settings(self) -> dict[str, Any]:
         """Each setting that can move a result, under its key for `--set`. Paths start at the config."""
@@ -150,10 +176,11 @@ def load_plan(path: Path | str, overrides: Sequence[str] = ()) -> Plan:
 
 
 def make_plan(config: Config) -> Plan:
-    backbones = resolve_backbones(config)
-    if not backbones.aligned:
-        _require_pairs_to_train_on(config)
-    target, evaluation = config.target, config.evaluation
+    model = read_model(config.model) if config.model else None
+    backbones = backbones_of_model(model, config) if model else resolve_backbones(config)
+    if not model:
+        _require_pairs_to_train_on(config, backbones.aligned)
+    target, validation, evaluation = config.target, config.train.validation, config.evaluation
     folders = collections_of(name_folders(outermost(target.media)))
     features = {name: paths.target for name, paths in config.features.items()}
     return Plan(
@@ -162,10 +189,14 @@ def make_plan(config: Config) -> Plan:
         settings=config.model_dump(),
         workdir=config.workdir,
         store=config.store,
+        model=model,
         source=_source(config) if config.source else None,
         target=Dataset("target", folders, target.split, None, features),
         teaching=TeachingFiles(**target.model_dump(include=set(TeachingFiles.model_fields))),
-        vocabulary=target.vocabulary,
+        vocabulary=target.vocabulary or tuple(model.vocabulary if model else ()),
+        validation=Dataset("train.validation", folders, validation.split, validation, {})
+        if validation
+        else None,
         evaluation=Dataset("evaluation", folders, evaluation.split, evaluation, {}) if evaluation else None,
         whole_source=config.whole_source or not backbones.aligned,
         window_seconds=target.window_seconds,
@@ -176,7 +207,7 @@ def make_plan(config: Config) -> Plan:
         scheduler=config.scheduler,
         keep_offline=config.offline == "keep",
         max_failed=config.max_failed,
-        train=config.train,
+        train=TrainSettings(**config.train.model_dump(exclude={"validation"})),
     )
 
 
@@ -191,7 +222,15 @@ def _source(config: Config) -> Dataset:
     return parts[0] if len(parts) == 1 else Dataset("source", folders, None, None, features, tuple(parts))
 
 
-def _require_pairs_to_train_on(config: Config) -> None:
+def _require_pairs_to_train_on(config: Config, aligned: bool) -> None:
+    if not config.source and (config.train.validation or is_import_path(config.train.method)):
+        key = "validation" if config.train.validation else "method"
+        raise UserError(
+            f"{config.path}: `train.{key}` has nothing to train without a `source`. Give a captioned "
+            "collection as `source.media` and `source.captions`, or remove the key."
+        )
+    if aligned:
+        return
     needs = f"an image-text model with its own text encoder, as in `preset: {DEFAULT_PRESET}`"
     if not config.source:
         raise UserError(

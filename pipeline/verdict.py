@@ -148,7 +148,7 @@ def _taught_with(index: Index) -> str:
         "captions": _counts(index)["captions"],
         "vocabulary": index.vocabulary,
     }
-    return " and ".join(name for name, there in given.items() if there)
+    return " and ".join(name for name, there in given.items() if there) or "model's teaching"
 
 
 def _outcome(interval: Sequence[float] | None) -> str:

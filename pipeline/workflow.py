@@ -11,16 +11,24 @@ from acp_retrieval.errors import UserError, did_you_mean
 from acp_retrieval.features.decoding.formats import READERS_VERSION
 from acp_retrieval.features.files import digest
 from acp_retrieval.pipeline import partial
+from acp_retrieval.pipeline.cells import csv_bytes
 from acp_retrieval.pipeline.devices import announce_start, require_device
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.record import Evaluated, read_record
 from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.engine.stage import leading_to
-from acp_retrieval.pipeline.engine.workdir import SETTINGS, require_own_names, starting, write_record
-from acp_retrieval.pipeline.inputs import Inputs, scan_inputs
+from acp_retrieval.pipeline.engine.workdir import (
+    SETTINGS,
+    STEPS,
+    require_own_names,
+    starting,
+    unless_read_only,
+    write_record,
+)
+from acp_retrieval.pipeline.inputs import Inputs, Note, scan_inputs
 from acp_retrieval.pipeline.plan import Plan
 from acp_retrieval.pipeline.report.page import mark_outdated, write_report
-from acp_retrieval.pipeline.search.index import Index
+from acp_retrieval.pipeline.search.index import HISTORY, Index
 from acp_retrieval.pipeline.search.pointer import open_index, publish, require_whole_index
 from acp_retrieval.pipeline.stages.evaluate import EVALUATE, METRICS
 from acp_retrieval.pipeline.stages.features import (
@@ -120,8 +128,7 @@ def train(run: Run) -> None:
     partial.discard(run.plan)
     evaluation = run.ensure(EVALUATE) if run.plan.evaluation else None
     record_result(run, index, evaluation.json(METRICS) if evaluation else None)
-    settings = orjson.dumps(run.plan.settings, default=str, option=orjson.OPT_INDENT_2)
-    write_record(run.plan.workdir / SETTINGS, settings)
+    _record_training(run, index)
     findings = run.ensure(REPORT)
     sides = {"source": SOURCE_FEATURES, "target": TARGET_FEATURES}
     domains = {side: run.ensure(stage).domain for side, stage in sides.items() if stage.applies(run.plan)}
@@ -133,6 +140,16 @@ def reindex(run: Run) -> None:
     """Index the target as it is now with the current model. Only new and edited files are extracted."""
     if run.repeat("index"):
         return
+    if not run.plan.model:
+        _provide_current_model(run)
+    remember_captions(run.plan, run.ensure(CATALOGUE).target.items)
+    index = _taught_index(run)
+    _publish(run.plan, index)
+    _give_verdict(run, index)
+    run.finish("index", _starting_point(run))
+
+
+def _provide_current_model(run: Run) -> None:
     require_whole_index(run.plan)
     current = open_index(run.plan, any_collection=True)
     for name in current.card.unlike(run.plan, dict(current.card.keel_experts)):
@@ -142,11 +159,26 @@ def reindex(run: Run) -> None:
         )
     trained_from = {name: each for name, each in current.hashes.items() if name not in _TEACHING_INPUTS}
     run.provide(TRAIN, current.model, trained_from)
-    remember_captions(run.plan, run.ensure(CATALOGUE).target.items)
-    index = _taught_index(run)
-    _publish(run.plan, index)
-    _give_verdict(run, index)
-    run.finish("index", _starting_point(run))
+
+
+def _record_training(run: Run, index: Index) -> None:
+    """Leave the values that the model was trained with, and the table of its steps, in the workdir."""
+    card, workdir = index.card, run.plan.workdir
+    settings = run.plan.with_values_used(card.train).settings
+    write_record(workdir / SETTINGS, orjson.dumps(settings, default=str, option=orjson.OPT_INDENT_2))
+    if not (history := index.output.json(HISTORY)):
+        with unless_read_only():
+            (workdir / STEPS).unlink(missing_ok=True)
+        return
+    columns = {name: dict(curve) for name, curve in history.items()}
+    steps = sorted(set().union(*columns.values()))
+    rows = [
+        [step, int(step == card.kept_step), *(each.get(step, "") for each in columns.values())]
+        for step in steps
+    ]
+    write_record(workdir / STEPS, csv_bytes([["step", "kept", *columns], *rows]))
+    why = f"which has the best {card.chosen_by}" if card.chosen_by else "since no pairs could be held out"
+    run.host.say(Note(f"Training kept step {card.kept_step} of {steps[-1]}, {why}. {STEPS} lists them all."))
 
 
 def record_result(run: Run, index: Index, metrics: dict[str, Any] | None) -> None:

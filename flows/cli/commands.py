@@ -24,6 +24,7 @@ from acp_retrieval.flows.cli.options import (
     split_config,
     takes_plan,
 )
+from acp_retrieval.flows.cli.output import Destination
 from acp_retrieval.flows.cli.search import search
 from acp_retrieval.flows.cli.tag import tag
 from acp_retrieval.flows.cli.terminal import note, plain
@@ -134,12 +135,25 @@ def suggest(plan: Plan, count: int, output: Path | None, as_json: bool) -> None:
 
 @acp.command()
 @takes_plan
+@click.option("--output", "-o", type=FilePath, help="Write each query's rank to this .csv or .json file.")
 @json_option
-def evaluate(plan: Plan, as_json: bool) -> None:
+def evaluate(plan: Plan, output: Path | None, as_json: bool) -> None:
     """Measure recall, and whether your own captions helped."""
     from acp_retrieval.flows.cli.describe import describe_evaluation
+    from acp_retrieval.pipeline.cells import csv_text, json_lines
+    from acp_retrieval.pipeline.commands.evaluate import RANK_COLUMNS, RANKS_BEGINNING
 
-    show(lambda: operations.evaluate(plan), describe_evaluation, as_json)
+    destination = Destination(output, json_option=False)
+    destination.require_writable(plan.inputs(), RANKS_BEGINNING)
+
+    def measure() -> dict[str, Any]:
+        found = operations.evaluate(plan, ranks=output is not None)
+        if ranks := found.pop("ranks", None):
+            table = [RANK_COLUMNS, *(each.values() for each in ranks)]
+            destination.write(json_lines([ranks]) if destination.as_json else [csv_text(table)])
+        return found
+
+    show(measure, describe_evaluation, as_json)
 
 
 def _table_options(command: Command) -> Command:
@@ -188,13 +202,13 @@ def status(plan: Plan, as_json: bool) -> None:
 
 
 @acp.command()
-@click.argument("paths", nargs=-1, metavar="[CONFIG] OUT.h5")
+@click.argument("paths", nargs=-1, metavar="[CONFIG] OUT")
 @set_option
 def export(paths: tuple[str, ...], overrides: tuple[str, ...]) -> None:
-    """Write features and embeddings to one plain HDF5 file."""
+    """Write features and embeddings to OUT.h5, or the model to OUT.safetensors."""
     path, rest = (paths[0], paths[1:]) if len(paths) > 1 else split_config(paths)
     if len(rest) != 1:
-        raise click.UsageError("Name one HDF5 file to write, as in `acp export acp.yaml features.h5`.")
+        raise click.UsageError("Name one file to write, such as features.h5 or model.safetensors.")
     operations.export(read_plan(path, overrides), Path(rest[0]).absolute())
     note(f"Wrote {rest[0]}.")
 

@@ -1,4 +1,4 @@
-"""What training sees. Target captions have no place here."""
+"""What training sees. Evaluation captions have no place here."""
 
 from dataclasses import dataclass, replace
 
@@ -7,6 +7,18 @@ import numpy as np
 from acp_retrieval.errors import DataError
 from acp_retrieval.models.arrays import require_finite
 from acp_retrieval.models.settings import USUAL_LOGIT_SCALE
+
+
+@dataclass(frozen=True)
+class Validation:
+    """The user's own captions of some target items. They choose the step to keep, and give no gradient."""
+
+    captions: np.ndarray
+    """(Q, L)"""
+    items: np.ndarray
+    """(n, V)"""
+    right: np.ndarray
+    """(Q, n) whether each item is right for each caption."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,7 @@ class TrainingData:
     """Whether the first L visual columns share a space with the captions, so that zero-shot search works."""
     logit_scale: float = USUAL_LOGIT_SCALE
     """What the image-text model multiplies its cosines by, if `aligned`."""
+    validation: Validation | None = None
 
     def paired(self) -> "TrainingData":
         """The data without the captions that have no picture, which only the bank and the text keels read."""

@@ -19,7 +19,7 @@ from acp_retrieval.models.training.data import TrainingData
 VISUAL_DIRECTIONS = 512
 TEXT_DIRECTIONS = 384
 PREDICTED_DIRECTIONS = 384  # how many of the visual directions a caption predicts
-PLAIN_SIZE = 256  # M for heads trained from scratch
+PLAIN_SIZE = 256  # the default M for heads trained from scratch
 COVARIANCE_ROWS = 16_384
 MAX_ANCHORS = 6144  # fitting is cubic in this, and indexing linear
 SAMPLED_TARGETS = 2048
@@ -41,30 +41,30 @@ class Start:
     target: np.ndarray
 
 
-def plain_start(data: TrainingData) -> Start:
+def plain_start(data: TrainingData, size: int | None = None) -> Start:
     """Heads of zeros, over the source's principal directions. With aligned features this is zero-shot."""
     kept = data.captions.shape[1] if data.aligned else 0
-    visual = _principal(data.source, VISUAL_DIRECTIONS, kept)
-    text = _principal(data.captions, TEXT_DIRECTIONS, kept)
+    size = kept or size or PLAIN_SIZE
+    visual = linear_encoder(*_principal(data.source, VISUAL_DIRECTIONS), size, kept)
+    text = linear_encoder(*_principal(data.captions, TEXT_DIRECTIONS), size, kept)
     return Start(
         visual, text, visual.features(data.source), text.features(data.captions), visual.features(data.target)
     )
 
 
-def closed_form_start(data: TrainingData) -> Start:
+def closed_form_start(data: TrainingData, size: int | None = None) -> Start:
     """Encoders that already retrieve well before any gradient step, fitted by ridge regression."""
+    plain = plain_start(data)
     if data.aligned:
-        return _nudged(plain_start(data), data)
-    visual = _principal(data.source, VISUAL_DIRECTIONS, 0)
-    text = _principal(data.captions, TEXT_DIRECTIONS, 0)
-    items, captions = visual.project(data.source), text.project(data.captions)
+        return _nudged(plain, data)
+    visual, text, items, captions = plain.visual, plain.text, plain.source, plain.captions
     described = group_means(captions, data.owners, len(items))
     variances = np.square(captions).mean(axis=0)
     scale = (variances / max(variances.mean(), 1e-12) + TEXT_WHITENING) ** -0.5
     scale /= max(np.sqrt(variances @ scale**2), 1e-6)
     shown = items[:, :PREDICTED_DIRECTIONS]
 
-    chosen = choose_anchors(items, visual.project(data.target[spaced(len(data.target), SAMPLED_TARGETS)]))
+    chosen = choose_anchors(items, plain.target[spaced(len(data.target), SAMPLED_TARGETS)])
     anchor_of = np.full(len(items), -1)
     anchor_of[chosen] = np.arange(len(chosen))
     visual, source = _regress(
@@ -86,7 +86,10 @@ def closed_form_start(data: TrainingData) -> Start:
     visual_head[-words:, :words] = np.eye(words)
     visual_head[:pictures, words:] = VISUAL_SHARE * np.eye(pictures)
     text_head = np.diag(np.append(scale, np.full(pictures, VISUAL_SHARE))).astype(np.float32)
-    offset = np.zeros(words + pictures, np.float32)
+    if size not in (None, words + pictures):
+        axes = _widest_axes([source @ visual_head, captions @ text_head], size)
+        visual_head, text_head = visual_head @ axes, text_head @ axes
+    offset = np.zeros(visual_head.shape[1], np.float32)
     visual = replace(visual, weights=visual_head, offset=offset)
     text = replace(text, weights=text_head, offset=offset)
     return Start(visual, text, source, captions, visual.features(data.target))
@@ -116,13 +119,20 @@ def _nudged(start: Start, data: TrainingData) -> Start:
     return replace(start, text=replace(start.text, weights=weights))
 
 
-def _principal(rows: np.ndarray, directions: int, kept: int) -> Encoder:
-    """An encoder along the `directions` in which `rows` (n, D) vary most."""
+def _widest_axes(sides: list[np.ndarray], size: int) -> np.ndarray:
+    """The `size` axes (M, size) that keep most of both sides' embeddings (n, M). Any past M are zero."""
+    scatter = sum(rows.T @ rows / len(rows) for rows in map(unit, sides))
+    axes = linalg.eigh(scatter)[1][:, ::-1]
+    return axes @ np.eye(len(axes), size, dtype=np.float32)
+
+
+def _principal(rows: np.ndarray, directions: int) -> tuple[np.ndarray, np.ndarray]:
+    """The mean (D,) of `rows` (n, D), and the `directions` (D, d) in which they vary most."""
     mean = rows.mean(axis=0, dtype=np.float64).astype(np.float32)
     centred = rows[spaced(len(rows), COVARIANCE_ROWS)] - mean
     scatter, directions = centred.T @ centred, min(directions, *centred.shape)
     basis = randomized_svd(scatter, directions, n_iter=1, random_state=0)[0]
-    return linear_encoder(mean, np.ascontiguousarray(basis), kept or PLAIN_SIZE, kept)
+    return mean, np.ascontiguousarray(basis)
 
 
 def _regress(

@@ -1,4 +1,4 @@
-"""What evaluation searches, and with which queries. Nothing else reads the evaluation captions."""
+"""What evaluation and validation search, and with which queries. Nothing else reads their captions."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from acp_retrieval.pipeline.catalogue.matching import Names
 from acp_retrieval.pipeline.catalogue.selection import ORPHANS, select
 from acp_retrieval.pipeline.config.messages import listed
 from acp_retrieval.pipeline.inputs import Note, warning
-from acp_retrieval.pipeline.plan import Plan
+from acp_retrieval.pipeline.plan import Dataset, Plan
 
 
 @dataclass(frozen=True)
@@ -24,29 +24,43 @@ class EvaluationSet:
     owners: list[int]  # each text's entry
     orphans: int  # captions that fit no target item
     spans: dict[int, Span] = field(default_factory=dict)  # of those texts that describe a moment of a video
-    left_out: int = 0  # entries that the target's own captions describe
+    left_out: int = 0  # entries that were taught or validated on
 
 
 def read_evaluation_set(plan: Plan, items: Sequence[Item], captioned: Sequence[int] = ()) -> EvaluationSet:
     """The items in `evaluation.split`, or without one those that have an evaluation caption.
 
-    `captioned` are the rows that were taught. They are left out, with the rest of their videos.
+    `captioned` are the rows that were taught. They are left out with the rest of their videos, as are the
+    items of `train.validation`.
     """
-    evaluation = plan.require_evaluation()
+    seen = {items[row].whole for row in captioned}
+    seen.update(read_validation_set(plan, items).names if plan.validation else ())
+    gallery = _read(plan, plan.require_evaluation(), items, seen)
+    if not gallery.texts:
+        keys = "`train.validation`, `target.captions`" if plan.validation else "`target.captions`"
+        raise UserError(
+            "Every item with an evaluation caption also has a caption that trains, so nothing is left to "
+            f"evaluate on. Keep {keys} and `evaluation.captions` to different items, or remove `evaluation`."
+        )
+    return gallery
+
+
+def read_validation_set(plan: Plan, items: Sequence[Item]) -> EvaluationSet:
+    assert plan.validation
+    gallery = _read(plan, plan.validation, items, set())
+    if len(gallery.entries) < 2:
+        raise UserError("`train.validation` describes one item, and ranking takes more. Caption 30 or more.")
+    return gallery
+
+
+def _read(plan: Plan, dataset: Dataset, items: Sequence[Item], without: set[str]) -> EvaluationSet:
     windows = defaultdict(list)
     for row, item in enumerate(items):
         windows[item.whole].append(row)
     names = list(windows)
-    selection = select(plan, evaluation, Names.of(plan, evaluation, names))
-    chosen = selection.rows if evaluation.split else sorted(selection.captions)
-    taught = {items[row].whole for row in captioned}
-    rows = [row for row in chosen if names[row] not in taught]
-    if selection.captions.keys().isdisjoint(rows):
-        raise UserError(
-            "Every item with an evaluation caption also has a caption that trains, so nothing is left to "
-            "evaluate on. Keep `target.captions` and `evaluation.captions` to different items, or remove "
-            "`evaluation`."
-        )
+    selection = select(plan, dataset, Names.of(plan, dataset, names))
+    chosen = selection.rows if dataset.split else sorted(selection.captions)
+    rows = [row for row in chosen if names[row] not in without]
     queries = [(entry, each) for entry, row in enumerate(rows) for each in selection.captions.get(row, ())]
     entries = [windows[names[row]] for row in rows]
     return EvaluationSet(

@@ -13,9 +13,10 @@ import numpy as np
 from acp_retrieval.errors import UserError
 from acp_retrieval.models.evaluation.metrics import RankCounts, interval, percentage_interval
 from acp_retrieval.models.retriever import Retriever, load_retriever
-from acp_retrieval.models.settings import TrainSettings, comparison
+from acp_retrieval.models.settings import TrainSettings, comparison, is_import_path
 from acp_retrieval.pipeline.catalogue.evaluation_set import EvaluationSet, read_evaluation_set
 from acp_retrieval.pipeline.config.messages import suggest
+from acp_retrieval.pipeline.config.own_method import imported_method
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.engine.run import Run
 from acp_retrieval.pipeline.evaluation import (
@@ -33,7 +34,7 @@ from acp_retrieval.pipeline.search.index import MODEL
 from acp_retrieval.pipeline.stages.evaluate import EVALUATE
 from acp_retrieval.pipeline.stages.features import CAPTION_FEATURES, SOURCE_FEATURES, TARGET_FEATURES
 from acp_retrieval.pipeline.stages.keels import TEXT_KEELS, VISUAL_KEELS, read_keels
-from acp_retrieval.pipeline.stages.train import TRAIN, encoder_widths, training_data
+from acp_retrieval.pipeline.stages.train import TRAIN, encoder_widths, training_data, validation_data
 from acp_retrieval.pipeline.teaching import target_captions
 from acp_retrieval.pipeline.workflow import open_run
 
@@ -59,6 +60,10 @@ def compare(
     Nothing is published, so the current index stays.
     """
     plan.require_evaluation()
+    if plan.model:
+        raise UserError(
+            "`acp compare` trains models, and this config has a `model`. `acp evaluate` scores it."
+        )
     if seeds < 1:
         raise UserError(f"Compare over at least one seed, not {seeds}.")
     variants = [(settings, _varied(plan, settings)) for settings in _combinations(grid)]
@@ -102,6 +107,10 @@ def _chosen_rows(plan: Plan, names: Sequence[str], every: bool) -> dict[str, Tra
     known = comparison(plan.train, plan.backbones.aligned)
     if not plan.source:  # the other methods would have nothing to train on
         known = {name: known[name] for name in ("zero-shot", "acp-plus")}
+    else:
+        known |= {
+            name: plan.train.model_copy(update={"method": name}) for name in filter(is_import_path, names)
+        }
     for name in set(names).difference(known):
         raise UserError(f"--rows: there is no row `{name}` for these settings. {suggest(name, known)}")
     if names or every:
@@ -152,9 +161,9 @@ def train_rows(run: Run, rows: dict[str, TrainSettings], seeds: int) -> Iterator
             trained = run.variant(varied, run.inputs.with_settings(varied)).ensure(TRAIN)
             yield name, load_retriever(trained.verified(MODEL))
         return
-    data = training_data(
-        plan, run.ensure(TARGET_FEATURES), run.ensure(SOURCE_FEATURES), run.ensure(CAPTION_FEATURES)
-    )
+    target, source = run.ensure(TARGET_FEATURES), run.ensure(SOURCE_FEATURES)
+    validation = validation_data(run.job(replace(TRAIN, after=())), target, encoder_widths(target, source))
+    data = replace(training_data(plan, target, source, run.ensure(CAPTION_FEATURES)), validation=validation)
     memo: dict[Any, Any] = {}
     for turn in range(seeds):
         seed = {"seed": plan.train.seed + turn}
@@ -163,7 +172,9 @@ def train_rows(run: Run, rows: dict[str, TrainSettings], seeds: int) -> Iterator
         keels = read_keels(reseeded.ensure(TEXT_KEELS)), read_keels(reseeded.ensure(VISUAL_KEELS))
         for done, (name, settings) in enumerate(rows.items(), start=turn * len(rows)):
             run.host.progress("compare", done, seeds * len(rows))
-            yield name, train(data, *keels, settings.model_copy(update=seed), memo=memo).model
+            with imported_method(settings.method, plan.path.parent) as method:
+                fitted = train(data, *keels, settings.model_copy(update=seed), own_method=method, memo=memo)
+            yield name, fitted.model
     run.host.progress("compare", seeds * len(rows), seeds * len(rows))
 
 

@@ -1,22 +1,26 @@
-"""`acp export`: a run's features and embeddings in one HDF5 file that plain h5py reads."""
+"""`acp export`: a run's features and embeddings in one plain HDF5 file, or its model as safetensors."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
+from safetensors.numpy import load
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.features.files import atomic_path
+from acp_retrieval.models.retriever import named_values
 from acp_retrieval.models.scoring import runs
+from acp_retrieval.pipeline import portable
 from acp_retrieval.pipeline.catalogue.items import Domain, Item
 from acp_retrieval.pipeline.engine.host import Host
+from acp_retrieval.pipeline.engine.workdir import STAGES
 from acp_retrieval.pipeline.extraction.vectors import BLOCK_ITEMS, seen_by
 from acp_retrieval.pipeline.plan import Plan
-from acp_retrieval.pipeline.search.index import Index
-from acp_retrieval.pipeline.search.pointer import has_whole_index, open_index
+from acp_retrieval.pipeline.search.index import ADAPTER, HISTORY, KEELS, PROTOTYPES, TAGGER, TRAINED_ON, Index
+from acp_retrieval.pipeline.search.pointer import has_whole_index, open_index, require_whole_index
 from acp_retrieval.pipeline.stages.features import (
     CAPTION_FEATURES,
     SOURCE_FEATURES,
@@ -31,8 +35,43 @@ _MARK = "acp_retrieval_export"
 
 
 def export(plan: Plan, out: Path, host: Host) -> None:
-    """Write `out`, after extracting whatever is missing. docs/storage.md lists its datasets."""
+    """Write `out` in the form that its suffix asks for. docs/export.md describes both."""
     _require_safe_place(plan, out)
+    if out.suffix.lower() == portable.SUFFIX:
+        _export_model(plan, out)
+    else:
+        _export_features(plan, out, host)
+
+
+def _export_model(plan: Plan, out: Path) -> None:
+    index = open_index(plan, any_collection=True)
+    require_whole_index(plan)
+    if other := index.other_settings(plan):
+        raise UserError(
+            f"The current model was made with other values of {', '.join(other)}. `acp run` with these "
+            "settings trains theirs, or finds it in the cache."
+        )
+    model, teaching = index.model, index.teaching
+    files = [model.verified(name) for name in model.checksums if name.endswith(portable.SUFFIX)]
+    seen, captions = set(model.json(TRAINED_ON)), 0
+    if teaching:
+        files += map(teaching.output.verified, teaching.output.checksums.keys() & {ADAPTER, TAGGER})
+        seen.update(index.item(row).content for row in teaching.rows)
+        captions = teaching.verdict["captions"] or (plan.model.captions if plan.model else 0)
+    portable.write_model(
+        out,
+        files,
+        {HISTORY: model.json(HISTORY), TRAINED_ON: sorted(seen)},
+        config=plan.with_values_used(index.card.train).model_settings(),
+        card=asdict(index.card),
+        vocabulary=index.vocabulary,
+        terms=teaching.tags.terms if teaching and teaching.tags else [],
+        captions=captions,
+    )
+
+
+def _export_features(plan: Plan, out: Path, host: Host) -> None:
+    """Extracts whatever is missing first."""
     with open_run(plan, host) as run:
         target = run.ensure(TARGET_FEATURES)
         everything = replace(run.plan, whole_source=True)
@@ -47,7 +86,8 @@ def export(plan: Plan, out: Path, host: Host) -> None:
             file.attrs[_MARK] = file.attrs["format_version"] = FORMAT_VERSION
             _write_features(file, target)
             if index:
-                _write_embeddings(file, index)
+                _write_gallery(file, index)
+                _write_model(file, index)
             if source:
                 _write_features(file, source[0])
                 _write_captions(file["source"], plan, source[0].domain, source[1])
@@ -63,7 +103,11 @@ def _holds(index: Index, items: list[Item]) -> bool:
 def _require_safe_place(plan: Plan, out: Path) -> None:
     if out.resolve().is_relative_to(plan.store.resolve()) and plan.store != plan.workdir:
         raise UserError(f"{out} is inside the store. Write the export somewhere else.")
-    if not out.exists():
+    if out.resolve().is_relative_to((plan.workdir / STAGES).resolve()):
+        raise UserError(f"{out} is among the stages' outputs. Write the export somewhere else.")
+    if plan.model and out.resolve() == plan.model.path.resolve():
+        raise UserError(f"{out} is this config's own `model`. Give another name.")
+    if not out.exists() or (out.is_file() and portable.is_model(out)):
         return
     if out.is_file() and h5py.is_hdf5(out):
         with h5py.File(out, locking=False) as file:
@@ -85,12 +129,41 @@ def _write_features(file: h5py.File, features: DomainFeatures) -> None:
                 group[f"{name}_present"] = seen_by(expert, items)
 
 
-def _write_embeddings(file: h5py.File, index: Index) -> None:
-    embeddings = file.create_dataset("target/embeddings", (len(index), index.adapted.model.width), np.float32)
-    bias = file.create_dataset("target/bias", (len(index),), np.float32)
-    for rows in runs(1 + np.diff(index.adapted.offsets), BLOCK_ITEMS):
-        taken, block = index.adapted.take(rows), slice(rows[0], rows[-1] + 1)
-        embeddings[block], bias[block] = taken.rows, taken.bias
+def _write_gallery(file: h5py.File, index: Index) -> None:
+    """The rows that a search scores: one for each item, and one for each of its frames."""
+    ranking = index.adapted
+    offsets, width = ranking.offsets, ranking.model.width
+    for group, count in (("target", len(index)), ("frames", offsets[-1])):
+        file.create_dataset(f"{group}/embeddings", (count, width), np.float32)
+        file.create_dataset(f"{group}/bias", (count,), np.float32)
+    for rows in runs(1 + np.diff(offsets), BLOCK_ITEMS):
+        taken, items = ranking.take(rows), slice(rows[0], rows[-1] + 1)
+        frames = slice(offsets[items.start], offsets[items.stop])
+        file["target/embeddings"][items], file["target/bias"][items] = taken.rows, taken.bias
+        file["frames/embeddings"][frames], file["frames/bias"][frames] = taken.frames, taken.frame_bias
+    framed = np.flatnonzero(np.diff(offsets)).tolist()
+    file["frames/times"] = np.concatenate([np.zeros(0), *map(ranking.frame_times, framed)])
+    file["frames/offsets"], file["target/keel"] = offsets, index.keels
+
+
+def _write_model(file: h5py.File, index: Index) -> None:
+    """The keels, the prototypes, and the parts of the model that a query passes through."""
+    model, visual_keels = index.adapted.model, load(index.output.read(KEELS))
+    learnt = load(index.output.read(PROTOTYPES)) if PROTOTYPES in index.output.checksums else {}
+    arrays = {
+        "keels/visual": visual_keels["centres"],
+        "keels/visual_mean": visual_keels["mean"],
+        "keels/text": learnt.get("text_keels.centres"),
+        "keels/text_mean": learnt.get("text_keels.mean"),
+        "prototypes/source": learnt.get("source"),
+        "prototypes/target": learnt.get("target"),
+    }
+    arrays |= named_values(model.text, "text_head") | named_values(model.scoring, "scoring")
+    for name, value in arrays.items():
+        if value is not None:
+            file[name.replace(".", "/")] = value
+    file["keels/visual"].attrs["experts"] = [name for name, _ in index.card.keel_experts]
+    file["text_head"].attrs["encoder"] = index.card.query_encoder
 
 
 def _write_captions(group: h5py.Group, plan: Plan, source: Domain, captions: SourceCaptions) -> None:

@@ -1,8 +1,5 @@
 """`acp tag`: every item's tag and runners-up, from an index that is first brought up to date."""
 
-import csv
-import io
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +11,7 @@ import numpy as np
 from acp_retrieval.errors import UserError
 from acp_retrieval.models.teaching.tags import Tags
 from acp_retrieval.pipeline import workflow
-from acp_retrieval.pipeline.cells import escape
+from acp_retrieval.pipeline.cells import csv_text, json_lines
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.inputs import TARGET, TARGET_FILES, scan_inputs
 from acp_retrieval.pipeline.plan import Plan
@@ -52,20 +49,16 @@ class TaggedItems:
         return dict([*commonest, (None, len(self.tags.best) - sum(counts))])
 
     def as_json(self) -> Iterator[str]:
-        """Yield the text of a JSON list, with one record on each line."""
-        yield "["
-        for number, records in enumerate(self._blocks()):
-            yield (",\n" if number else "\n") + ",\n".join(map(json.dumps, records))
-        yield "\n]\n"
+        return json_lines(self._blocks())
 
     def as_csv(self) -> Iterator[str]:
         """Yield the text of a CSV table, with one row for each item."""
         numbers = range(1, _RUNNERS_UP_IN_CSV + 1)
-        yield _csv_text(
+        yield csv_text(
             [[*_COLUMNS, *(f"{name}_{n}" for n in numbers for name in ("runner_up", "confidence"))]]
         )
         for records in self._blocks():
-            yield _csv_text(list(map(_cells, records)))
+            yield csv_text(map(_cells, records))
 
     def _blocks(self) -> Iterator[list[Record]]:
         tags, fits = self.tags, self.tags.best >= 0
@@ -88,7 +81,7 @@ class TaggedItems:
 def tag(plan: Plan, host: Host) -> TaggedItems:
     """Tag the target as it is now. That may take what `acp index` does, or `acp run` if there is no model."""
     terms = read_terms(plan)
-    if not terms and not plan.has_captions():
+    if not plan.teaches():
         raise _no_terms(plan)
     if not has_whole_index(plan):
         with workflow.open_run(plan, host, early=True) as run:
@@ -126,10 +119,4 @@ def _cells(record: Record) -> list[str | float | None]:
     cells = [record.get(name) for name in _COLUMNS]
     for runner_up in (record["runners_up"] + [{}] * _RUNNERS_UP_IN_CSV)[:_RUNNERS_UP_IN_CSV]:
         cells += [runner_up.get("tag"), runner_up.get("confidence")]
-    return [escape(cell) if isinstance(cell, str) else cell for cell in cells]
-
-
-def _csv_text(rows: list[list[Any]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows(rows)
-    return text.getvalue()
+    return cells

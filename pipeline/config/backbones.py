@@ -1,4 +1,4 @@
-"""The networks that a config's `preset`, `experts`, `text_encoder` and `weights` stand for."""
+"""The networks that a config's `preset`, `experts`, `text_encoder`, `weights` and `model` stand for."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +16,7 @@ from acp_retrieval.features.registry import (
 from acp_retrieval.pipeline.config.messages import suggest
 from acp_retrieval.pipeline.config.presets import PRESETS
 from acp_retrieval.pipeline.config.schema import Config
+from acp_retrieval.pipeline.portable import PortableModel
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,50 @@ def resolve_backbones(config: Config) -> Backbones:
     for name in config.weights.keys() - known.keys():
         raise UserError(f"{config.path}: `weights.{name}` names no expert. {suggest(name, known)}")
     return backbones
+
+
+def backbones_of_model(model: PortableModel, config: Config) -> Backbones:
+    """Those that `model` was trained on, at the same revisions. A config that names others is refused."""
+    origins, encoder = model.card["backbones"], model.card["query_encoder"]
+    needed = [name for name, _ in model.card["keel_experts"]]
+
+    def refusal(fault: str) -> UserError:
+        return UserError(
+            f"{config.path}: {model.path.name} works only with the backbones that it was trained on: "
+            f"{', '.join([*needed, encoder])}. {fault}"
+        )
+
+    supplied = [name for name in needed if name not in origins]
+    if set(supplied) != config.features.keys():
+        raise refusal(f"`features` must name {' and '.join(supplied) or 'nothing'}.")
+    if not config.model_fields_set & {"preset", "experts", "text_encoder"}:
+        for name in origins.keys() & needed:
+            if origins[name]["spec"]["name"] != name:
+                raise refusal(f"Name your copy of the folder {name} under `experts`.")
+        config = config.model_copy(update={"experts": tuple(needed), "text_encoder": encoder})
+    backbones = resolve_backbones(config)
+    # An action expert is missing from a model that saw no video.
+    visual = [expert for expert in backbones.visual if expert.name in origins or not expert.video_only]
+    given = {expert.name: expert for expert in (*visual, backbones.query_encoder)}
+    if given.keys() != origins.keys():
+        raise refusal(
+            f"The config gives {', '.join(given)}. Remove its `preset`, `experts` and `text_encoder`."
+        )
+    for name, expert in given.items():
+        spec, provenance = origins[name]["spec"], origins[name]["provenance"]
+        same_settings = not expert.weights or provenance in (None, expert.provenance())
+        if not (spec.items() <= expert.spec().items() and same_settings):
+            local = spec["weights"].startswith("xxh3:")
+            fix = (
+                f"Give the very same as `weights.{name}`" if local else f"It needs those of {spec['weights']}"
+            )
+            raise refusal(f"Here {name} has other weights or settings. {fix}.")
+
+    def as_trained(expert: Expert) -> Expert:
+        provenance = origins.get(expert.name, {}).get("provenance")
+        return expert if provenance is None else expert.pinned(provenance)
+
+    return Backbones(tuple(map(as_trained, visual)), as_trained(backbones.keel_encoder), backbones.aligned)
 
 
 def _expert(name: str, config: Config) -> Expert:

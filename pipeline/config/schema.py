@@ -202,12 +202,25 @@ class Precomputed(Section):
         return {"source": values, "target": values} if isinstance(values, str) else values
 
 
+class Validation(CaptionFile):
+    """Captions of some of the target, which choose the training step to keep."""
+
+    @classmethod
+    def expand(cls, values: Any, info: ValidationInfo) -> Any:
+        return {"captions": values} if isinstance(values, str) else values
+
+
+class Train(TrainSettings):
+    validation: Validation | None = None
+
+
 class Config(Section):
     path: Path = Field(exclude=True)
     overrides: tuple[str, ...] = Field(default=(), exclude=True)
     preset: str = DEFAULT_PRESET
     workdir: Location
     store: Location
+    model: Location | None = None
     source: OneOrMore[Source] = ()
     target: Target = Target()
     evaluation: CaptionFile | None = None
@@ -222,10 +235,12 @@ class Config(Section):
     whole_source: bool = False
     offline: str = "keep"
     max_failed: float = Field(0.1, ge=0, le=1)
-    train: TrainSettings = TrainSettings.model_validate({})
+    train: Train = Train.model_validate({})
 
     @classmethod
     def expand(cls, values: Any, info: ValidationInfo) -> Any:
+        if values.get("model"):  # it is trained already, and its source may be on another machine
+            values = values | {"source": None, "train": None}
         workdir = values.get("workdir") or f"runs/{Path(values['path']).stem}"
         return values | {"workdir": workdir, "store": values.get("store") or f"{workdir}/store"}
 
@@ -243,7 +258,7 @@ class Config(Section):
         for name in features:
             if not re.fullmatch(r"\w[\w.-]*", name):
                 raise ValueError(f"name features with letters, digits, `_`, `-` and `.`, not `{name}`.")
-            if re.fullmatch(r"(caption_)?(ids|embeddings)|captions|caption_features|bias", name):
+            if re.fullmatch(r"(caption_)?(ids|embeddings)|captions|caption_features|bias|keel", name):
                 raise ValueError(f"`acp export` uses the name `{name}`. Choose another, such as the model's.")
         return features
 

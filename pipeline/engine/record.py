@@ -29,6 +29,7 @@ from acp_retrieval.pipeline.engine.workdir import (
     REPORT,
     SETTINGS,
     STAGES,
+    STEPS,
     write_record,
 )
 from acp_retrieval.pipeline.inputs import InputHashes
@@ -158,7 +159,7 @@ class Record:
     def outputs_hash(self, plan: Plan) -> str:
         """A hash of the stamps of all that runs have left. Damage that is found in a file moves its stamp."""
         files = {plan.workdir / name for stage in self.stages.values() for name in stage.files}
-        files.update(plan.workdir / name for name in (POINTER, SETTINGS, REPORT))
+        files.update(plan.workdir / name for name in (POINTER, SETTINGS, STEPS, REPORT))
         files.add(plan.anchors)
         files.update(_shards_beside(files, (located(plan, path) for path in self.needed(plan))))
         stamps = {}

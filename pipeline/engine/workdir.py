@@ -15,9 +15,10 @@ from acp_retrieval.features.files import remove_partials, write_atomically
 from acp_retrieval.pipeline.plan import Plan
 
 POINTER, RECORD, SETTINGS, REPORT = "current.json", "journal.json", "config.json", "report.html"
+STEPS = "training-steps.csv"
 STAGES, PARTIAL = "stages", ".partial-index"
 
-_REWRITTEN = (POINTER, RECORD, SETTINGS, REPORT)
+_REWRITTEN = (POINTER, RECORD, SETTINGS, STEPS, REPORT)
 
 # They differ so that one folder can be both.
 WORKDIR_LOCK = ".workdir.lock"

@@ -27,7 +27,7 @@ from acp_retrieval.pipeline.catalogue.items import Item
 from acp_retrieval.pipeline.engine.cache import OpenFile, Output, link_files, newest_first, open_output
 from acp_retrieval.pipeline.extraction.vectors import BLOCK_ITEMS, Vectors
 from acp_retrieval.pipeline.search import codes
-from acp_retrieval.pipeline.search.index import COLUMNS, ITEMS, KEELS, MODEL, MODEL_FILES, UNADAPTED, Card
+from acp_retrieval.pipeline.search.index import COLUMNS, ITEMS, KEELS, MODEL, UNADAPTED, Card
 from acp_retrieval.pipeline.search.segments import (
     FRAME_COUNTS,
     FRAME_TIMES,
@@ -65,7 +65,7 @@ class IndexBuilder:
 
     def write(self, folder: Path, earlier_in: Path | None, progress: Callable[[float, float], None]) -> None:
         """Fill the empty `folder`. The indexes in `earlier_in` save work, and change no result."""
-        for file in MODEL_FILES:
+        for file in self.model.checksums:
             shutil.copyfile(self.model.verified(file), folder / file)
         (folder / ITEMS).write_bytes(self._table)
         embedder = _Embedder(self.model, self.card, self.vectors)
@@ -109,7 +109,7 @@ class IndexBuilder:
     @cached_property
     def _keys(self) -> np.ndarray:
         """A hash (N,) of each item's content and features, and of the model. A name plays no part."""
-        seed = int(digest(VERSION, [self.model.checksums[file] for file in MODEL_FILES])[:16], 16)
+        seed = int(digest(VERSION, self.model.fingerprint)[:16], 16)
         identities = self.vectors.identities(self._experts, self.items)
         return np.fromiter(map(xxh3_64_intdigest, identities.tolist(), repeat(seed)), np.uint64)
 

@@ -32,10 +32,11 @@ MODEL = "model.safetensors"
 UNADAPTED = "unadapted.safetensors"
 TRAINED_ON = "source-contents.json"
 KEELS = "keels.safetensors"
+PROTOTYPES = "prototypes.safetensors"  # with the text keels; only where a source was trained on
 ITEMS = "items.json"
 
 # An index holds its own copy of these, so it outlives the train stage's output and can stand in for it.
-MODEL_FILES = (CARD, HISTORY, MODEL, UNADAPTED, KEELS, TRAINED_ON)
+MODEL_FILES = (CARD, HISTORY, MODEL, UNADAPTED, KEELS, PROTOTYPES, TRAINED_ON)
 
 # The fields of `Item` that items.json holds, in their order there.
 COLUMNS = (
@@ -52,7 +53,7 @@ COLUMNS = (
 )
 
 # The files of the teach stage.
-ADAPTER, TAGS = "lesson.safetensors", "tags.safetensors"
+ADAPTER, TAGGER, TAGS = "lesson.safetensors", "tagger.safetensors", "tags.safetensors"
 VERDICT, CAPTIONED = "verdict.json", "captioned.json"
 
 
@@ -73,6 +74,9 @@ class Card:
     encoder_experts: list[tuple[str, int]]  # (name, width), in the order that they are joined
     keel_experts: list[tuple[str, int]]
     backbones: dict[str, Origin]  # the experts and the query encoder, without supplied features
+    train: dict[str, Any] = field(default_factory=dict)  # the value that each `train` key had
+    kept_step: int = 0
+    chosen_by: str | None = None  # the measure in the history that was best at that step
 
     def backbone(self, name: str, local: dict[str, Path]) -> Expert:
         """Find an expert or the query encoder, with the very weights that the model was trained on."""
@@ -222,7 +226,8 @@ class Index:
     @property
     def model(self) -> Output:
         """The index's copy of the train stage's output."""
-        return Output(self.output.folder, {file: self.output.checksums[file] for file in MODEL_FILES})
+        own = {file: checksum for file, checksum in self.output.checksums.items() if file in MODEL_FILES}
+        return replace(self.output, checksums=own)
 
     @cached_property
     def card(self) -> Card:

@@ -29,6 +29,7 @@ from acp_retrieval.pipeline.stages.teach import TEACH
 
 METRICS = "metrics.json"
 QUERIES = "queries.json"
+RANKS = "ranks.json"
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,9 @@ def _evaluate(job: Job, index: Index, taught: Index | None) -> Outcome[Output]:
         }
         write_json(folder / METRICS, metrics)
         write_json(folder / QUERIES, _by_text(gallery, queries, adapted))
+        ranks = {"rank": adapted.rank_counts.ranks(), "unadapted_rank": unadapted.rank_counts.ranks()}
+        ids = [gallery.names[owner] for owner in gallery.owners]
+        write_json(folder / RANKS, {"query": gallery.texts, "id": ids, **ranks})
 
     asked = gallery.entries, gallery.owners, list(gallery.spans.items()), gallery.left_out
     outcome = job.cached(len(gallery.texts), build, vectors.fingerprint(gallery.texts), asked)
@@ -117,7 +121,7 @@ def _by_text(gallery: EvaluationSet, queries: Queries, measured: _Measured) -> d
 
 EVALUATE = Stage(
     "evaluate",
-    version=3,
+    version=4,
     reads=(inputs.EVALUATION,),
     watches=(inputs.EVALUATION_CAPTIONS,),
     after=(INDEX, TEACH),

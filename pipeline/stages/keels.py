@@ -55,4 +55,5 @@ VISUAL_KEELS = Stage(
     reads=(inputs.TRAIN["visual_keels"], inputs.TRAIN["seed"]),
     after=(TARGET_FEATURES,),
     work=_visual_keels,
+    applies=lambda plan: not plan.model,
 )

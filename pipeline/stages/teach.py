@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import save
+from safetensors.numpy import load_file, save
 
 from acp_retrieval.models.arrays import blocks, unit
 from acp_retrieval.models.scoring import item_rows
@@ -22,7 +23,8 @@ from acp_retrieval.pipeline.engine.cache import write_json
 from acp_retrieval.pipeline.engine.stage import Job, Outcome, Stage
 from acp_retrieval.pipeline.extraction.extract import extract_texts
 from acp_retrieval.pipeline.plan import Plan
-from acp_retrieval.pipeline.search.index import ADAPTER, CAPTIONED, TAGS, VERDICT, Index, Teaching
+from acp_retrieval.pipeline.portable import PortableModel
+from acp_retrieval.pipeline.search.index import ADAPTER, CAPTIONED, TAGGER, TAGS, VERDICT, Index, Teaching
 from acp_retrieval.pipeline.search.rank import Ranking
 from acp_retrieval.pipeline.stages.index import INDEX
 from acp_retrieval.pipeline.teaching import TargetCaptions, distinct_rows, target_captions
@@ -38,6 +40,9 @@ Embed = Callable[[list[str]], np.ndarray]
 def _teach(job: Job, index: Index) -> Outcome[Index]:
     index, captions = replace(index, hashes=job.hashes), target_captions(job.plan, index.items)
     vocabulary = read_terms(job.plan)
+    if (model := job.plan.model) and model.taught and vocabulary == model.vocabulary and not captions.texts:
+        outcome = job.cached(len(index), partial(_adopt, model, index, captions), model.checksum)
+        return outcome.giving(replace(index, teaching=Teaching(outcome.product)))
     if not (texts := vocabulary + captions.texts):
         return Outcome(index, 0, 0)
     encoders = [index.backbone(index.card.query_encoder)]
@@ -57,6 +62,7 @@ def _teach(job: Job, index: Index) -> Outcome[Index]:
         save_adapter(adapter, folder / ADAPTER)
         job.progress(1, 3)
         if evidence.terms:
+            (folder / TAGGER).write_bytes(save({k: np.ascontiguousarray(v) for k, v in vars(tagger).items()}))
             (folder / TAGS).write_bytes(save(_tags(index, tagger)))
         job.progress(2, 3)
         enough = len(groups) >= FEWEST_TO_MEASURE
@@ -68,6 +74,16 @@ def _teach(job: Job, index: Index) -> Outcome[Index]:
 
     outcome = job.cached(len(texts), build, vocabulary, captions.fingerprint, vectors.fingerprint(texts))
     return outcome.giving(replace(index, teaching=Teaching(outcome.product)))
+
+
+def _adopt(model: PortableModel, index: Index, captions: TargetCaptions, folder: Path) -> None:
+    """Use what an exported model was taught as it is, and tag this collection with it."""
+    model.unpack((ADAPTER, TAGGER), folder)
+    if (folder / TAGGER).exists():
+        (folder / TAGS).write_bytes(save(_tags(index, Tagger(**load_file(folder / TAGGER)))))
+    write_json(folder / VERDICT, verdict(0, 0, len(index), None))
+    captioned = {"fingerprint": captions.fingerprint, "rows": [], "subjects": []}
+    write_json(folder / CAPTIONED, captioned | {"vocabulary": model.vocabulary, "terms": model.terms})
 
 
 def gather_evidence(
@@ -150,7 +166,7 @@ def _cross_validate(
 
 TEACH = Stage(
     "teach",
-    version=3,
+    version=4,
     reads=(inputs.TEACHING, inputs.VOCABULARY),
     watches=(inputs.TARGET_CAPTIONS, inputs.VOCABULARY_FILES),
     after=(INDEX,),

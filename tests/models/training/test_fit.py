@@ -87,7 +87,7 @@ def test_a_resumed_run_takes_only_the_remaining_steps_and_equals_an_unbroken_one
     resumed = world.train(settings, resume=checkpoints[8], on_step=lambda done, _: steps.append(done))
     assert steps == [10, 11, 12]
     assert same(world, unbroken.model, resumed.model)
-    assert resumed.history == unbroken.history
+    assert resumed.steps.history == unbroken.steps.history
 
 
 def test_a_truncated_or_foreign_checkpoint_means_starting_again(world):
@@ -99,8 +99,8 @@ def test_a_truncated_or_foreign_checkpoint_means_starting_again(world):
 
 
 def test_history_has_a_falling_curve_for_each_of_the_papers_terms(world, memo):
-    history = world.train({"method": "acp", "batch_size": 64}, memo=memo).history
-    assert set(history) == {"L_R", "L_s", "L_t", "L_mi", "held-out total"}
+    history = world.train({"method": "acp", "batch_size": 64}, memo=memo).steps.history
+    assert set(history) == {"L_R", "L_s", "L_t", "L_mi", "held-out total", "held-out R@1"}
     assert history["L_R"][-1][1] < history["L_R"][0][1] / 2
 
 
