@@ -9,7 +9,8 @@ from acp_retrieval.errors import UserError
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.kernels.machine import Machine
-from acp_retrieval.features.weights.download import locate, quiet_libraries
+from acp_retrieval.features.weights.download import locate, locate_borrowed, quiet_libraries
+from acp_retrieval.features.weights.support import require_supported
 
 if TYPE_CHECKING:
     import numpy as np
@@ -24,7 +25,7 @@ _loading = threading.Lock()
 def fetch(experts: Iterable[Expert]) -> None:
     """Download whichever weights are not on this machine yet."""
     for expert in experts:
-        locate(expert)
+        locate_borrowed(expert, locate(expert))
 
 
 def pin(expert: Expert) -> Expert:
@@ -70,6 +71,7 @@ def encode_media(
 
 def encode_texts(texts: Sequence[str], encoder: Expert, precision: str, device: str = "auto") -> "np.ndarray":
     """Float32 (len(texts), D). A repeated text is encoded once."""
+    import numpy as np
     import torch
 
     from acp_retrieval.features.kernels.inference_threads import threads_for
@@ -83,6 +85,14 @@ def encode_texts(texts: Sequence[str], encoder: Expert, precision: str, device: 
         return threads.run(lambda: network(list(rows) or [""]))  # even no texts have a width
 
     vectors = retrying(run)
+    if not np.isfinite(vectors).all():
+        used = resolve_precision(encoder, precision, device)
+        if used not in encoder.faithful:
+            raise UserError(
+                f"{encoder.name} overflows in {used}. Set `precision: auto`, which runs each model in a "
+                "precision that is safe for it, and keeps the features of the pictures."
+            )
+        raise UserError(f"{encoder.name} gave NaN features in {used}. Check its weights.")
     return vectors[[rows[text] for text in texts]]
 
 
@@ -128,6 +138,7 @@ def load(expert: Expert, precision: str, device: str = "auto") -> Any:
             path = locate(expert)
             module, function = expert.loader.split(":")
             with quiet_libraries():
+                require_supported(expert, path)
                 loader = getattr(importlib.import_module(f"{__package__}.backbones.{module}"), function)
                 with checkpoint_errors(expert, path):
                     _networks[key] = threads_for(runtime.device).load(lambda: loader(expert, path, runtime))

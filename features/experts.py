@@ -31,6 +31,7 @@ class Expert:
     weights: Path | None = None  # a local checkpoint that replaces `source`
     text_tower: "Expert | None" = None  # of an image-text model, with the same weights
     table: str | None = None  # its name in the store, where `name` is a path that may change
+    timm_name: str | None = None  # with its tag
     prompt: str | None = ""  # put before each text; None stands for the model's own
     settings_files: tuple[str, ...] = ()  # patterns of what its loader reads beside local `weights`
     settings_hash: str | None = None  # of those files, once it is pinned

@@ -21,9 +21,16 @@ from acp_retrieval.features.weights.folders import (
 
 # For experts whose every int8 vector was within cosine 0.99 of float32 with the published weights.
 _FLOATS_AND_INT8 = (*FLOATS, "int8")
+# Many text models overflow in float16, as those built on Gemma or T5 do. Only a tested one is run in it.
+_WIDE_FLOATS = ("float32", "bfloat16")
 _OWN_PREPROCESSING = "the model's own"
 _BICUBIC = 3  # Pillow's number for it
 _REPOSITORY = r"\w[\w.-]*/\w[\w.-]*"
+
+# The names in timm's form whose repositories hold a whole open_clip model, and not just its image tower.
+_OPEN_CLIP_AT_TIMM = r"timm/\w+_clip(_\d+)?\.(openai|yfcc15m|cc12m|metaclip\w+|laion\w+_e\d+|\w+_s\d+b_b\d+k)"
+# timm's smaller relatives of the paper's experts, for which `precision: int8` has been measured.
+_TIMM_IN_INT8 = ("resnext50_32x4d.a1h_in1k", "densenet121.ra_in1k")
 
 
 def _timm(
@@ -33,35 +40,41 @@ def _timm(
     gflops: float = 20,
     revision: str | None = None,
 ) -> Expert:
-    source = Hub(f"timm/{model}", ("model.safetensors",), revision)
+    source = Hub(f"timm/{model}", ("model.safetensors",) if revision else (), revision, part="checkpoint")
+    expert = partial(Expert, name, source=source, licence=licence, gflops=gflops, timm_name=model)
     if ".tv2_" in model:  # torchvision trains these at 176 pixels, and evaluates them at 224
-        preprocessing = f"timm's test configuration of {model}"
-        return Expert(name, "timm_models:load_at_test_size", source, preprocessing, licence, gflops)
-    return Expert(name, "timm_models:load", source, f"timm's configuration of {model}", licence, gflops)
+        return expert("timm_models:load_at_test_size", preprocessing=f"timm's test configuration of {model}")
+    return expert("timm_models:load", preprocessing=f"timm's configuration of {model}")
 
 
 def _sentence(name: str, source: Hub, licence: str = "see its model card", gflops: float = 3) -> Expert:
     expert = Expert(name, "sentences:load", source, "the model's own modules", licence, gflops, prompt=None)
-    return replace(expert, settings_files=SENTENCE_SETTINGS)
+    return replace(expert, faithful=_WIDE_FLOATS, settings_files=SENTENCE_SETTINGS)
 
 
 def _image_text(
     name: str,
     source: Hub | None,
     licence: str = "see its model card",
-    faithful: tuple[str, ...] = FLOATS,
+    faithful: tuple[str, ...] | None = None,
     pictures: str = _OWN_PREPROCESSING,
     texts: str = _OWN_PREPROCESSING,
 ) -> Expert:
-    tower = partial(Expert, source=source, licence=licence, quantisable=True, faithful=faithful)
+    tower = partial(Expert, source=source, licence=licence, quantisable=True)
     text = tower(
-        f"{name}-text", "image_text:load_text", preprocessing=texts, gflops=11, settings_files=TEXT_SETTINGS
+        f"{name}-text",
+        "image_text:load_text",
+        preprocessing=texts,
+        gflops=11,
+        faithful=faithful or _WIDE_FLOATS,
+        settings_files=TEXT_SETTINGS,
     )
     return tower(
         name,
         "image_text:load_vision",
         preprocessing=pictures,
         gflops=35,
+        faithful=faithful or FLOATS,
         settings_files=VISION_SETTINGS,
         text_tower=text,
     )
@@ -159,8 +172,8 @@ def find_expert(name: str, weights: Path | None = None) -> Expert:
     """A visual expert: from the table, from timm, or an image-text model by repository or absolute path."""
     if name in VISUAL_EXPERTS:
         return _with_weights(VISUAL_EXPERTS[name], weights)
-    if re.fullmatch(r"timm/[a-z][\w-]*\.[\w.-]+", name):
-        return _with_weights(_timm(name, name.removeprefix("timm/")), weights)
+    if re.fullmatch(r"timm/[a-z][\w-]*\.[\w.-]+", name) and not re.fullmatch(_OPEN_CLIP_AT_TIMM, name):
+        return find_timm_model(name, weights)
     if Path(name).is_absolute():
         return _from_folder(name, weights or Path(name))
     # timm's own architectures are in lower case, unlike the open_clip models that it also publishes.
@@ -172,6 +185,17 @@ def find_expert(name: str, weights: Path | None = None) -> Expert:
         f"{', '.join(VISUAL_EXPERTS)}, or name a timm model with its tag, as in timm/resnet18.a1_in1k, "
         "or an image-text model by its repository or folder, as in google/siglip2-large-patch16-256."
     )
+
+
+def find_timm_model(name: str, weights: Path | None = None) -> Expert:
+    """The model that timm knows as `name`, less `timm/`."""
+    model = name.removeprefix("timm/")
+    expert = replace(_timm(name, model), quantisable=model in _TIMM_IN_INT8)
+    if not (weights or expert.published.cached()):  # asking timm takes seconds, so the usual place is first
+        from acp_retrieval.features.backbones.timm_models import published_weights
+
+        expert = replace(expert, source=published_weights(model))
+    return _with_weights(expert, weights)
 
 
 def configured_expert(name: str, weights: Mapping[str, Path]) -> Expert:
@@ -223,4 +247,5 @@ def _with_weights(expert: Expert, weights: Path | None) -> Expert:
     if tower and processor_settings(weights).get("resample", _BICUBIC) != _BICUBIC:  # as in SigLIP 2
         expert = replace(expert, preprocessing=_OWN_PREPROCESSING)
     # Nobody has measured int8 with these weights, so `auto` does not choose it.
-    return replace(expert, weights=weights.absolute(), faithful=FLOATS, text_tower=tower)
+    faithful = tuple(precision for precision in expert.faithful if precision != "int8")
+    return replace(expert, weights=weights.absolute(), faithful=faithful, text_tower=tower)

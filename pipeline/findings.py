@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 
+from acp_retrieval.features.weights.download import check_support
 from acp_retrieval.pipeline.catalogue.build import build_catalogue
 from acp_retrieval.pipeline.catalogue.evaluation_set import (
     gallery_notes,
@@ -214,9 +215,11 @@ def _domain_findings(domain: Domain) -> DomainFindings:
 
 
 def check(plan: Plan) -> Findings:
-    """Raise on any mistake. Writes nothing, and only skims large files."""
+    """Raise on any mistake. Writes nothing in the project, and only skims large files."""
     require_own_names(plan)
     read_terms(plan)  # a mistake in them should not wait until a large target has been listed
+    for expert in plan.backbones.by_name().values():
+        check_support(expert)
     scanner = Scanner(FileTable(plan.store, writable=False), skim=True)
     catalogue = build_catalogue(
         plan, scan_inputs(plan).listings, scanner, lambda: indexed_items(plan), whole=True

@@ -1,5 +1,7 @@
 """The loaders of every image-text model: through this project's SigLIP, transformers or open_clip."""
 
+import json
+import tempfile
 import threading
 from pathlib import Path
 from typing import Any
@@ -8,7 +10,6 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from acp_retrieval.errors import UserError
 from acp_retrieval.features.backbones import siglip
 from acp_retrieval.features.backbones.network import (
     LibraryPictures,
@@ -26,8 +27,14 @@ from acp_retrieval.features.weights.checkpoints import (
     require_match,
     require_rows,
 )
-from acp_retrieval.features.weights.download import quiet_transformers
-from acp_retrieval.features.weights.folders import is_open_clip
+from acp_retrieval.features.weights.download import locate_borrowed, quiet_transformers
+from acp_retrieval.features.weights.folders import (
+    OPEN_CLIP_CONFIG,
+    description_files,
+    is_open_clip,
+    read_settings,
+)
+from acp_retrieval.features.weights.support import require_no_remote_code
 
 _FROM_DISK: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 # Towers that read their last position were trained on padding, and are short. Longer ones mask it.
@@ -36,7 +43,7 @@ _ALWAYS_PADDED = 77
 
 def load_vision(expert: Expert, path: Path, runtime: Runtime) -> VisualNetwork:
     if is_open_clip(path):
-        return _open_clip_vision(path, runtime)
+        return _open_clip_vision(expert, path, runtime)
     if siglip.computes(expert, path):
         return siglip.load_vision(expert, path, runtime)
     return _transformers_vision(path, runtime)
@@ -44,7 +51,7 @@ def load_vision(expert: Expert, path: Path, runtime: Runtime) -> VisualNetwork:
 
 def load_text(expert: Expert, path: Path, runtime: Runtime) -> TextEncoder:
     if is_open_clip(path):
-        return _open_clip_text(path, runtime)
+        return _open_clip_text(expert, path, runtime)
     if siglip.computes(expert, path):
         return siglip.load_text(expert, path, runtime)
     return _transformers_text(path, runtime)
@@ -109,8 +116,6 @@ def _transformers_model(path: Path) -> Any:
         model, report = AutoModel.from_pretrained(
             path, dtype=torch.float32, output_loading_info=True, **_FROM_DISK
         )
-    if not (hasattr(model, "get_image_features") and hasattr(model, "get_text_features")):
-        raise BadCheckpoint(f"a {type(model).__name__} does not embed both pictures and texts")
     require_match(sorted(report["missing_keys"]), sorted(report["unexpected_keys"]))
     return model.eval().requires_grad_(False)
 
@@ -121,8 +126,8 @@ def _pooled(output: Any) -> Tensor:
     return vectors[:, 0] if vectors.ndim == 3 else vectors
 
 
-def _open_clip_vision(path: Path, runtime: Runtime) -> VisualNetwork:
-    model, transform = _open_clip_model(path)
+def _open_clip_vision(expert: Expert, path: Path, runtime: Runtime) -> VisualNetwork:
+    model, transform, _ = _open_clip_model(expert, path)
     model.to(runtime.device)
 
     def embed(pictures: list[Image.Image]) -> Tensor:
@@ -133,10 +138,9 @@ def _open_clip_vision(path: Path, runtime: Runtime) -> VisualNetwork:
     return LibraryPictures(embed, runtime)
 
 
-def _open_clip_text(path: Path, runtime: Runtime) -> TextEncoder:
-    model = _open_clip_model(path)[0].to(runtime.device)
-    with reading():
-        tokenise = _open_clip(path).get_tokenizer(f"local-dir:{path}")
+def _open_clip_text(expert: Expert, path: Path, runtime: Runtime) -> TextEncoder:
+    model, _, tokenise = _open_clip_model(expert, path)
+    model.to(runtime.device)
 
     def embed(texts: list[str]) -> Tensor:
         return model.encode_text(tokenise(texts).to(runtime.device))
@@ -149,18 +153,28 @@ def _open_clip_text(path: Path, runtime: Runtime) -> TextEncoder:
     return TextEncoder(in_batches(embed, runtime), cut)
 
 
-def _open_clip_model(path: Path) -> tuple[Any, Any]:
-    with reading():  # of the library's constructors, this one never leaves a network random
-        model, transform = _open_clip(path).create_model_from_pretrained(f"local-dir:{path}")
-    return model.eval().requires_grad_(False), transform
+def _open_clip_model(expert: Expert, path: Path) -> tuple[Any, Any, Any]:
+    """The model, its picture transform and its tokeniser.
 
+    The library reads all three from one folder, or else from the hub. So that it never needs a connection,
+    it is given a folder of links to the model's own files and to those that the model borrows.
+    """
+    import open_clip
 
-def _open_clip(path: Path) -> Any:
-    try:
-        import open_clip
-    except ModuleNotFoundError as error:
-        raise UserError(
-            f"{path} is an open_clip model, and that library is not installed. "
-            "Add it with `pip install open_clip_torch`, or install acp-retrieval with its `open-clip` extra."
-        ) from error
-    return open_clip
+    borrowed, config = locate_borrowed(expert, path), read_settings(path / OPEN_CLIP_CONFIG)
+    files = {file.name: file for file in path.iterdir() if file.name != "config.json"}  # which is a stub
+    if tower := borrowed.get("hf_model_name"):
+        require_no_remote_code(expert, tower)
+        config["model_cfg"]["text_cfg"]["hf_model_name"] = str(tower)
+        files["config.json"] = tower / "config.json"  # it may be all that names the tokeniser's class
+    if lender := borrowed.get("hf_tokenizer_name"):
+        files = {
+            name: lender / name for name in description_files([f.name for f in lender.iterdir()])
+        } | files
+    with tempfile.TemporaryDirectory() as folder, reading(), quiet_transformers():
+        for name in files.keys() - {OPEN_CLIP_CONFIG}:
+            Path(folder, name).symlink_to(files[name])
+        Path(folder, OPEN_CLIP_CONFIG).write_text(json.dumps(config))
+        # Of the library's constructors, this one never leaves a network random.
+        model, transform = open_clip.create_model_from_pretrained(f"local-dir:{folder}")
+        return model.eval().requires_grad_(False), transform, open_clip.get_tokenizer(f"local-dir:{folder}")

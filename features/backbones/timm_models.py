@@ -10,24 +10,22 @@ import timm
 import torch
 from timm.data import resolve_model_data_config
 
-from acp_retrieval.errors import UserError
+from acp_retrieval.errors import UserError, did_you_mean
 from acp_retrieval.features.backbones.network import Forward, VisualNetwork, autocast
 from acp_retrieval.features.decoding.pieces import View
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.kernels.convolutions import optimise
 from acp_retrieval.features.kernels.runtime import Runtime
 from acp_retrieval.features.weights.checkpoints import reading, require_match
-from acp_retrieval.features.weights.folders import checkpoint_files
+from acp_retrieval.features.weights.folders import Hub, Url, checkpoint_files
 
 # These layers find small differences between large numbers, so their rounding costs more than all the rest.
 _RESNET_ENTRANCE = ("conv1", "layer1.0.")
 
 
 def load(expert: Expert, path: Path, runtime: Runtime, test_size: bool = False) -> VisualNetwork:
-    name = expert.published.url.rpartition("/")[2]
-    if name not in timm.list_pretrained():
-        raise UserError(f"timm {timm.__version__} has no model '{name}'. Check the name, or upgrade timm.")
-    model = _create(name, path)
+    assert expert.timm_name
+    model = _create(expert.timm_name, path)
     config = resolve_model_data_config(model, use_test_size=test_size)
     view = _view(config)
     return VisualNetwork(_prepare(model, view, runtime), view, config["mean"], config["std"], runtime)
@@ -36,14 +34,29 @@ def load(expert: Expert, path: Path, runtime: Runtime, test_size: bool = False) 
 load_at_test_size = partial(load, test_size=True)
 
 
+def published_weights(name: str) -> Hub | Url:
+    """Where timm's own config says that a model's weights are."""
+    config = _pretrained_config(name)
+    return Hub(config.hf_hub_id, part="checkpoint") if config.hf_hub_id else Url(config.url)
+
+
+def _pretrained_config(name: str) -> Any:
+    if name not in (known := timm.list_pretrained()):
+        raise UserError(
+            f"timm {timm.__version__} has no model '{name}'.{did_you_mean(name, known)} "
+            "Check the name, or upgrade timm."
+        )
+    return timm.get_pretrained_cfg(name)
+
+
 def _create(name: str, path: Path) -> torch.nn.Module:
     """The model without its classifier. timm's own loading would then overlook any missing tensor."""
+    classifiers = _pretrained_config(name).classifier or ()
     model: Any = timm.create_model(name, num_classes=0)
     from_other_layouts = getattr(inspect.getmodule(model), "checkpoint_filter_fn", None)
     with reading():
         file = str(checkpoint_files(path)[0])
         keys = timm.models.load_checkpoint(model, file, strict=False, filter_fn=from_other_layouts)
-    classifiers = model.pretrained_cfg.get("classifier") or ()
     heads = {name.split(".")[0] for name in ([classifiers] if isinstance(classifiers, str) else classifiers)}
     extra = [key for key in keys.unexpected_keys if key.split(".")[0] not in heads | {"AuxLogits"}]
     require_match(keys.missing_keys, extra)
@@ -60,6 +73,8 @@ def _view(config: dict[str, Any]) -> View:
 def _prepare(model: torch.nn.Module, view: View, runtime: Runtime) -> Forward:
     if type(model) is timm.models.ResNet:
         return optimise(model, view, runtime, _RESNET_ENTRANCE)
+    if type(model) is timm.models.DenseNet:
+        return optimise(model, view, runtime)
     model.to(runtime.device)  # other families may not be traceable
 
     def forward(pixels: torch.Tensor) -> torch.Tensor:

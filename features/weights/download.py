@@ -7,7 +7,7 @@ import time
 import urllib.request
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,13 +17,18 @@ from acp_retrieval.errors import DownloadError, UserError
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.files import atomic_path
 from acp_retrieval.features.weights.folders import (
+    CONFIGS,
     Hub,
     Url,
-    files_to_download,
+    borrowed_parts,
+    description_files,
     folder_of,
+    is_open_clip,
     settings_digest,
     sha256,
+    weight_files,
 )
+from acp_retrieval.features.weights.support import WHAT_AN_EXPERT_IS, require_supported
 
 _TIMEOUT_SECONDS = 30
 _CHECKPOINT_MARKS = (b"PK", b"\x80\x02")  # torch writes a zip file, and before 1.6 a pickle
@@ -49,6 +54,28 @@ def locate(expert: Expert) -> Path:
     return path
 
 
+def locate_borrowed(expert: Expert, path: Path) -> dict[str, Path]:
+    """The folder of each of the model's `borrowed_parts`, downloaded first if need be."""
+    parts = borrowed_parts(path) if expert.loader.startswith("image_text") and is_open_clip(path) else {}
+    return {
+        key: part if isinstance(part, Path) else part.cached() or _download(expert, part)
+        for key, part in parts.items()
+    }
+
+
+def check_support(expert: Expert) -> None:
+    """Refuse a model that cannot be run. Of one that is not here yet, only the configs are fetched.
+
+    Without a connection nothing is known of such a model, and it passes.
+    """
+    source = expert.source
+    if folder := expert.weights or expert.published.cached():
+        require_supported(expert, folder)
+    elif isinstance(source, Hub) and not (source.files or source.revision) and source.part == "model":
+        with suppress(DownloadError), _explained(expert, source), quiet_libraries():
+            _examine_repository(expert, source, _listing(source))
+
+
 def companion(expert: Expert, path: Path, *names: str) -> Path | None:
     """The first of these files that lies with the checkpoint, or else that the published model has."""
     for name in names:
@@ -61,10 +88,16 @@ def companion(expert: Expert, path: Path, *names: str) -> Path | None:
 
 
 def _download(expert: Expert, source: Hub | Url) -> Path:
+    with _explained(expert, source):
+        return _download_file(source) if isinstance(source, Url) else _download_repository(expert, source)
+
+
+@contextmanager
+def _explained(expert: Expert, source: Hub | Url) -> Iterator[None]:
     from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, HTTPError
 
     try:
-        return _download_file(source) if isinstance(source, Url) else _download_repository(source)
+        yield
     except GatedRepoError as error:
         raise UserError(
             f"{source.url} is gated. Accept its terms on that page, then give this machine a token of "
@@ -94,19 +127,41 @@ def _download_file(source: Url) -> Path:
     return source.path
 
 
-def _download_repository(source: Hub) -> Path:
-    from huggingface_hub import HfApi
-
+def _download_repository(expert: Expert, source: Hub) -> Path:
     with quiet_libraries():
-        listing = partial(HfApi().list_repo_files, source.repository, revision=source.revision)
-        for name in source.files or files_to_download(listing()):
+        for name in source.files or _files_of_part(expert, source):
             _download_from_hub(source, name)
     if folder := source.cached():
         return folder
     raise UserError(
-        f"{source.url} does not hold a whole model with a tokeniser, as transformers, Sentence-Transformers "
-        "and open_clip save one. An expert is an image-text model, or a timm model with its tag."
+        f"{source.url} does not hold a whole {source.part}, as transformers, Sentence-Transformers and "
+        f"open_clip save one. {WHAT_AN_EXPERT_IS}"
     )
+
+
+def _files_of_part(expert: Expert, source: Hub) -> list[str]:
+    listing = _listing(source)
+    if source.part == "tokeniser":
+        return description_files(listing)
+    if source.part == "checkpoint":
+        return weight_files(listing, open_clip=False)
+    folder = _examine_repository(expert, source, listing)
+    return description_files(listing) + weight_files(listing, bool(folder and is_open_clip(folder, listing)))
+
+
+def _listing(source: Hub) -> list[str]:
+    from huggingface_hub import HfApi
+
+    return HfApi().list_repo_files(source.repository, revision=source.revision)
+
+
+def _examine_repository(expert: Expert, source: Hub, listing: list[str]) -> Path | None:
+    """Fetch its configs, refuse a model that cannot be run, and return the folder that they are in."""
+    for name in set(CONFIGS).intersection(listing):
+        _download_from_hub(source, name)
+    if folder := source.snapshot():
+        require_supported(expert, folder, listing)
+    return folder
 
 
 def _download_from_hub(source: Hub, name: str) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Literal
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.features.files import digest, file_digest
@@ -22,7 +22,8 @@ _TRANSFORMERS_CHECKPOINTS = (
 )
 _OPEN_CLIP_CHECKPOINTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
 _CHECKPOINTS = (*_TRANSFORMERS_CHECKPOINTS, *_OPEN_CLIP_CHECKPOINTS)
-_OPEN_CLIP_CONFIG = "open_clip_config.json"
+OPEN_CLIP_CONFIG = "open_clip_config.json"
+CONFIGS = ("config.json", OPEN_CLIP_CONFIG)  # enough to tell what kind of model it is
 
 _DESCRIPTIONS = (".json", ".txt", ".model", ".jinja")  # settings, vocabularies and tokenisers
 _TOKENISERS = ("tokenizer_config.json", "tokenizer.json", "vocab.json", "vocab.txt")
@@ -53,18 +54,38 @@ def checkpoint_files(path: Path) -> list[Path]:
     """The files that hold the tensors of a checkpoint or folder. They need not exist."""
     if not path.is_dir():
         return [path]
-    first = next((path / name for name in _CHECKPOINTS if (path / name).is_file()), path / _CHECKPOINTS[0])
+    forms = _OPEN_CLIP_CHECKPOINTS + _CHECKPOINTS if is_open_clip(path) else _CHECKPOINTS
+    first = next((path / name for name in forms if (path / name).is_file()), path / forms[0])
     if first.suffix != ".json":
         return [first]
     return [path / name for name in sorted(set(read_settings(first)["weight_map"].values()))]
 
 
-def is_open_clip(path: Path) -> bool:
-    """Whether only open_clip can load it. A folder may hold the same model for transformers too."""
-    for_transformers = "model_type" in read_settings(path / "config.json") and any(
-        (path / name).is_file() for name in _TRANSFORMERS_CHECKPOINTS
-    )
-    return (path / _OPEN_CLIP_CONFIG).is_file() and not for_transformers
+def is_open_clip(path: Path, listing: Collection[str] | None = None) -> bool:
+    """Whether only open_clip can load it. `listing` names its files, where not all are here yet.
+
+    A folder may hold the same model for transformers too. A `config.json` that does not describe both towers
+    is timm's, or a stub for the hub's own use.
+    """
+    if not (path / OPEN_CLIP_CONFIG).is_file():
+        return False
+    config, names = read_settings(path / "config.json"), listing or [file.name for file in path.iterdir()]
+    described = {"model_type", "vision_config", "text_config"} <= config.keys() and "auto_map" not in config
+    return not (described and any(name in names for name in _TRANSFORMERS_CHECKPOINTS))
+
+
+def borrowed_parts(folder: Path) -> dict[str, "Hub | Path"]:
+    """What an open_clip model takes from other repositories or folders, by the key that names each.
+
+    That is the architecture of a text tower from transformers, and a tokeniser if it has none of its own.
+    """
+    text = read_settings(folder / OPEN_CLIP_CONFIG).get("model_cfg", {}).get("text_cfg", {})
+    parts = {}
+    if name := text.get("hf_model_name"):
+        parts["hf_model_name"] = Hub(name, ("config.json",))
+    if (name := text.get("hf_tokenizer_name")) and not _has_tokeniser(folder):
+        parts["hf_tokenizer_name"] = Hub(name, part="tokeniser")
+    return {key: Path(text[key]) if Path(text[key]).is_absolute() else hub for key, hub in parts.items()}
 
 
 def processor_settings(path: Path) -> dict[str, Any]:
@@ -74,40 +95,57 @@ def processor_settings(path: Path) -> dict[str, Any]:
     return within_processor or read_settings(folder / "preprocessor_config.json")
 
 
-def is_whole_model(folder: Path) -> bool:
+def _is_whole_model(folder: Path) -> bool:
     """Whether a download has finished, be it this project's or that of the model's own library."""
-    if not all(file.is_file() for file in checkpoint_files(folder)):
-        return False
     if is_open_clip(folder):
-        return True
-    modules = [
-        module for module in read_settings(folder / "modules.json") if "Normalize" not in module["type"]
-    ]
-    config = read_settings(folder / "config.json")
+        return any((folder / name).is_file() for name in _OPEN_CLIP_CHECKPOINTS)
+    # A Sentence-Transformer's first module is its network, and a model without modules is only that.
+    modules = [each for each in read_settings(folder / "modules.json") if "Normalize" not in each["type"]]
+    first, *others = [folder / module["path"] for module in modules] or [folder]
+    config = read_settings(first / "config.json")
     return (
-        bool(config)
-        and any((folder / name).is_file() for name in _TOKENISERS)
-        and all((folder / module["path"] / "config.json").is_file() for module in modules)
-        and ("vision_config" not in config or bool(processor_settings(folder)))
+        _has_checkpoint(first)
+        and _has_tokeniser(first)
+        and (bool(config) or any("StaticEmbedding" in module["type"] for module in modules[:1]))
+        and all((other / "config.json").is_file() for other in others)
+        and ("vision_config" not in config or bool(processor_settings(first)))
     )
 
 
-def files_to_download(listing: Collection[str]) -> list[str]:
-    """The files to fetch from a repository: its settings, its tokeniser and one form of its weights.
+def _has_checkpoint(folder: Path) -> bool:
+    return folder.is_dir() and all(file.is_file() for file in checkpoint_files(folder))
 
-    The top folder's weights come last, so that a download which has them is complete.
-    """
-    paths = sorted(map(PurePosixPath, listing), key=lambda path: (-len(path.parts), path))
-    # Sentence-Transformers numbers its modules' folders. Other folders hold exports, as for ONNX.
-    paths = [path for path in paths if len(path.parts) == 1 or re.match(r"\d+_", path.parts[0])]
-    wanted = [path for path in paths if path.suffix in _DESCRIPTIONS and path.name not in _CHECKPOINTS]
-    for folder in dict.fromkeys(path.parent for path in paths):
-        if form := next((name for name in _CHECKPOINTS if str(folder / name) in listing), None):
+
+def _has_tokeniser(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in _TOKENISERS)
+
+
+_IS_WHOLE = {"model": _is_whole_model, "checkpoint": _has_checkpoint, "tokeniser": _has_tokeniser}
+
+
+def description_files(listing: Collection[str]) -> list[str]:
+    """A repository's settings and tokenisers."""
+    paths = _model_files(listing)
+    return [str(path) for path in paths if path.suffix in _DESCRIPTIONS and path.name not in _CHECKPOINTS]
+
+
+def weight_files(listing: Collection[str], open_clip: bool) -> list[str]:
+    """One form of a repository's weights. The network's come last, so a download that has them is whole."""
+    paths, wanted = _model_files(listing), []
+    forms = _OPEN_CLIP_CHECKPOINTS if open_clip else _CHECKPOINTS
+    for folder in sorted({path.parent for path in paths}, reverse=True):
+        if form := next((name for name in forms if str(folder / name) in listing), None):
             stem, extension = form.split(".")[:2]
             shards = folder / f"{stem}-*-of-*.{extension}"
             wanted.append(folder / form)
             wanted += [path for path in paths if form.endswith(".json") and path.match(str(shards))]
     return [str(path) for path in dict.fromkeys(wanted)]
+
+
+def _model_files(listing: Collection[str]) -> list[PurePosixPath]:
+    """Sentence-Transformers numbers its modules' folders. Other folders hold exports, as for ONNX."""
+    paths = sorted(map(PurePosixPath, listing))
+    return [path for path in paths if len(path.parts) == 1 or re.match(r"\d+_", path.parts[0])]
 
 
 def query_prompt(name: str, folder: Path) -> str:
@@ -159,30 +197,33 @@ def _hash(hasher: Callable[[Path], str], path: Path, *_state: int) -> str:
 
 @dataclass(frozen=True)
 class Hub:
-    """Files of a Hugging Face repository. With none named, it is all that the model's library needs."""
+    """Files of a Hugging Face repository. With none named, they are whichever make up the `part`."""
 
     repository: str
     files: tuple[str, ...] = ()
     revision: str | None = None  # a commit; None is whichever `main` was when it was downloaded
+    part: Literal["model", "checkpoint", "tokeniser"] = "model"
 
     @property
     def url(self) -> str:
         return f"https://huggingface.co/{self.repository}"
 
     def cached(self) -> Path | None:
-        """The folder in Hugging Face's cache that holds the files, if they are all there."""
+        """The `snapshot`, if the files are all there."""
+        if (folder := self.snapshot()) is None:
+            return None
+        if self.files:
+            return folder if all((folder / name).is_file() for name in self.files) else None
+        return folder if _IS_WHOLE[self.part](folder) else None
+
+    def snapshot(self) -> Path | None:
+        """The revision's folder in Hugging Face's cache. None until `main` has been looked up."""
         from huggingface_hub.constants import HF_HUB_CACHE  # its lookup functions are slow to import
 
         home = Path(HF_HUB_CACHE, "models--" + self.repository.replace("/", "--"))
         main = home / "refs" / "main"
         revision = self.revision or (main.read_text().strip() if main.is_file() else None)
-        if revision is None:
-            return None
-        folder = home / "snapshots" / revision
-        whole = (
-            all((folder / name).is_file() for name in self.files) if self.files else is_whole_model(folder)
-        )
-        return folder if whole else None
+        return None if revision is None else home / "snapshots" / revision
 
     def provenance(self) -> dict[str, str] | None:
         if self.revision:

@@ -8,7 +8,6 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from acp_retrieval.errors import UserError
 from acp_retrieval.features import encode
 from acp_retrieval.features.decoding.pieces import Failure, Piece, Sampling
 from acp_retrieval.features.experts import Expert
@@ -98,8 +97,6 @@ def extract_shard(shard: Shard, tick: Tick | None = None) -> ShardResult:
 def _extract_texts(shard: Shard, tick: Tick) -> dict[int, Failure]:
     (encoder,) = shard.experts
     vectors = encode.encode_texts([job.text for job in shard.texts], encoder, shard.precision, shard.device)
-    if not np.isfinite(vectors).all():
-        raise UserError(f"{encoder.name} gave NaN features. Check its weights, or set `precision: float32`.")
     _write(shard, encoder, [job.key for job in shard.texts], vectors)
     tick(shard.cost)
     return {}

@@ -14,7 +14,7 @@ from safetensors.numpy import load
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.features.experts import Expert
-from acp_retrieval.features.registry import find_expert, find_text_encoder
+from acp_retrieval.features.registry import find_expert, find_text_encoder, find_timm_model
 from acp_retrieval.models.teaching.adapter import QueryAdapter, load_adapter
 from acp_retrieval.models.teaching.tags import Tags
 from acp_retrieval.pipeline.catalogue.items import Item
@@ -106,6 +106,8 @@ class Card:
     def _candidates(self, name: str, local: dict[str, Path]) -> Iterator[Expert]:
         spec = self.backbones[name]["spec"]
         weights = local.get(name) if spec["weights"].startswith("xxh3:") else None
+        if name.startswith("timm/") and spec.get("preprocessing", "timm's").startswith("timm's"):
+            yield find_timm_model(name, weights)  # as it was then, even if the name now gives both towers
         if name != self.query_encoder:
             in_folder = weights and spec["name"] != name
             yield replace(find_expert(str(weights)), name=name) if in_folder else find_expert(name, weights)

@@ -106,7 +106,7 @@ def training_data(
 
 
 def validation_data(job: Job, target: DomainFeatures, widths: Widths) -> Validation | None:
-    """The features of `train.validation`. As in evaluation, any item with a caption's text is right for it."""
+    """The features of `train.validation`. Any item that has a caption's text is right for it."""
     if not job.plan.validation:
         return None
     chosen = read_validation_set(job.plan, target.domain.items)
