@@ -26,6 +26,9 @@ def extract(plan: Plan, force: Sequence[str]) -> list[StageResult]:
 
 
 def train(plan: Plan, force: Sequence[str]) -> list[StageResult]:
+    from acp_retrieval.flows.prefect.recording import await_deployed_extraction
+
+    await_deployed_extraction(plan, note)
     return run_flows([TRAIN_FLOW], plan, force)
 
 
@@ -40,7 +43,7 @@ def run_flows(names: Sequence[str], plan: Plan, force: Sequence[str]) -> list[St
         open_session() as session,
         workflow.open_run(plan, session.host(plan), as_list(force), early=True) as opened,
     ):
-        # The inputs are checked by now, so a mistake never waits for Prefect.
+        # The inputs are checked by now, so a mistake never waits for a Prefect server to start.
         from acp_retrieval.flows.prefect.recording import recording
         from acp_retrieval.flows.prefect.server import ServerError
 

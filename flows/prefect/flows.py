@@ -6,7 +6,8 @@ from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from prefect import flow
+from prefect import flow, get_client
+from prefect.context import FlowRunContext
 from prefect.exceptions import FailedRun, TerminationSignal
 from prefect.states import Completed, Failed, State
 
@@ -14,6 +15,7 @@ from acp_retrieval.errors import UserError
 from acp_retrieval.flows.cli.terminal import plain
 from acp_retrieval.flows.errors import explain
 from acp_retrieval.flows.prefect.names import EXTRACT_FLOW, INDEX_FLOW, TRAIN_FLOW, as_list
+from acp_retrieval.flows.prefect.other_runs import await_extraction, close_dead_runs, label_with_process
 from acp_retrieval.flows.prefect.tracking import Tracker
 from acp_retrieval.flows.session import Session
 from acp_retrieval.pipeline import workflow
@@ -103,9 +105,13 @@ def _perform(
     overrides: list[str] | str | None,
     force: list[str] | str | None,
 ) -> State:
-    caller = _caller.get()
+    caller, context = _caller.get(), FlowRunContext.get()
+    assert context and context.flow_run
+    client = get_client(sync_client=True)
+    label_with_process(client, context.flow_run)
     try:
         if caller:
+            close_dead_runs(client, holding=caller.run.plan, but=context.flow_run.id)
             caller.session.tracker = Tracker(caller.run.plan)
             steps(caller.run)
         else:
@@ -114,8 +120,11 @@ def _perform(
             with ExitStack() as resources:
                 plan = load_plan(path, as_list(overrides))
                 host = Session(None, resources, Tracker(plan)).host(plan)
+                if steps is workflow.train:
+                    await_extraction(client, plan, host.say)
                 whole = steps is not workflow.reindex
                 with workflow.open_run(plan, host, as_list(force), early=whole, source=whole) as run:
+                    close_dead_runs(client, holding=plan, but=context.flow_run.id)
                     steps(run)
     except Exception as error:
         if caller:

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 EXTRACT_FLOW = "extract-features"
 TRAIN_FLOW = "train-adapt"
 INDEX_FLOW = "index-new-files"
+ENTRYPOINTS = {
+    f"acp_retrieval.{flow.replace('-', '_')}": flow for flow in (EXTRACT_FLOW, TRAIN_FLOW, INDEX_FLOW)
+}
 
 
 def as_list(value: Sequence[str] | str | None) -> list[str]:

@@ -1,16 +1,19 @@
-"""Adds two spellings that stock Prefect refuses: `prefect run FLOW` and `prefect deployment run FLOW`.
+"""Adds `prefect run FLOW` and `prefect deployment run FLOW`, and keeps a folder's commands to its project.
 
 Prefect's command line has no extension point, but this hook runs before it. It leaves other commands alone,
 and they work without it. It uses one private name, `_app`, which is why Prefect's version is bounded.
 """
 
+import atexit
 import json
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 from prefect.plugins import HookContext, register_hook
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.flows.prefect.names import EXTRACT_FLOW, INDEX_FLOW, TRAIN_FLOW
 from acp_retrieval.pipeline.config.presets import DEFAULT_CONFIG
 
@@ -24,20 +27,26 @@ def setup_environment(*, ctx: HookContext) -> None:
     is_module = sys.orig_argv[-len(sys.argv) :][0] == "prefect"
     if Path(sys.argv[0]).name == "prefect" or is_module:
         _add_run_command()
-        _complete_deployment_name(ctx.api_url)
+        try:
+            _complete_deployment_name(ctx.api_url)
+            _deploy_as_this_project()
+        except UserError as error:
+            sys.exit(f"error: {error}")
 
 
 def _complete_deployment_name(api_url: str | None) -> None:
     words = sys.argv
     start = next((at for at in range(len(words)) if words[at : at + 2] == ["deployment", "run"]), len(words))
     for at in range(start + 2, len(words)):
-        if words[at] in _COMMANDS and words[at - 1] not in _OPTIONS_TAKING_NAMES:
-            from acp_retrieval.flows.prefect.server import is_local, is_up
+        flow, _, name = words[at].partition("/")
+        if flow in _COMMANDS and words[at - 1] not in _OPTIONS_TAKING_NAMES:
+            from acp_retrieval.flows.prefect.deployments import name_to_run
+            from acp_retrieval.flows.prefect.server import configured_client, is_local, is_up
 
             if start == 1 and api_url and is_local(api_url) and not is_up(api_url):
-                sys.exit(
-                    f"error: No Prefect server answers at {api_url}. Start one with `acp up` in another "
-                    f"terminal, or run the flow in place with `prefect run {words[at]}`."
+                raise UserError(
+                    f"No Prefect server answers at {api_url}. Start one with `acp up` in another "
+                    f"terminal, or run the flow in place with `prefect run {flow}`."
                 )
             if not Path(DEFAULT_CONFIG).exists() and not any("config" in word for word in words[1:]):
                 print(
@@ -45,8 +54,24 @@ def _complete_deployment_name(api_url: str | None) -> None:
                     "or name a config with `-p config=PATH`.",
                     file=sys.stderr,
                 )
-            words[at] += "/default"
+            name = name or "default"
+            with configured_client() as client:
+                name = name_to_run(client, flow, name, Path.cwd()) if client else name
+            words[at] = f"{flow}/{name}"
             return
+
+
+def _deploy_as_this_project() -> None:
+    """Have `prefect deploy --all` deploy what `acp up` would."""
+    if [word for word in sys.argv[1:] if word != "--no-prompt"] == ["deploy", "--all"]:
+        from acp_retrieval.flows.prefect.deployments import project_file
+        from acp_retrieval.flows.prefect.server import configured_client
+
+        atexit.register((until_exit := ExitStack()).close)
+        with configured_client() as client:
+            if client:
+                project = until_exit.enter_context(project_file(client, Path.cwd()))
+                sys.argv.append(f"--prefect-file={project.path}")
 
 
 def _add_run_command() -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import importlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
@@ -12,12 +12,14 @@ import httpx
 from acp_retrieval.flows.prefect.server import (
     ServerError,
     api_url,
+    configured_client,
     free_port,
     is_local,
     is_up,
     keep_prefect_private,
     own_server,
 )
+from acp_retrieval.pipeline.plan import Plan
 
 FLUSH_SECONDS = 10
 # Prefect's own five would hold up each request to a lost server for over a minute.
@@ -53,6 +55,16 @@ def recording() -> Iterator[None]:
                 raise
             unmute.pop_all()  # Prefect goes on complaining from its background threads
             raise ServerError(f"The Prefect server at {url} failed ({type(cause).__name__}).") from None
+
+
+def await_deployed_extraction(plan: Plan, say: Callable[[str], None]) -> None:
+    """`other_runs.await_extraction`, on the configured server if there is one."""
+    _import_prefect()
+    with _mute_console(), configured_client() as client:
+        if client:
+            from acp_retrieval.flows.prefect.other_runs import await_extraction
+
+            await_extraction(client, plan, say)
 
 
 def _import_prefect() -> None:

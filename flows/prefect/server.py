@@ -10,14 +10,18 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from filelock import FileLock
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.flows.supervised_process import supervised
+
+if TYPE_CHECKING:
+    from prefect.client.orchestration import SyncPrefectClient
 
 LOOPBACK = "127.0.0.1"
 STARTUP_SECONDS = 180
@@ -58,6 +62,24 @@ def is_up(url: str) -> bool:
         return httpx.get(f"{url}/health", trust_env=False, verify=False, timeout=10).json() is True
     except (httpx.HTTPError, ValueError):
         return False
+
+
+@contextmanager
+def configured_client() -> Iterator["SyncPrefectClient | None"]:
+    """A client of the server that the settings name, or None if they name none, or a local one that is down.
+
+    A failed request ends the block quietly, since whatever needs that server next will report it.
+    """
+    import httpx
+    from prefect.client.orchestration import get_client
+    from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, temporary_settings
+
+    url = PREFECT_API_URL.value()
+    if not url or (is_local(url) and not is_up(url)):
+        yield None
+        return
+    with temporary_settings(set_defaults={PREFECT_CLIENT_MAX_RETRIES: 1}), suppress(httpx.HTTPError):
+        yield get_client(sync_client=True)
 
 
 @contextmanager

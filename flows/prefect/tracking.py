@@ -18,6 +18,7 @@ from acp_retrieval.flows.errors import explain
 from acp_retrieval.pipeline.engine.host import StageResult
 from acp_retrieval.pipeline.evaluation import DIRECTIONS, MEASURES
 from acp_retrieval.pipeline.plan import Plan
+from acp_retrieval.pipeline.search.pointer import open_index
 
 DOWNLOAD_RETRY_SECONDS = (2.0, 8.0)
 SECONDS_BETWEEN_UPDATES = 2.0
@@ -101,8 +102,10 @@ class Tracker:
             self._publish_metrics(result.metrics)
 
     def _publish_metrics(self, metrics: dict[str, Any]) -> None:
-        """Publish a table of the metrics with the run's main settings, and another of all its settings."""
-        settings = {key: plain(str(value)) for key, value in self._plan.flat_settings().items()}
+        """Publish a table of the metrics with the run's main settings, and another of all the values used."""
+        card = open_index(self._plan, any_collection=True).card
+        used = self._plan.with_values_used(card.train | {"method": card.method})
+        settings = {key: plain(str(value)) for key, value in used.flat_settings().items()}
         main = {key: settings[key] for key in ("preset", "train.method", "train.seed")}
         main["overrides"] = plain(" ".join(self._plan.overrides))
         table = [

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import signal
 import socket
+import subprocess
 import sys
 import tempfile
 import threading
+import time
 from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-import httpx
-
 from acp_retrieval.errors import UserError
 from acp_retrieval.flows.cli.terminal import note
+from acp_retrieval.flows.prefect.deployments import POOL, PREFECT_FILE, project_file
 from acp_retrieval.flows.prefect.names import EXTRACT_FLOW, TRAIN_FLOW
 from acp_retrieval.flows.prefect.server import (
     LOOPBACK,
@@ -25,20 +27,20 @@ from acp_retrieval.flows.prefect.server import (
     keep_prefect_private,
     own_server,
 )
-from acp_retrieval.flows.supervised_process import is_alive, supervised
+from acp_retrieval.flows.supervised_process import supervised
 
 if TYPE_CHECKING:
     from prefect.client.orchestration import SyncPrefectClient
 
 DEFAULT_PORT = 4200
-POOL = "local"
 
+_WORKER_START_SECONDS = 30
 _SERVER = {"PREFECT_SERVER_UI_API_URL": "/api"}
 _WORKER = ["worker", "start", "--pool", POOL, "--type", "process", "--install-policy", "never"]
 
 
 def up(port: int | None) -> None:
-    if not Path("prefect.yaml").is_file():
+    if not Path(PREFECT_FILE).is_file():
         raise UserError("There is no prefect.yaml in this folder. Run `acp init` to write one.")
     keep_prefect_private()
     from prefect.client.orchestration import get_client
@@ -60,12 +62,25 @@ def up(port: int | None) -> None:
             programs["server"] = stack.enter_context(own_server(port, _SERVER, ["prefect.workers.process"]))
         stack.enter_context(temporary_settings({PREFECT_API_URL: url}, {PREFECT_CLIENT_MAX_RETRIES: 1}))
         client = stack.enter_context(get_client(sync_client=True))
+        from acp_retrieval.flows.prefect.other_runs import close_dead_runs, is_polled
+
         _create_pool(client)
-        if "server" in programs:  # another's server may have workers on other machines
-            close_dead_runs(client)
-            stack.callback(close_dead_runs, client)
-        programs["worker"] = stack.enter_context(supervised("prefect", _WORKER, settings, sys.stderr, 4))
-        _deploy(settings)
+        # Another's server may have workers on other machines.
+        close_dead_runs(client, own_workers="server" in programs)
+        stack.callback(close_dead_runs, client, own_workers="server" in programs)
+        # Deployed first, so that the worker cannot start a run of a schedule that has left the file.
+        with project_file(client, Path.cwd()) as project:
+            _deploy(project.path, settings)
+        queues, began = sorted(project.queues or ["default"]), datetime.now(UTC)
+        worker = [*_WORKER, *(f"--work-queue={queue}" for queue in queues)]
+        programs["worker"] = stack.enter_context(supervised("prefect", worker, settings, sys.stderr, 4))
+        for _ in range(_WORKER_START_SECONDS * 10):  # a paused queue is never polled
+            if any(
+                is_polled(queue, began) for queue in client.read_work_queues(POOL) if queue.name in queues
+            ):
+                break
+            _require_running(programs)
+            time.sleep(0.1)
         for number in (signal.SIGINT, signal.SIGTERM):  # from here on, being stopped is the normal end
             signal.signal(number, lambda *_: stop.set())
         export = [] if port == configured_port else [f"export PREFECT_API_URL={url}"]
@@ -73,10 +88,14 @@ def up(port: int | None) -> None:
         ready = f"Ready. Prefect's UI is at http://{LOOPBACK}:{port}. Ctrl-C stops it all."
         print("\n  ".join([f"{ready}\nIn another terminal, in this folder:", *commands]), flush=True)
         while not stop.wait(0.2):
-            for name, program in programs.items():
-                if program.poll() is not None:
-                    raise UserError(f"The Prefect {name} stopped by itself. Run `acp up` again.")
+            _require_running(programs)
     note("Stopped.")
+
+
+def _require_running(programs: dict[str, subprocess.Popen[bytes]]) -> None:
+    for name, program in programs.items():
+        if program.poll() is not None:
+            raise UserError(f"The Prefect {name} stopped by itself. Run `acp up` again.")
 
 
 def _require_free(port: int) -> None:
@@ -99,23 +118,11 @@ def _create_pool(client: SyncPrefectClient) -> None:
         client.create_work_pool(WorkPoolCreate(name=POOL, type="process", base_job_template=template))
 
 
-def close_dead_runs(client: SyncPrefectClient) -> None:
-    """Mark the runs whose worker died as Crashed. `prefect flow-run retry` refuses one that is Running."""
-    from prefect.client.schemas.filters import FlowRunFilter, WorkPoolFilter
-    from prefect.states import Crashed
-
-    unfinished = FlowRunFilter.model_validate({"state": {"type": {"any_": ["PENDING", "RUNNING"]}}})
-    pool = WorkPoolFilter.model_validate({"name": {"any_": [POOL]}})
-    with suppress(httpx.HTTPError):
-        for run in client.read_flow_runs(flow_run_filter=unfinished, work_pool_filter=pool):
-            process = (run.infrastructure_pid or "").rpartition(":")[2]
-            if process.isdigit() and not is_alive(int(process)):
-                client.set_flow_run_state(run.id, Crashed(message="Its worker was stopped."), force=True)
-
-
-def _deploy(settings: dict[str, str]) -> None:
+def _deploy(file: Path, settings: dict[str, str]) -> None:
     with tempfile.TemporaryFile("w+", errors="replace") as log:
-        with supervised("prefect", ["deploy", "--all"], settings, log, 0) as deploying:
+        with supervised(
+            "prefect", ["deploy", "--all", f"--prefect-file={file}"], settings, log, 0
+        ) as deploying:
             failed = deploying.wait()
         if failed:
             log.seek(0)
