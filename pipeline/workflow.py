@@ -177,8 +177,10 @@ def _record_training(run: Run, index: Index) -> None:
         for step in steps
     ]
     write_record(workdir / STEPS, csv_bytes([["step", "kept", *columns], *rows]))
-    why = f"which has the best {card.chosen_by}" if card.chosen_by else "since no pairs could be held out"
-    run.host.say(Note(f"Training kept step {card.kept_step} of {steps[-1]}, {why}. {STEPS} lists them all."))
+    if not run.plan.model:
+        kept = f"Training kept step {card.kept_step} of {steps[-1]}"
+        why = f"which has the best {card.chosen_by}" if card.chosen_by else "since no pairs could be held out"
+        run.host.say(Note(f"{kept}, {why}. {STEPS} lists them all."))
 
 
 def record_result(run: Run, index: Index, metrics: dict[str, Any] | None) -> None:

@@ -23,12 +23,12 @@ _HUBNESS = 0.5  # how much a text loses for being near to every keel
 
 
 def _labels(job: Job, index: Index, captions: SourceCaptions | None) -> Outcome[Output]:
-    """Take words from the source's captions, and for an image-text model also from `VOCABULARY`."""
+    """Take words from the source's captions. With none, or an image-text model, `VOCABULARY` gives some."""
     backbones = job.plan.backbones
     pools: list[tuple[list[str], TextVectors]] = []
     if captions:
         pools.append((captions.texts[:_CAPTIONS], captions.as_queries))
-    if backbones.aligned:
+    if backbones.aligned or not captions:
         pools.append((VOCABULARY, extract_texts(job, VOCABULARY, [backbones.query_encoder]).product[0]))
 
     def build(folder: Path) -> None:

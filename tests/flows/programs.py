@@ -1,12 +1,16 @@
 """Running `acp` and `prefect` as a user would."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
+
+from benchmarks.faults import MARK, leftovers
 
 BIN = Path(sys.executable).parent
 PATIENCE = 300
@@ -27,6 +31,25 @@ def typed(command, folder, environment=None, **options):
     )
     assert "Traceback" not in (done.stdout or "") + done.stderr, done.stderr
     return done
+
+
+@contextmanager
+def running_up(folder):
+    """`acp up` in the folder, which must then stop cleanly."""
+    environment = os.environ | {MARK: str(folder)}
+    with (
+        (folder / "up.log").open("w") as log,
+        subprocess.Popen([BIN / "acp", "up"], cwd=folder, env=environment, stdout=-1, stderr=log) as up,
+    ):
+        try:
+            assert up.stdout.readline().startswith(b"Ready"), (folder / "up.log").read_text()
+            yield
+        finally:
+            up.send_signal(signal.SIGINT)
+            up.wait(PATIENCE)
+    assert up.returncode == 0
+    assert leftovers(str(folder), patience=0) == []
+    assert "Traceback" not in (folder / "up.log").read_text()
 
 
 def eventually(find):

@@ -9,12 +9,13 @@ from urllib.parse import urlsplit
 
 
 class Hub(ThreadingHTTPServer):
-    """Every repository name gives the same model. Other paths give `answer`."""
+    """Every repository but those in `own` holds the same model. Other paths give `answer`."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.commits = {}
+        self.own = {}  # a commit by repository
         self.requests = []
         self.answer = (404, b"", 0)  # the status, the body, and how many promised bytes never come
         self.refusal = None  # the status and Hugging Face's name for it
@@ -28,6 +29,9 @@ class Hub(ThreadingHTTPServer):
         self.main = commit
         return commit
 
+    def commit_of(self, repository, revision):
+        return revision.replace("main", self.own.get(repository, self.main))
+
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
@@ -35,10 +39,10 @@ class _Handler(BaseHTTPRequestHandler):
         hub.requests.append(path)
         if hub.refusal:
             self.reply(hub.refusal[0], headers={"X-Error-Code": hub.refusal[1]})
-        elif found := re.fullmatch(r"/[^/]+/[^/]+/resolve/(\w+)/(.+)", path):
+        elif found := re.fullmatch(r"/([^/]+/[^/]+)/resolve/(\w+)/(.+)", path):
             self.send_file(*found.groups())
-        elif found := re.fullmatch(r"/api/models/[^/]+/[^/]+/tree/(\w+)", path):
-            files = hub.commits[found[1].replace("main", hub.main)]
+        elif found := re.fullmatch(r"/api/models/([^/]+/[^/]+)/tree/(\w+)", path):
+            files = hub.commits[hub.commit_of(*found.groups())]
             listing = [{"type": "file", "path": name, "size": len(files[name]), "oid": "0"} for name in files]
             self.reply(200, json.dumps(listing).encode())
         elif path == "/xet-token":
@@ -54,9 +58,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_POST = do_GET
 
-    def send_file(self, revision, name):
+    def send_file(self, repository, revision, name):
         hub = self.server
-        commit = revision.replace("main", hub.main)
+        commit = hub.commit_of(repository, revision)
         content = hub.commits.get(commit, {}).get(name)
         if content is None:
             return self.reply(404, headers={"X-Error-Code": "EntryNotFound"})

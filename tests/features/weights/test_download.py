@@ -4,21 +4,19 @@ import hashlib
 import json
 import os
 import shutil
-import threading
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from huggingface_hub import constants, hf_hub_download
+from huggingface_hub import hf_hub_download
 from huggingface_hub.utils import are_progress_bars_disabled
 from safetensors.numpy import load_file, save
 
 from acp_retrieval.errors import DownloadError, UserError
 from acp_retrieval.features import encode
 from acp_retrieval.features.registry import find_expert, find_text_encoder
-from acp_retrieval.features.weights.folders import Url, files_to_download
+from acp_retrieval.features.weights.folders import Url, description_files, weight_files
 from tests.features.media import run_python
-from tests.features.weights.hub import Hub
 from tests.image_text import write_image_text_model
 
 CHECKPOINT = b"PK, as a torch file begins"
@@ -29,21 +27,6 @@ SENTENCE_MODEL = {
     "tokenizer_config.json": b"{}",
     "model.safetensors": b"tensors",
 }
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    with Hub() as hub:
-        monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-        monkeypatch.setattr(constants, "ENDPOINT", hub.url)
-        template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        threading.Thread(target=hub.serve_forever, args=(0.01,)).start()
-        yield hub
-        hub.shutdown()
-    encode.unload()
 
 
 def served(hub, name="places365"):
@@ -107,7 +90,7 @@ def test_a_failed_download_names_the_ways_out_and_leaves_nothing(hub, tmp_path, 
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
 
 
-@pytest.mark.parametrize("name", ["timm/resnet18.misspelt", "nobody/nothing"])
+@pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "nobody/nothing"])
 @pytest.mark.parametrize(
     ("refusal", "advice"),
     [
@@ -139,7 +122,7 @@ def test_a_refusal_from_xet_is_retried_and_then_explained(hub, tmp_path, status)
         from acp_retrieval.features.registry import find_expert
         from acp_retrieval.features.weights import download
         download._XET_PAUSES = (0, 0)
-        for name in ("timm/first.tag", "timm/second.tag"):
+        for name in ("timm/resnet18.a1_in1k", "timm/resnet18.a2_in1k"):
             try:
                 print(encode.pin(find_expert(name)).provenance())
             except Exception as error:
@@ -215,7 +198,9 @@ def test_a_repository_that_holds_no_such_model_is_explained(hub):
 def test_only_one_form_of_the_weights_is_downloaded_and_it_comes_last():
     others = ["pytorch_model.bin", "open_clip_model.safetensors", "onnx/config.json", "tf_model.h5"]
     wanted = ["2_Dense/config.json", "config.json", "2_Dense/pytorch_model.bin", "model.safetensors"]
-    assert files_to_download(others + wanted[::-1]) == wanted
+    listing = others + wanted[::-1]
+    assert description_files(listing) + weight_files(listing, open_clip=False) == wanted
+    assert weight_files(listing, open_clip=True) == ["open_clip_model.safetensors"]
 
 
 @pytest.mark.parametrize(

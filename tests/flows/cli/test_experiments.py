@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from acp_retrieval.errors import UserError
 from acp_retrieval.flows.cli.commands import acp
 from acp_retrieval.flows.cli.tables import Table, csv_table, markdown_table
+from acp_retrieval.pipeline.search.searcher import Searcher
 
 
 def printed(project, command, *options):
@@ -53,3 +54,19 @@ def test_a_users_text_stays_text_and_a_number_stays_a_number():
     table = Table(["a", "b"], [["=1|<b>\n", -0.5]], "")
     assert list(csv.reader(io.StringIO(csv_table(table))))[1] == ["'=1|<b>\n", "-0.5"]
     assert markdown_table(table).splitlines()[2] == r"| =1\|\<b\> | -0.5 |"
+
+
+def test_evaluate_writes_the_rank_at_which_a_search_finds_each_querys_item(finished):
+    for name in ("ranks.csv", "ranks.json") * 2:
+        printed(finished, "evaluate", "--output", finished.folder / name)
+    records = json.loads((finished.folder / "ranks.json").read_text())
+    with (finished.folder / "ranks.csv").open(encoding="utf-8-sig") as table:
+        assert list(csv.DictReader(table, quoting=csv.QUOTE_NONNUMERIC)) == records
+    searcher = Searcher(finished.plan())
+    for key, adapted in (("rank", True), ("unadapted_rank", False)):
+        found = searcher.search_many([record["query"] for record in records], 12, adapted=adapted)
+        places = [[hit.id for hit in hits] for hits in found]
+        expected = [1 + ids.index(record["id"]) for ids, record in zip(places, records, strict=True)]
+        assert [record[key] for record in records] == expected and len(expected) == 12
+    with pytest.raises(UserError, match=r"target\.csv"):
+        printed(finished, "evaluate", "--output", finished.folder / "target.csv")

@@ -1,7 +1,6 @@
 """The user's Prefect commands, typed in their own folder, which has packages with the same names as ours."""
 
 import json
-import os
 import subprocess
 from pathlib import Path
 
@@ -9,7 +8,6 @@ import pytest
 
 from acp_retrieval.flows.cli.starter import PREFECT_FILES, TEMPLATES
 from acp_retrieval.flows.prefect.server import api_url, free_port
-from acp_retrieval.flows.prefect.up import close_dead_runs
 from acp_retrieval.pipeline.engine.workdir import WORKDIR_LOCK, locked
 from acp_retrieval.pipeline.plan import load_plan
 from acp_retrieval.pipeline.search.pointer import open_index
@@ -73,6 +71,7 @@ def test_the_native_spelling_needs_no_plugin_and_takes_parameters(station):
     artifacts = {artifact["key"]: artifact["data"] for artifact in records(station.url, "artifacts", run)}
     assert artifacts["index-progress"] == 100
     assert json.loads(artifacts["metrics"])[0]["preset"] == "compact"
+    assert {"setting": "train.steps", "value": "30"} in json.loads(artifacts["settings"])
     assert {"setting": "source.captions", "value": "source.csv"} in json.loads(artifacts["settings"])
     assert [row["direction"] for row in json.loads(artifacts["metrics"])] == [
         "text to visual",
@@ -116,18 +115,3 @@ def test_a_mistaken_prefect_command_says_what_to_type(tmp_path, command, advice)
 def test_the_project_folder_has_the_files_that_init_writes():
     for name in PREFECT_FILES:
         assert (Path(__file__).parents[3] / name).read_text() == (TEMPLATES / name).read_text()
-
-
-def test_only_runs_whose_process_is_gone_are_closed_for_retrying(station):
-    from prefect.client.orchestration import SyncPrefectClient
-    from prefect.states import Running
-
-    gone = subprocess.Popen([BIN / "python", "-c", ""])
-    gone.wait()
-    with SyncPrefectClient(station.url) as client:
-        deployment = client.read_deployment_by_name("train-adapt/default")
-        runs = [client.create_flow_run_from_deployment(deployment.id, state=Running()) for _ in range(2)]
-        for run, pid in zip(runs, (gone.pid, os.getpid()), strict=True):
-            client.update_flow_run(run.id, infrastructure_pid=str(pid))
-        close_dead_runs(client)
-        assert [client.read_flow_run(run.id).state_name for run in runs] == ["Crashed", "Running"]

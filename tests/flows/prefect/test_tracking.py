@@ -10,6 +10,7 @@ from acp_retrieval.flows.prefect.server import LOOPBACK, api_url
 from acp_retrieval.pipeline.stages import features
 from acp_retrieval.pipeline.workflow import STAGES
 from tests.flows.programs import records, task_states
+from tests.image_text import write_image_text_model
 
 
 @pytest.fixture(autouse=True)
@@ -91,3 +92,11 @@ def test_flows_run_under_a_notebooks_event_loop(finished, station):
 
     assert len(asyncio.run(cell())) == 4
     assert set(task_states(station.url, records(station.url, "flow_runs")[-1], 4).values()) == {"Cached"}
+
+
+def test_the_artifacts_name_the_method_that_was_used(project, station):
+    write_image_text_model(project.folder / "model")
+    acp_retrieval.train(project.path, ["experts=[model]", "source=null", "train.feedback=0"])
+    artifacts = records(station.url, "artifacts", records(station.url, "flow_runs")[-1])
+    (metrics,) = (json.loads(each["data"]) for each in artifacts if each["key"] == "metrics")
+    assert metrics[0]["train.method"] == "zero-shot"

@@ -2,9 +2,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from acp_retrieval.errors import DataError
 from acp_retrieval.models.settings import METHODS, TrainSettings, comparison, recipe
+from acp_retrieval.models.training.data import Validation
+from acp_retrieval.models.training.methods import acp_losses
 
 SHORT = {"steps": 12, "batch_size": 32}
 
@@ -192,3 +195,55 @@ def test_an_image_text_models_defaults_follow_its_logit_scale(make_world):
     world = make_world(20, 10, aligned=True)
     trained = replace(world, data=replace(world.data, logit_scale=20)).train()
     assert trained.model.scoring.temperature == trained.unadapted.scoring.temperature == 1 / 20
+
+
+@pytest.mark.parametrize("method", ["acp", "acp-plus"])
+def test_deeper_heads_of_any_size_learn_to_search(world, method):
+    settings = {"method": method, "embedding_size": 12, "hidden_layers": [32, 24], "batch_size": 64}
+    model = world.train(settings).model
+    assert [layer.weights.shape[1] for layer in model.text.layers] == [32, 24, 12]
+    assert model.embed_items(world.data.target).shape == (60, 12) and model.visual.layers[-1].weights.any()
+    assert world.recall(model) > 50
+
+
+def test_weight_decay_shrinks_the_heads(make_world):
+    world, settings = make_world(100), {"method": "source-only", **SHORT}
+    plain, decayed = (world.train(settings | {"weight_decay": decay}).model for decay in (0, 10))
+    assert np.linalg.norm(decayed.visual.weights) < 0.8 * np.linalg.norm(plain.visual.weights)
+
+
+def test_an_image_text_model_keeps_its_size(make_world):
+    with pytest.raises(DataError, match="keeps its own size, which is 16"):
+        make_world(aligned=True).train({"embedding_size": 8})
+
+
+@pytest.mark.parametrize("hidden", [[], [16]])
+def test_validation_keeps_the_step_at_which_it_was_best_and_gives_no_gradient(world, hidden):
+    settings = {"method": "source-only", "hidden_layers": hidden, **SHORT}
+    shuffled = np.random.default_rng(0).permutation(len(world.queries))
+    validation = Validation(world.queries[shuffled], world.data.target, np.eye(len(shuffled), dtype=bool))
+    plain, misled = world.train(settings), replace(world, data=replace(world.data, validation=validation))
+    misled = misled.train(settings)
+    step, best = max(misled.steps.history["validation MRR"], key=lambda point: point[1])
+    assert misled.steps.kept == step != plain.steps.kept
+    assert misled.steps.history["L_R"] == plain.steps.history["L_R"]
+    cosines = misled.model.embed_texts(validation.captions) @ misled.model.embed_items(validation.items).T
+    assert 100 * np.mean(1 / (cosines >= cosines.diagonal()[:, None]).sum(axis=1)) == pytest.approx(best)
+
+
+def test_a_method_with_its_own_weights_and_random_numbers_resumes_exactly(world):
+    class Noisy(torch.nn.Module):
+        def __init__(self, size):
+            super().__init__()
+            self.layers = torch.nn.Sequential(
+                torch.nn.Linear(size, size), torch.nn.BatchNorm1d(size), torch.nn.Dropout()
+            )
+
+        def forward(self, batch):
+            return acp_losses(batch) | {"own": (self.layers(batch.v_s) - batch.l_s).square().sum()}
+
+    settings, checkpoints = {"method": "mine:Noisy", **SHORT}, []
+    unbroken = world.train(settings, own_method=Noisy, save=checkpoints.append, checkpoint_seconds=0)
+    torch.rand(3)
+    resumed = world.train(settings, own_method=Noisy, resume=checkpoints[4])
+    assert same(world, unbroken.model, resumed.model) and resumed.steps.history == unbroken.steps.history

@@ -1,12 +1,20 @@
+import json
+
 import h5py
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 from acp_retrieval.errors import UserError
+from acp_retrieval.features import encode
+from acp_retrieval.flows.cli.commands import acp
+from acp_retrieval.models.arrays import unit
 from acp_retrieval.pipeline.commands.export import export
 from acp_retrieval.pipeline.engine.host import Host
 from acp_retrieval.pipeline.search.pointer import open_index
-from tests.projects import EXPERT, shape
+from tests.image_text import write_image_text_model
+from tests.manual import python_examples
+from tests.projects import COLOURS, EXPERT, shape, write_video
 
 
 def test_the_export_is_plain_hdf5_with_a_row_for_each_id(finished, tmp_path):
@@ -61,3 +69,46 @@ def test_only_an_earlier_export_is_overwritten(finished, tmp_path):
         with pytest.raises(UserError, match="not an earlier export"):
             export(finished.plan(), precious, Host())
         assert precious.read_bytes() == content
+
+
+def worked_example(project, monkeypatch):
+    """The names that the manual's examples define, once they have run on the project's export."""
+    monkeypatch.chdir(project.folder)
+    export(project.plan(), project.folder / "features.h5", Host())
+    names = {}
+    exec("\n".join(python_examples("export.md")), names)
+    return names
+
+
+def searched(project, text):
+    printed = CliRunner().invoke(acp, ["search", str(project.path), text, "--top", "99", "--json"]).stdout
+    return {hit["id"]: hit["score"] for hit in json.loads(printed)}
+
+
+@pytest.mark.parametrize("kind", ["learnt", "image-text", "no source"])
+def test_the_manuals_numpy_gives_the_scores_of_a_search(finished, monkeypatch, kind):
+    write_video(finished.folder / "target/clip.mp4", [shape(c, "circle") for c in COLOURS for _ in range(4)])
+    if kind != "learnt":
+        write_image_text_model(finished.folder / "model")
+        config = finished.path.read_text().replace(EXPERT, "model") + "precision: float32\n"
+        finished.path.write_text(config.replace("source:", "# source:") if kind == "no source" else config)
+    finished.run()
+    example, sentence = worked_example(finished, monkeypatch), "one very large red circle drawn on grey paper"
+    assert len(example["file"]["frames/times"]) > 1
+    assert example["found"] == pytest.approx(searched(finished, "a red circle"), abs=1e-4)
+    plan = finished.plan()
+    (features,) = encode.encode_texts([sentence], plan.backbones.query_encoder, plan.precision)
+    expected = searched(finished, sentence)
+    assert example["scores"](example["embed"](features)) == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_export_has_the_keels_each_items_own_and_a_prototype_for_each(finished, tmp_path):
+    export(finished.plan(), tmp_path / "out.h5", Host())
+    with h5py.File(tmp_path / "out.h5") as file:
+        (expert,) = file["keels/visual"].attrs["experts"]
+        centred = unit(file["target"][expert][:]) - file["keels/visual_mean"]
+        nearest = (centred @ file["keels/visual"][:].T).argmax(axis=1)
+        assert file["target/keel"][:].tolist() == nearest.tolist() and len(set(nearest)) > 1
+        size = file["target/embeddings"].shape[1]
+        assert file["prototypes/source"].shape == (len(file["keels/text"]), size)
+        assert file["prototypes/target"].shape == (len(file["keels/visual"]), size)

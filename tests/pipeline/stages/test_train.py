@@ -1,3 +1,4 @@
+import csv
 import functools
 import json
 
@@ -5,6 +6,7 @@ import h5py
 import pytest
 from safetensors import safe_open
 
+from acp_retrieval.errors import UserError
 from acp_retrieval.models.training import fit
 from acp_retrieval.pipeline.commands.export import export
 from acp_retrieval.pipeline.engine.host import Host
@@ -49,6 +51,27 @@ def test_a_model_carries_its_resolved_config(finished_once):
     assert "acp-plus" in saved
     assert "source.csv" in saved
     assert "target.csv" not in saved
+
+
+def test_validation_chooses_a_step_of_the_table_and_its_items_leave_the_evaluation(finished):
+    header, *lines = (finished.folder / "target.csv").read_text().splitlines()
+    (finished.folder / "mine.csv").write_text("\n".join([header, *lines[:5]]))
+    settings, said = (*ACP, "train.validation.captions=mine.csv", "train.hidden_layers=16"), []
+    metrics = finished.run(*settings, host=Host(say=said.append))["evaluate"].metrics
+    assert (metrics["queries"], metrics["left_out"]) == (7, 5)
+    with (finished.workdir / "training-steps.csv").open(encoding="utf-8-sig") as table:
+        rows = list(csv.DictReader(table))
+    assert [int(row["step"]) for row in rows] == list(range(13)) and all(row["L_R"] for row in rows[1:])
+    (kept,) = (row for row in rows if row["kept"] == "1")
+    assert kept == max(rows, key=lambda row: float(row["validation MRR"]))
+    assert any(f"kept step {kept['step']} of 12, which has the best validation MRR" in line for line in said)
+    assert len(open_index(finished.plan()).adapted.model.visual.layers) == 2
+
+    assert finished.run(*settings, "evaluation=null")["train"].cached
+    (finished.folder / "mine.csv").write_text("\n".join([header, *lines[:4]]))
+    assert not finished.run(*settings)["train"].cached
+    with pytest.raises(UserError, match="nothing is left to evaluate on"):
+        finished.run("train.validation.captions=target.csv")
 
 
 def test_the_paper_preset_adapts_between_images_and_videos_in_either_direction(project, tmp_path):
