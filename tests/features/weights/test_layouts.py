@@ -34,6 +34,7 @@ def test_every_model_of_open_clips_has_its_text_tower_and_none_of_timms_is_taken
     repositories = {open_clip.get_pretrained_cfg(*tag).get("hf_hub", "").rstrip("/") for tag in tags}
     whole = {name for name in repositories if name.count("/") == 1}
     assert "timm/vit_base_patch16_clip_224.openai" in whole
+    whole.add("timm/vit_base_patch16_plus_clip_240.laion400m_e32")  # for which its table repeats e31's
     assert [name for name in whole if not find_expert(name).text_tower] == []
     for name in timm.list_pretrained():
         expert, config = find_expert(f"timm/{name}"), timm.get_pretrained_cfg(name)

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from prefect.client.orchestration import SyncPrefectClient
@@ -48,7 +49,7 @@ def test_nothing_waits_for_another_config_a_later_hour_or_a_queue_without_a_work
         client.create_flow_run_from_deployment(deployment.id, **options)
         for options in (
             {"state": Running(), "parameters": {"config": "another.yaml"}},
-            {"state": Scheduled(scheduled_time=deployment.created.replace(year=2999))},
+            {"state": Scheduled(scheduled_time=datetime.now(UTC) + timedelta(hours=1))},
             {"work_queue_name": "unattended"},
         )
     ]
