@@ -19,4 +19,5 @@ $evaluation
 
 # store: stores/shared             # let several configs share their features
 # scheduler: tcp://127.0.0.1:8786  # extract on a Dask cluster
+# model: trained.safetensors       # from `acp export`, in place of a source and training
 # train: {method: acp-plus, seed: 0}
