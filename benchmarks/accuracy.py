@@ -2,7 +2,8 @@
 
 python -m benchmarks.accuracy DATA WORK [--presets siglip2] [--shifts coco ucm-source-200] [--rows acp-plus]
 
-A shift that ends in -source-N or -target-N keeps N random files of that side.
+A shift that ends in -source-N or -target-N keeps N random files of that side. The preset `near-paper` is
+`paper` with smaller relatives of its picture networks.
 """
 
 import argparse
@@ -13,11 +14,12 @@ import statistics
 import sys
 from collections import defaultdict
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from acp_retrieval.models.evaluation.retrieval import text_to_visual
-from acp_retrieval.models.settings import comparison
+from acp_retrieval.models.settings import TrainSettings, comparison, recipe
 from acp_retrieval.pipeline.catalogue.evaluation_set import EvaluationSet, read_evaluation_set
 from acp_retrieval.pipeline.commands.compare import train_rows
 from acp_retrieval.pipeline.engine.host import Host
@@ -33,7 +35,9 @@ from benchmarks import words
 
 SHIFTS = ("coco", "msrvtt", "ucm", "mixed-source-300", "topics")
 MIXED = {"coco/images": 400, "ucm/images": 420, "msrvtt/videos": 200}
+NEAR_PAPER = {"preset": "paper", "experts": ["timm/resnext50_32x4d.a1h_in1k", "timm/densenet121.ra_in1k"]}
 ALSO_WITHOUT_FRAMES = ("zero-shot", "acp-plus")
+HIDDEN_WIDTH, DEEP_LEARNING_RATE = 1024, 2e-3
 
 Results = dict[str, dict[str, list[dict[str, float]]]]  # by row and kind of query, each seed's metrics
 
@@ -94,7 +98,8 @@ def domains(data: Path, work: Path, shift: str) -> dict[str, dict[str, Any]]:
 
 def write_config(data: Path, work: Path, preset: str, shift: str, precision: str) -> Plan:
     path = work / f"{preset}-{shift}-{precision}.yaml"
-    settings = {"preset": preset, "store": f"store-{precision}", "precision": precision}
+    backbones = NEAR_PAPER if preset == "near-paper" else {"preset": preset}
+    settings = backbones | {"store": f"store-{precision}", "precision": precision}
     path.write_text(json.dumps(settings | domains(data, work, shift), default=str, indent=1))
     return load_plan(path)
 
@@ -118,10 +123,19 @@ def encoded(run: Run, gallery: EvaluationSet) -> Queries:
     return read_queries(gallery, vectors)
 
 
-def measure(run: Run, data: Path, shift: str, only: list[str] | None, seeds: int) -> Results:
-    plan, target = run.plan, run.ensure(TARGET_FEATURES)
+def chosen_rows(plan: Plan, only: list[str] | None, depths: list[int]) -> dict[str, TrainSettings]:
+    """Each method with linear heads, and again with each number of hidden layers in `depths`."""
     rows = comparison(plan.train, plan.backbones.aligned)
     rows = {name: row for name, row in rows.items() if not only or name in only}
+    for depth, (name, row) in product(depths, list(rows.items())):
+        rate = min(DEEP_LEARNING_RATE, recipe(row, plan.backbones.aligned).learning_rate)
+        deeper = {"hidden_layers": (HIDDEN_WIDTH,) * depth, "learning_rate": rate}
+        rows[f"{name}, {depth} hidden"] = row.model_copy(update=deeper)
+    return rows
+
+
+def measure(run: Run, data: Path, shift: str, rows: dict[str, TrainSettings], seeds: int) -> Results:
+    plan, target = run.plan, run.ensure(TARGET_FEATURES)
     items, widths = target.domain.items, encoder_widths(target, run.ensure(SOURCE_FEATURES))
     gallery = read_evaluation_set(plan, items)
     kinds = {"sentences": gallery, "words": word_queries(gallery, data, shift)}
@@ -163,6 +177,7 @@ def main() -> None:
     parser.add_argument("--presets", nargs="+", default=["siglip2", "siglip", "compact"])
     parser.add_argument("--shifts", nargs="+", default=SHIFTS, help=f"of {', '.join(SHIFTS)}")
     parser.add_argument("--rows", nargs="+", help="methods to train; by default all")
+    parser.add_argument("--depths", nargs="+", type=int, default=[], help="also with so many hidden layers")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--precision", default="auto")
     options = parser.parse_args()
@@ -171,8 +186,9 @@ def main() -> None:
         by_shift = {}
         for shift in options.shifts:
             plan = write_config(options.data, options.work, preset, shift, options.precision)
+            rows = chosen_rows(plan, options.rows, options.depths)
             with open_run(plan, Host(say=lambda line: print(line, file=sys.stderr))) as run:
-                by_shift[shift] = measure(run, options.data, shift, options.rows, options.seeds)
+                by_shift[shift] = measure(run, options.data, shift, rows, options.seeds)
             plan.path.with_suffix(".json").write_text(json.dumps(by_shift[shift], indent=1))
         print(f"\n`{preset}`: R@1 of sentences, and mAP of words\n")
         print(markdown(by_shift), flush=True)

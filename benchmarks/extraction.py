@@ -11,7 +11,9 @@ import csv
 import os
 import tempfile
 import time
+from collections import defaultdict
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,7 @@ from acp_retrieval.features.registry import TEXT_ENCODERS, find_expert
 from acp_retrieval.flows.prefect.server import api_url, free_port, keep_prefect_private, own_server
 from acp_retrieval.pipeline.config.presets import PRESETS
 from benchmarks import extraction_media as media
+from benchmarks.accuracy import NEAR_PAPER
 from benchmarks.extraction_runs import Bench, baseline, print_table
 from tests.features.media import write_video
 
@@ -175,6 +178,25 @@ def _decoding_seconds(piece: Piece) -> float:
 
 
 def fidelity(job: Job) -> None:
+    _fidelity(job, [(name, "auto") for name in ("siglip2", "siglip", "dinov2", "resnet50")])
+
+
+def relatives(job: Job) -> None:
+    """The smaller relatives of the paper's picture networks, in each precision that this CPU has."""
+    names, precisions = NEAR_PAPER["experts"], encode.machine("cpu").precisions[::-1]
+    _fidelity(job, list(product(names, precisions[1:])))
+    pieces, rows = [Piece(MediaFile.at(path), False) for path in job.files("coco/images", 100)], []
+    for name in names:
+        seconds = defaultdict(list)
+        for precision in precisions * 4:  # the best of each leaves out its loading
+            began = time.perf_counter()
+            list(encode.encode_media(pieces, [find_expert(name)], Sampling(), precision, "cpu"))
+            seconds[precision].append(time.perf_counter() - began)
+        rows.append([name, *(f"{min(seconds['float32']) / min(each):.2f}×" for each in seconds.values())])
+    print_table("Speed against float32, decoding included", " | ".join(["Expert", *precisions]), rows)
+
+
+def _fidelity(job: Job, precisions: list[tuple[str, str]]) -> None:
     from tests.features.references import cosines
 
     count = 24
@@ -185,14 +207,14 @@ def fidelity(job: Job) -> None:
         "Drawings": media.drawings(job.bench.scratch, max(2, round(count * job.scale))),
     }
     rows = []
-    for name in ("siglip2", "siglip", "dinov2", "resnet50"):
+    for name, precision in precisions:
         expert = find_expert(name)
-        rows.append([name, encode.resolve_precision(expert, "auto", job.bench.device)])
+        rows.append([name, encode.resolve_precision(expert, precision, job.bench.device)])
         for paths in sets.values():
             pieces = [Piece(MediaFile.at(path), path.suffix == ".mp4") for path in paths]
             results = (
                 encode.encode_media(pieces, [expert], Sampling(1, 1), way, job.bench.device)
-                for way in ("float32", "auto")
+                for way in ("float32", precision)
             )
             found = cosines(*(np.stack([row[name] for row in result]) for result in results))  # type: ignore[index]
             rows[-1].append(f"{found.min():.4f} / {found.mean():.4f}")
@@ -200,12 +222,12 @@ def fidelity(job: Job) -> None:
     header = " | ".join(
         ["Expert", "Precision", *(f"{label} ({len(paths)})" for label, paths in sets.items())]
     )
-    print_table("Cosine of the default precision to float32, worst / mean", header, rows)
+    print_table("Cosine to float32, worst / mean", header, rows)
 
 
 PARTS = {
     part.__name__: part
-    for part in (presets, experts, videos, capped, paper, captions, frames, decoding, fidelity)
+    for part in (presets, experts, videos, capped, paper, captions, frames, decoding, fidelity, relatives)
 }
 
 

@@ -47,9 +47,15 @@ def _timm(
     return expert("timm_models:load", preprocessing=f"timm's configuration of {model}")
 
 
-def _sentence(name: str, source: Hub, licence: str = "see its model card", gflops: float = 3) -> Expert:
+def _sentence(
+    name: str,
+    source: Hub,
+    licence: str = "see its model card",
+    gflops: float = 3,
+    faithful: tuple[str, ...] = _WIDE_FLOATS,
+) -> Expert:
     expert = Expert(name, "sentences:load", source, "the model's own modules", licence, gflops, prompt=None)
-    return replace(expert, faithful=_WIDE_FLOATS, settings_files=SENTENCE_SETTINGS)
+    return replace(expert, faithful=faithful, settings_files=SENTENCE_SETTINGS)
 
 
 def _image_text(
@@ -161,6 +167,7 @@ _TEXT = (
         Hub("sentence-transformers/all-mpnet-base-v2", revision="e8c3b32edf5434bc2275fc9bab85f82640a19130"),
         "Apache-2.0",
         gflops=2.6,
+        faithful=FLOATS,
     ),
 )
 
