@@ -1,6 +1,6 @@
 """What adapting to the target itself gains: from nothing, a vocabulary, labels, captions and marks.
 
-python -m benchmarks.teaching DATA WORK [--parts given imperfect ablation tags marks near captions]
+python -m benchmarks.teaching DATA WORK [--parts given imperfect ablation tags marks travel near captions]
 
 There is no source. docs/benchmarks.md describes DATA and each table.
 """
@@ -302,6 +302,20 @@ def marks(target: Target) -> Row:
     return dict(zip(("before marks", "after marks"), np.mean(found, axis=0), strict=True))
 
 
+def travel(target: Target, opened: Callable[[ExitStack, str], Target]) -> Row:
+    """One half is searched with models that were adapted elsewhere, as exported ones are."""
+    kinds, (here, there) = target.kinds, map(target.take, np.array_split(np.arange(len(target.rows)), 2))
+    with ExitStack() as stack:
+        queries = {
+            "zero-shot": here.embed(kinds),
+            "adapted to COCO": opened(stack, "coco").queries(kinds),
+            "adapted to the other half": there.queries(kinds),
+            "… with the class names": there.queries(kinds, there.teach(kinds)),
+            "adapted here, with the class names": here.queries(kinds, here.teach(kinds)),
+        }
+    return {title: here.precision(each, kinds) for title, each in queries.items()}
+
+
 def markdown(by_set: dict[str, Row], with_mean: bool) -> str:
     lines = [["", *by_set, *["mean"] * with_mean], ["---"] * (len(by_set) + 1 + with_mean)]
     for title in next(iter(by_set.values())):
@@ -319,7 +333,12 @@ def main() -> None:
     parser.add_argument("--preset", default="siglip2")
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
+
+    def opened(stack: ExitStack, name: str) -> Target:
+        return open_target(stack, options.data, options.work, name, options.preset)
+
     parts = {part.__name__: (part, list(FAR)) for part in (given, imperfect, ablation, tags, marks)}
+    parts["travel"] = partial(travel, opened=opened), list(FAR)
     parts["near"] = partial(near, data=options.data), list(NEAR)
     parts["captions"] = partial(captions, data=options.data), ["ucm", "coco"]
     for title in options.parts or parts:
@@ -327,7 +346,7 @@ def main() -> None:
         by_set = {}
         for name in (name for name in names if name in options.sets):
             with ExitStack() as stack:
-                by_set[name] = measure(open_target(stack, options.data, options.work, name, options.preset))
+                by_set[name] = measure(opened(stack, name))
         if by_set:
             print(f"\n{title}\n\n{markdown(by_set, with_mean=names == list(FAR))}", flush=True)
 

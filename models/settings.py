@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field, fields, replace
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, field_validator
 
 from acp_retrieval.errors import DataError, did_you_mean
 
@@ -13,13 +13,8 @@ Count = Annotated[int, Field(ge=1)]
 Weight = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Width = Annotated[int, Field(ge=1, le=8192)]
-Widths = Annotated[
-    tuple[Width, ...],
-    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
-    Field(max_length=8),
-]
 # A config's values arrive as text, and each takes the first of these types that it fits.
-Option = Annotated[int | float | bool | str, Field(union_mode="left_to_right")]
+Scalar = Annotated[StrictBool | int | float | bool | str, Field(union_mode="left_to_right")]
 
 USUAL_LOGIT_SCALE = 100  # CLIP's
 
@@ -36,7 +31,7 @@ class TrainSettings(BaseModel):
     max_items: int = Field(100_000, ge=2)
 
     embedding_size: Width | None = None
-    hidden_layers: Widths | None = None
+    hidden_layers: Annotated[tuple[Width, ...], Field(max_length=8)] | None = None
     steps: Annotated[int, Field(ge=0)] | None = None
     batch_size: Annotated[int, Field(ge=2, le=8192)] | None = None
     learning_rate: Positive | None = None
@@ -55,7 +50,7 @@ class TrainSettings(BaseModel):
     keel_hubness_temperature: Positive | None = None
     gate: bool | None = None
     feedback: Weight | None = None
-    options: dict[str, Option] | None = None
+    options: dict[str, Scalar | list[Scalar]] | None = None
 
     @field_validator("method")
     @classmethod
@@ -67,6 +62,13 @@ class TrainSettings(BaseModel):
                 "or name your own as `module:function` or `file.py:function`."
             )
         return method
+
+    @field_validator("hidden_layers", mode="before")
+    @classmethod
+    def _listed(cls, widths: Any) -> Any:
+        if isinstance(widths, str) and not widths.isdigit():
+            raise ValueError(f"write a list of widths, such as [1024, 512], or [] for none, not `{widths}`.")
+        return [widths] if isinstance(widths, str | int) else widths
 
 
 def is_import_path(method: str) -> bool:

@@ -57,6 +57,11 @@ def test_a_method_that_adds_nothing_is_acp_and_its_options_reach_it(finished):
     assert scores(finished, OWN, "train.options.weight=1e3") != plain
 
 
+def test_options_arrive_as_what_they_look_like(project):
+    options = project.plan(OWN, "train.options={a: 3, b: 1e-3, c: true, d: hard, e: [1, no]}").train.options
+    assert repr(options) == repr({"a": 3, "b": 0.001, "c": True, "d": "hard", "e": [1, False]})
+
+
 def test_editing_the_method_or_what_it_imports_trains_again_and_extracts_nothing(finished):
     write(finished.folder, {"mine.py": WITH_A_HELPER, "helpers/weights.py": "GAP = 000", "notes.py": ""})
     before = scores(finished, OWN)
