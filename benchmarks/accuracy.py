@@ -81,6 +81,8 @@ def domains(data: Path, work: Path, shift: str) -> dict[str, dict[str, Any]]:
     queries = data / name / "captions.csv"
     if name == "msrvtt":
         target["media"], queries = data / "msrvtt/videos", data / "msrvtt/MSRVTT_JSFUSION_test.csv"
+    if name == "clips":  # the same, with all twenty captions of each
+        target["media"], queries = data / "msrvtt/videos", data / "msrvtt/captions.csv"
     if name == "mixed":
         target["media"], queries = mixed_library(data, work), data / "coco/captions.csv"
     if name == "topics":
@@ -175,7 +177,7 @@ def main() -> None:
     parser.add_argument("data", type=lambda path: Path(path).resolve())
     parser.add_argument("work", type=Path, help="where features and full results are kept")
     parser.add_argument("--presets", nargs="+", default=["siglip2", "siglip", "compact"])
-    parser.add_argument("--shifts", nargs="+", default=SHIFTS, help=f"of {', '.join(SHIFTS)}")
+    parser.add_argument("--shifts", nargs="+", default=SHIFTS, help=f"of {', '.join(SHIFTS)} and clips")
     parser.add_argument("--rows", nargs="+", help="methods to train; by default all")
     parser.add_argument("--depths", nargs="+", type=int, default=[], help="also with so many hidden layers")
     parser.add_argument("--seeds", type=int, default=3)

@@ -32,6 +32,7 @@ from acp_retrieval.pipeline.workflow import open_run
 
 FORMAT_VERSION = 1
 _MARK = "acp_retrieval_export"
+_HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", "")
 
 
 def export(plan: Plan, out: Path, host: Host) -> None:
@@ -39,8 +40,10 @@ def export(plan: Plan, out: Path, host: Host) -> None:
     _require_safe_place(plan, out)
     if out.suffix.lower() == portable.SUFFIX:
         _export_model(plan, out)
-    else:
+    elif out.suffix.lower() in _HDF5_SUFFIXES:
         _export_features(plan, out, host)
+    else:
+        raise UserError(f"End {out.name} in .h5 for the features, or in {portable.SUFFIX} for the model.")
 
 
 def _export_model(plan: Plan, out: Path) -> None:

@@ -71,6 +71,11 @@ def test_only_an_earlier_export_is_overwritten(finished, tmp_path):
         assert precious.read_bytes() == content
 
 
+def test_a_name_that_promises_another_format_is_refused(finished_once, tmp_path):
+    with pytest.raises(UserError, match=r"End model\.pt in \.h5"):
+        export(finished_once.plan(), tmp_path / "model.pt", Host())
+
+
 def worked_example(project, monkeypatch):
     """The names that the manual's examples define, once they have run on the project's export."""
     monkeypatch.chdir(project.folder)
