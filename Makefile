@@ -1,11 +1,11 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: setup demo test
 
 setup: .venv/.installed
 
-.venv/.installed: pyproject.toml setup.py
+.venv/.installed: pyproject.toml setup.py .python-version
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[dev]"
 	touch $@

@@ -8,8 +8,6 @@
 The subpackages are the four folders at the top of the repository. In a checkout, links here lead to them.
 """
 
-from __future__ import annotations
-
 import importlib
 from collections.abc import Sequence
 from pathlib import Path

@@ -40,7 +40,7 @@ def report(pictures: np.ndarray, descriptions: list[str], tower: Expert) -> None
     print(f"| Language | {sum(~is_phrase)} words, mAP | {sum(is_phrase)} phrases, mAP |\n|---|---|---|")
     for language in queries[0]:
         scores = encode.encode_texts([query[language] for query in queries], tower, "auto") @ pictures.T
-        precision = 100 * np.array(list(map(average_precision_score, relevant, scores)))
+        precision = 100 * np.array(list(map(average_precision_score, relevant, scores, strict=True)))
         print(f"| {language} | {precision[~is_phrase].mean():.0f} | {precision[is_phrase].mean():.0f} |")
 
 

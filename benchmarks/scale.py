@@ -67,7 +67,7 @@ def _against_walk(
 ) -> dict[str, float]:
     """The median time of the rounds, and of their ratios to a bare walk of the same folders just before."""
     walks, times = zip(*((_bare_walk(config, *folders), _seconds(work)) for work in rounds), strict=True)
-    ratios = map(operator.truediv, times, walks)
+    ratios = map(operator.truediv, times, walks, strict=True)
     return {f"{name} (s)": statistics.median(times), f"{name} (× baseline)": statistics.median(ratios)}
 
 

@@ -68,7 +68,7 @@ class Target:
     files: np.ndarray
     labels: np.ndarray  # empty texts for a near set
 
-    def take(self, items: np.ndarray) -> "Target":
+    def take(self, items: np.ndarray) -> Target:
         return replace(self, rows=self.rows[items], files=self.files[items], labels=self.labels[items])
 
     @cached_property

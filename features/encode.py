@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from acp_retrieval.features.frames import PieceVectors
     from acp_retrieval.features.kernels.runtime import Runtime
 
-_networks: dict[tuple[Expert, "Runtime", str, bool], Any] = {}
+_networks: dict[tuple[Expert, Runtime, str, bool], Any] = {}
 _loading = threading.Lock()
 
 
@@ -55,7 +55,7 @@ def encode_media(
     sampling: Sampling,
     precision: str,
     device: str = "auto",
-) -> Iterator["PieceVectors | Failure"]:
+) -> Iterator[PieceVectors | Failure]:
     """For each piece in order, every expert's mean vector over its frames or clips, float32 (D,).
 
     A video-only expert gives nothing for an image.
@@ -69,7 +69,7 @@ def encode_media(
     return stream_features(pieces, networks, sampling)
 
 
-def encode_texts(texts: Sequence[str], encoder: Expert, precision: str, device: str = "auto") -> "np.ndarray":
+def encode_texts(texts: Sequence[str], encoder: Expert, precision: str, device: str = "auto") -> np.ndarray:
     """Float32 (len(texts), D). A repeated text is encoded once."""
     import numpy as np
     import torch
@@ -79,7 +79,7 @@ def encode_texts(texts: Sequence[str], encoder: Expert, precision: str, device: 
 
     rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
 
-    def run() -> "np.ndarray":
+    def run() -> np.ndarray:
         network = load(encoder, precision, device)
         threads = threads_for(torch.device(machine(device).device))
         return threads.run(lambda: network(list(rows) or [""]))  # even no texts have a width

@@ -29,7 +29,7 @@ class Expert:
     quantisable: bool = False  # whether it has an int8 form
     faithful: tuple[str, ...] = FLOATS  # precisions that `auto` may use, most exact first
     weights: Path | None = None  # a local checkpoint that replaces `source`
-    text_tower: "Expert | None" = None  # of an image-text model, with the same weights
+    text_tower: Expert | None = None  # of an image-text model, with the same weights
     table: str | None = None  # its name in the store, where `name` is a path that may change
     timm_name: str | None = None  # with its tag
     prompt: str | None = ""  # put before each text; None stands for the model's own
@@ -64,7 +64,7 @@ class Expert:
         """Everything that affects the expert's vectors, except sampling and precision."""
         return self.spec() | {"provenance": self.provenance()}
 
-    def pinned(self, provenance: Mapping[str, str]) -> "Expert":
+    def pinned(self, provenance: Mapping[str, str]) -> Expert:
         """The same expert and text tower, fixed to the weights that `provenance` describes."""
         shared = {key: value for key, value in provenance.items() if key != "settings"}  # by both towers
         return replace(

@@ -22,7 +22,7 @@ class MediaFile:
     path: str  # absolute
 
     @classmethod
-    def at(cls, path: Path | str) -> "MediaFile":
+    def at(cls, path: Path | str) -> MediaFile:
         """A file outside any collection, such as an example to search by."""
         return cls(str(Path(path).absolute()))
 

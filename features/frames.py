@@ -15,18 +15,18 @@ class Frames:
     counts: np.ndarray  # (n,) int64; 0 for an item that is one vector, such as a picture without crops
 
     @classmethod
-    def none(cls, items: int, width: int) -> "Frames":
+    def none(cls, items: int, width: int) -> Frames:
         return cls(np.empty((0, width), np.float32), np.empty(0), np.zeros(items, np.int64))
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Frames"]) -> "Frames":
+    def concatenate(cls, parts: Sequence[Frames]) -> Frames:
         return cls(
             np.concatenate([part.vectors for part in parts]),
             np.concatenate([part.times for part in parts]),
             np.concatenate([part.counts for part in parts]),
         )
 
-    def nearest_to(self, other: "Frames") -> np.ndarray:
+    def nearest_to(self, other: Frames) -> np.ndarray:
         """For each frame of `other`, the row (F,) here of its item's nearest frame; −1 if it has none."""
         span = 1 + np.nanmax(np.concatenate([self.counts, other.counts, self.times, other.times]))
         own, wanted = self._places(2 * span), other._places(2 * span)

@@ -1,7 +1,5 @@
 """What the command line and the Python API can do with a config. Each imports only what it needs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path

@@ -20,7 +20,7 @@ class Session:
 
     terminal: Terminal | None
     resources: ExitStack
-    tracker: "Tracker | None" = None
+    tracker: Tracker | None = None
 
     def host(self, plan: Plan) -> Host:
         return Host(
@@ -44,7 +44,7 @@ class Session:
             self.terminal.finish(result)
         return result
 
-    def _listeners(self) -> "list[Terminal | Tracker]":
+    def _listeners(self) -> list[Terminal | Tracker]:
         return [listener for listener in (self.terminal, self.tracker) if listener]
 
 

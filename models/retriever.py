@@ -82,7 +82,7 @@ class Retriever:
         """The queries (n, M) that search for `texts`, from what `embed_texts` gave for them."""
         return self.feedback.apply(texts, embedded, self.scoring) if self.feedback else embedded
 
-    def shares_gallery(self, other: "Retriever") -> bool:
+    def shares_gallery(self, other: Retriever) -> bool:
         """Whether `embed_gallery` gives the same for both, as it does where only their queries differ."""
         ours, theirs = (named_values((each.visual, each.bank)) for each in (self, other))
         return ours.keys() == theirs.keys() and all(np.array_equal(ours[key], theirs[key]) for key in ours)

@@ -32,7 +32,7 @@ class Gallery:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, items: np.ndarray) -> "Gallery":
+    def take(self, items: np.ndarray) -> Gallery:
         """The `items` (n,) alone, in that order. Consecutive items are not copied."""
         counts = self.offsets[items + 1] - self.offsets[items]
         offsets = offsets_of(counts)
@@ -42,7 +42,7 @@ class Gallery:
             self.rows[rows], self.bias[rows], self.frames[frames], self.frame_bias[frames], offsets
         )
 
-    def unbiased(self) -> "Gallery":
+    def unbiased(self) -> Gallery:
         """Without the hubness bias, which is for ranking items by a text only."""
         return replace(self, bias=np.zeros_like(self.bias), frame_bias=np.zeros_like(self.frame_bias))
 

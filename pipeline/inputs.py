@@ -66,7 +66,7 @@ class Inputs:
     listings: dict[str, Listings] = field(default_factory=dict)  # of the domains that were looked at
     exact: str = ""  # a hash that any change to a file moves; empty while one is too young for that
 
-    def with_settings(self, plan: Plan) -> "Inputs":
+    def with_settings(self, plan: Plan) -> Inputs:
         """The inputs of another plan that reads the same files."""
         return replace(self, hashes=self.hashes | setting_hashes(plan))
 

@@ -35,10 +35,10 @@ class Dataset:
     split: Split | None
     captions: CaptionFile | None
     features: dict[str, Path]  # supplied by the user, by name
-    parts: tuple["Dataset", ...] = ()  # of a source that is a list; the splits and captions are then theirs
+    parts: tuple[Dataset, ...] = ()  # of a source that is a list; the splits and captions are then theirs
 
     @property
-    def sections(self) -> tuple["Dataset", ...]:
+    def sections(self) -> tuple[Dataset, ...]:
         return self.parts or (self,)
 
     def paths(self) -> Iterator[Path]:
@@ -121,7 +121,7 @@ class Plan:
         taught = [self.typed_captions, *self.teaching.captions, *self.vocabulary_files]
         return [self.path, *weights, *taught, *(path for dataset in datasets for path in dataset.paths())]
 
-    def with_values_used(self, train: dict[str, Any]) -> "Plan":
+    def with_values_used(self, train: dict[str, Any]) -> Plan:
         """The plan with the backbones, and the `train` values of a model's card, filled into its settings."""
         named = self.settings["experts"]  # may hold folders, which are known by less than their paths
         used = {

@@ -1,6 +1,5 @@
 """The terms that the user cares about: those of `target.vocabulary`, and those typed on the search page."""
 
-import os
 import re
 import threading
 from collections.abc import Iterable
@@ -130,7 +129,7 @@ def _together(plan: Plan, configured: list[str], typed: list[str]) -> list[str]:
 
 
 def _read_file(path: Path) -> list[str]:
-    if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises if many terms make the name too long
+    if not path.exists():
         raise UserError(
             f"{_KEY}: there is no file {str(path)[:300]}. Name a file of terms, or list them in brackets, "
             "as in `vocabulary: [river, forest]`."

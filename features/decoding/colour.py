@@ -196,7 +196,7 @@ def needed_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | 
     """
     try:
         transform = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
-    except (ImageCms.PyCMSError, OSError):
+    except ImageCms.PyCMSError, OSError:
         return None
     cube = np.stack(np.meshgrid(*[_TEST_LEVELS] * 3), axis=-1).reshape(1, -1, 3)
     colours = Image.fromarray(cube.astype(np.uint8)).convert(mode)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 # The stretches of the latest videos, by file and `_version`. Checking and measuring a video again for each of
 # its windows could mean reading the whole file each time.
-_measured: dict[tuple[MediaFile, object], list["Stretch"]] = {}
+_measured: dict[tuple[MediaFile, object], list[Stretch]] = {}
 _END_BYTES = 1 << 14
 _MEASURED_VIDEOS = 64
 

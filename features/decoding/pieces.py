@@ -102,7 +102,7 @@ class Input(NamedTuple):
     """One picture, frame or clip, cut to a network's view."""
 
     view: View
-    pixels: "np.ndarray"  # uint8 (height, width, 3), or (frames, height, width, 3) for a clip
+    pixels: np.ndarray  # uint8 (height, width, 3), or (frames, height, width, 3) for a clip
     time: float | None = None  # None for a picture or a crop of it
     weight: int = 1  # in the piece's mean: the sampled frames that it stands for, or 0 for a crop
 

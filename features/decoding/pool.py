@@ -89,7 +89,7 @@ class _Decoder:
         with suppress(ConnectionError):  # `results` reports the death, against the right job
             self._connection.send(job)
 
-    def results(self) -> Generator[Any, None, None]:
+    def results(self) -> Generator[Any]:
         """The oldest job's results, then `Done` or a `Failure`."""
         while True:
             try:
@@ -97,7 +97,7 @@ class _Decoder:
                     yield self._replace(Failure(f"the decoder hung for {STALL_SECONDS:g} s", transient=True))
                     return
                 message = self._connection.recv()
-            except (EOFError, OSError):
+            except EOFError, OSError:
                 yield self._replace(_death(self.process.wait()))
                 return
             self._ready = True
@@ -149,7 +149,7 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run_jobs(jobs: Sequence[DecodeRequest], processes: int) -> Generator[Any, None, None]:
+def run_jobs(jobs: Sequence[DecodeRequest], processes: int) -> Generator[Any]:
     """For each job in order: its results, then `Done` or a `Failure`."""
     decoders = [_take() for _ in range(min(processes, len(jobs)))]
     submitted = 0

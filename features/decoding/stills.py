@@ -1,6 +1,7 @@
 """A reader for each format of still picture, chosen by the file's content."""
 
 import random
+import logging
 import re
 import zlib
 from collections.abc import Callable
@@ -245,7 +246,7 @@ def _read_raw(file: BinaryIO) -> Image.Image:
             ) from error
 
 
-def _preview(raw: "RawPy") -> Image.Image:
+def _preview(raw: RawPy) -> Image.Image:
     orientation = _RAW_ORIENTATIONS[raw.sizes.flip % 8]
     content = raw.extract_thumb().data
     if not isinstance(content, bytes):
@@ -266,6 +267,7 @@ def _read_tiff(file: BinaryIO) -> Image.Image:
             return load_image(file)
     import tifffile
 
+    tifffile.logger().addFilter(_refuse_padding)
     # Microscopes' metadata can name other files, which must not be opened.
     with tifffile.TiffFile(file, offset=0, _multifile=False, is_mmstack=False, is_ndtiff=False) as tiff:
         page = tiff.pages.first
@@ -275,6 +277,13 @@ def _read_tiff(file: BinaryIO) -> Image.Image:
         if page.photometric == _LAB:
             return load_image(file)
         return upright(_picture(page, _bands(tiff)), int(page.tags.valueof("Orientation", 1)))
+
+
+def _refuse_padding(record: logging.LogRecord) -> bool:
+    """tifffile fills what a strip or tile lacks with black, and says so only in its log."""
+    if record.getMessage().endswith("padded"):
+        raise ValueError("the file ends before the picture does")
+    return True
 
 
 def _is_plain_tiff(file: BinaryIO) -> bool:
@@ -290,7 +299,7 @@ def _is_plain_tiff(file: BinaryIO) -> bool:
         )
 
 
-def _bands(tiff: "TiffFile") -> np.ndarray:
+def _bands(tiff: TiffFile) -> np.ndarray:
     """The first picture, (height, width, bands)."""
     page = tiff.pages.first
     if page.samplesperpixel > 1:
@@ -308,7 +317,7 @@ def _bands(tiff: "TiffFile") -> np.ndarray:
     return page.asarray(maxworkers=1).reshape(-1, page.imagelength, page.imagewidth, 1)[0]
 
 
-def _picture(page: "TiffPage", bands: np.ndarray) -> Image.Image:
+def _picture(page: TiffPage, bands: np.ndarray) -> Image.Image:
     if page.photometric == _PALETTE and page.colormap is not None:
         return from_samples(page.colormap.T[bands[..., 0]])
     if page.photometric == _CMYK:

@@ -117,7 +117,7 @@ def blaming_zeros(file: BinaryIO) -> Iterator[None]:
     """Reports a decoder's failure as damage if the file ends in a run of zeros."""
     try:
         yield
-    except (MemoryError, TooLarge):
+    except MemoryError, TooLarge:
         raise
     except Exception as error:  # decoders raise all sorts on damaged files
         if (extent := extent_of(file)).size - extent.written > USUAL_ZEROS:

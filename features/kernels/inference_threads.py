@@ -14,15 +14,12 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 
 from acp_retrieval.errors import UserError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _MAX_CPU_THREADS = 8  # more would queue for Python's lock; each gets several cores instead
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -38,7 +35,7 @@ class InferenceThreads:
     count: int
     device: torch.device
 
-    def load(self, loader: Callable[[], Result]) -> Result:
+    def load[Result](self, loader: Callable[[], Result]) -> Result:
         """Run `loader` on an inference thread, so that weights are rounded alike at any thread count."""
         try:
             network = self.executor.submit(loader).result()
@@ -50,11 +47,11 @@ class InferenceThreads:
             torch.cuda.synchronize(self.device)  # the other thread's stream must find the weights complete
         return network
 
-    def run(self, work: Callable[[], Result]) -> Result:
+    def run[Result](self, work: Callable[[], Result]) -> Result:
         """Do work that uses the device, on the caller's thread if that is safe."""
         return self.executor.submit(work).result() if self.device.type == "mps" else work()
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    def map[Item, Result](self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """Spread `items` over the threads, from within `run`. A lone item stays on the caller's thread."""
         here = self.device.type == "mps" or len(items) == 1
         return list(map(function, items) if here else self.executor.map(function, items))

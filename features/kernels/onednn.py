@@ -2,15 +2,12 @@
 
 from collections.abc import Callable
 from operator import attrgetter
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from acp_retrieval.features.kernels.inference_threads import out_of_memory
 from acp_retrieval.features.kernels.machine import native_precisions
-
-Result = TypeVar("Result")
 
 FLOAT, INT8 = "mkldnn", "onednn"  # torch's namespaces for the two families
 
@@ -41,7 +38,7 @@ def precisions() -> tuple[str, ...]:
     return tuple(precision for precision in native if precision != "int8" or INT8 not in failures)
 
 
-def retrying(work: Callable[[], Result]) -> Result:
+def retrying[Result](work: Callable[[], Result]) -> Result:
     """Repeats work that loads its own networks, each time that it finds another family to be broken."""
     while True:
         known = len(failures)

@@ -13,7 +13,7 @@ class Runtime:
     device: torch.device
     precision: str
 
-    def unquantised(self) -> "Runtime":
+    def unquantised(self) -> Runtime:
         """The runtime of the layers that stay in floating point under int8."""
         if self.precision != "int8":
             return self

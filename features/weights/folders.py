@@ -74,7 +74,7 @@ def is_open_clip(path: Path, listing: Collection[str] | None = None) -> bool:
     return not (described and any(name in names for name in _TRANSFORMERS_CHECKPOINTS))
 
 
-def borrowed_parts(folder: Path) -> dict[str, "Hub | Path"]:
+def borrowed_parts(folder: Path) -> dict[str, Hub | Path]:
     """What an open_clip model takes from other repositories or folders, by the key that names each.
 
     That is the architecture of a text tower from transformers, and a tokeniser if it has none of its own.
@@ -230,7 +230,7 @@ class Hub:
             return {"revision": self.revision}
         return {"revision": folder.name} if (folder := self.cached()) else None
 
-    def pinned(self, provenance: Mapping[str, str]) -> "Hub":
+    def pinned(self, provenance: Mapping[str, str]) -> Hub:
         return replace(self, revision=provenance.get("revision", self.revision))
 
 
@@ -262,5 +262,5 @@ class Url:
             return {"sha256": self.sha256}
         return {"sha256": sha256(self.path)} if self.cached() else None
 
-    def pinned(self, provenance: Mapping[str, str]) -> "Url":
+    def pinned(self, provenance: Mapping[str, str]) -> Url:
         return replace(self, sha256=provenance.get("sha256", self.sha256))

@@ -1,7 +1,5 @@
 """The commands of `acp`. Each imports what it needs when it runs, to keep `--help` and `status` instant."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict

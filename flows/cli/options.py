@@ -1,7 +1,5 @@
 """The arguments that `acp` commands share, and their way of printing."""
 
-from __future__ import annotations
-
 import functools
 import json
 import os

@@ -1,7 +1,5 @@
 """`acp search`: its queries, its filters, and the forms of its results."""
 
-from __future__ import annotations
-
 import io
 import json
 import os

@@ -1,7 +1,5 @@
 """What commands print for a person to read."""
 
-from __future__ import annotations
-
 import os
 import shlex
 from collections.abc import Sequence

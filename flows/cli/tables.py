@@ -33,7 +33,7 @@ class Table(NamedTuple):
     caption: str
 
     @classmethod
-    def of(cls, records: list[dict[str, Cell]], caption: str) -> "Table":
+    def of(cls, records: list[dict[str, Cell]], caption: str) -> Table:
         return cls(
             list(records[0]) if records else [], [list(record.values()) for record in records], caption
         )

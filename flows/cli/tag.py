@@ -1,7 +1,5 @@
 """`acp tag`: every item's tag as CSV or JSON, and a count for each tag."""
 
-from __future__ import annotations
-
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Messages and progress on standard error: a bar on a terminal, and an occasional line anywhere else."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

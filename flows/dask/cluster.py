@@ -1,7 +1,5 @@
 """Where shards are extracted: in this process, on a Dask worker for each GPU, or on a scheduler's workers."""
 
-from __future__ import annotations
-
 import logging
 import os
 import pickle
@@ -43,7 +41,7 @@ def connect(address: str) -> Client:
     _hush_dask()
     try:
         return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, AssertionError):
+    except OSError, ValueError, AssertionError:
         raise UserError(
             f"`scheduler`: no Dask scheduler answers at {address}. Give the address that `dask scheduler` "
             "prints, such as tcp://127.0.0.1:8786, or remove the key to extract on this machine."

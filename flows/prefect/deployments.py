@@ -4,8 +4,6 @@ A deployment belongs to the folder that its flows run in. The first project to d
 another gets that name with its own suffix, as in `train-adapt/default-photos-1a2b3c`.
 """
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re
@@ -105,7 +103,7 @@ def _name_for(folder: Path, name: str, deployed: list[DeploymentResponse], clien
 
 
 def _is_project(folder: Path | None) -> bool:
-    return folder is not None and os.path.exists(folder / PREFECT_FILE)  # noqa: PTH110 - it may be unreadable
+    return folder is not None and (folder / PREFECT_FILE).exists()
 
 
 def _suffix(folder: Path) -> str:

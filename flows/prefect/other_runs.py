@@ -1,7 +1,5 @@
 """The other flow runs on a server: closing those that were killed, and waiting for an extraction."""
 
-from __future__ import annotations
-
 import os
 import socket
 import time

@@ -60,12 +60,12 @@ def is_up(url: str) -> bool:
     try:
         # Not verified, as loading the certificates takes longer than the request, and nothing is sent.
         return httpx.get(f"{url}/health", trust_env=False, verify=False, timeout=10).json() is True
-    except (httpx.HTTPError, ValueError):
+    except httpx.HTTPError, ValueError:
         return False
 
 
 @contextmanager
-def configured_client() -> Iterator["SyncPrefectClient | None"]:
+def configured_client() -> Iterator[SyncPrefectClient | None]:
     """A client of the server that the settings name, or None if they name none, or a local one that is down.
 
     A failed request ends the block quietly, since whatever needs that server next will report it.

@@ -1,7 +1,5 @@
 """`acp up`: a local Prefect server and worker with this folder's deployments, until it is told to stop."""
 
-from __future__ import annotations
-
 import signal
 import socket
 import subprocess

@@ -3,7 +3,7 @@
 import json
 import mimetypes
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import xxhash
 from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request, Response
@@ -27,8 +27,6 @@ _MAX_ID_CHARACTERS = 20_000
 _LATEST_SECONDS = 1e9
 
 router = APIRouter()
-
-Body = TypeVar("Body", bound=BaseModel)
 
 
 class _Caption(BaseModel):
@@ -169,7 +167,7 @@ def retraining(site: CurrentSite) -> Progress:
     return site.retraining.progress
 
 
-async def _json_body(request: Request, form: type[Body], advice: str) -> Body:
+async def _json_body[Body: BaseModel](request: Request, form: type[Body], advice: str) -> Body:
     """Read a request's JSON. `advice` is the message for a body that does not have this form."""
     try:
         return form.model_validate_json(await _limited_body(request, _MAX_BODY_BYTES, "That is too long."))

@@ -45,7 +45,7 @@ class SearchParams:
         folders = [folder for folder in self.folder if folder]
         return Filters(type=self.type, folder=folders, after=self.after, before=self.before, tag=self.tag)
 
-    def with_known_marks(self, library: Library) -> "SearchParams":
+    def with_known_marks(self, library: Library) -> SearchParams:
         """Drop the marks on items that have left the index, so that an old link still opens."""
         right, wrong = ([name for name in names if name in library] for names in (self.right, self.wrong))
         return replace(self, right=right, wrong=wrong)

@@ -27,7 +27,7 @@ class RankCounts:
     right_above: np.ndarray
     right_tied: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "RankCounts":
+    def take(self, rows: np.ndarray) -> RankCounts:
         return RankCounts(*(counts[rows] for counts in vars(self).values()))
 
     def ranks(self) -> np.ndarray:

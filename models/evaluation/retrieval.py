@@ -40,7 +40,7 @@ class Entries:
     def items_of(self, entry: int) -> np.ndarray:
         return self.items[self.offsets[entry] : self.offsets[entry + 1]]
 
-    def take(self, entries: np.ndarray) -> "Entries":
+    def take(self, entries: np.ndarray) -> Entries:
         items = [self.items_of(entry) for entry in entries]
         offsets = offsets_of(np.array([len(own) for own in items]))
         return replace(self, items=np.concatenate(items), offsets=offsets)
@@ -61,7 +61,7 @@ class Captions:
     owners: np.ndarray
     """(C,) each caption's entry."""
 
-    def distinct(self) -> "Captions":
+    def distinct(self) -> Captions:
         """Each pair of a text and an entry once, in order of text."""
         return Captions(self.queries, *np.unique(np.stack([self.texts, self.owners]), axis=1))
 

@@ -47,7 +47,7 @@ class Evidence:
         """Whether each caption (C,) is one of the fitted terms."""
         return np.isin(self.labels, self.fitted)
 
-    def with_captions(self, kept: np.ndarray) -> "Evidence":
+    def with_captions(self, kept: np.ndarray) -> Evidence:
         """The evidence without the captions where `kept` (C,) is false."""
         return replace(
             self,

@@ -79,7 +79,7 @@ class WordIndex:
         }
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "WordIndex":
+    def from_json(cls, stored: dict[str, Any]) -> WordIndex:
         fields: dict[str, Any] = {
             name: frozenset(value) if isinstance(value, list) else value for name, value in stored.items()
         }

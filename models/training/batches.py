@@ -23,10 +23,10 @@ class Rows:
     keel_cosines: Tensor
 
     @classmethod
-    def of(cls, features: np.ndarray, kept: np.ndarray, cosines: np.ndarray | None = None) -> "Rows":
+    def of(cls, features: np.ndarray, kept: np.ndarray, cosines: np.ndarray | None = None) -> Rows:
         return cls(*map(torch.from_numpy, (features, kept, kept[:, :0] if cosines is None else cosines)))
 
-    def take(self, rows: np.ndarray) -> "Rows":
+    def take(self, rows: np.ndarray) -> Rows:
         return Rows(*(values[rows] for values in vars(self).values()))
 
 

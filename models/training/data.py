@@ -43,7 +43,7 @@ class TrainingData:
     """What the image-text model multiplies its cosines by, if `aligned`."""
     validation: Validation | None = None
 
-    def paired(self) -> "TrainingData":
+    def paired(self) -> TrainingData:
         """The data without the captions that have no picture, which only the bank and the text keels read."""
         kept = self.owners >= 0
         if kept.all():

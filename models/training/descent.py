@@ -106,7 +106,7 @@ class Descent:
         try:
             saved = safetensors.load(checkpoint)
             identity, *progress = json.loads(saved["record"].numpy().tobytes())
-        except (SafetensorError, KeyError, ValueError):
+        except SafetensorError, KeyError, ValueError:
             return
         if identity == self._identity:
             self.step, self.kept_step, self._best_merit, curves = progress

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -23,7 +23,6 @@ from acp_retrieval.models.training.network import as_array
 from acp_retrieval.models.training.start import closed_form_start, plain_start
 
 Memo = dict[Hashable, Any]
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -129,7 +128,7 @@ def _recipe_for(settings: TrainSettings, data: TrainingData) -> Recipe:
     return replace(chosen, steps=min(chosen.steps, math.ceil(len(data.captions) / chosen.batch_size)))
 
 
-def _once(memo: Memo, key: Hashable, make: Callable[[], T]) -> T:
+def _once[T](memo: Memo, key: Hashable, make: Callable[[], T]) -> T:
     if key not in memo:
         memo[key] = make()
     return memo[key]

@@ -52,7 +52,7 @@ def read_anchors(plan: Plan) -> Anchors:
             file: {(written, text): Anchor(name, tuple(contents)) for written, text, name, contents in rows}
             for file, rows in stored["files"].items()
         }
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise UserError(
             f"{path} is damaged. Restore it, or delete it to match the captions by their ids again."
         ) from None

@@ -153,7 +153,10 @@ def _fullest(ids: list[int], values: list[list[str]]) -> list[int]:
     ids = [at for at in ids if mostly(list(map(is_file_name, values[at])))] or ids
     for at in ids:
         others = [values[other] for other in ids]
-        if all(len(each) == len(values[at]) and all(map(str.endswith, values[at], each)) for each in others):
+        if all(
+            len(each) == len(values[at]) and all(map(str.endswith, values[at], each, strict=True))
+            for each in others
+        ):
             return [at]
     return ids
 

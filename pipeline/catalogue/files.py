@@ -7,7 +7,6 @@ then offline, and keeps its record. With several collections, a file's name star
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TypeVar
 
 from acp_retrieval.features.decoding.formats import suffix_of
 from acp_retrieval.features.decoding.pieces import Failure, Probe
@@ -23,8 +22,6 @@ from acp_retrieval.pipeline.collections.folder import (
 from acp_retrieval.pipeline.collections.stamps import Stamp, size_of
 from acp_retrieval.pipeline.inputs import Note, warning
 from acp_retrieval.pipeline.plan import Collections
-
-Value = TypeVar("Value")
 
 _NAMED_FOLDERS = 5
 _UNKNOWN = FolderIdentity(0, False)
@@ -218,7 +215,7 @@ def named(collection: str, file: str) -> str:
     return f"{collection}/{file}" if collection else file
 
 
-def _joined(parts: dict[str, dict[str, Value]]) -> dict[str, Value]:
+def _joined[Value](parts: dict[str, dict[str, Value]]) -> dict[str, Value]:
     if "" in parts:
         return parts[""]
     return {f"{name}/{file}": value for name, part in parts.items() for file, value in part.items()}

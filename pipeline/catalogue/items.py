@@ -62,7 +62,7 @@ class Item(NamedTuple):
         """What to decode. The item must have a file."""
         return Piece(collections[self.collection].file(self.file), self.video, self.start, self.end)
 
-    def as_companion(self) -> "Item":
+    def as_companion(self) -> Item:
         """A photo's first companion as an item of its own, with any others as its companions."""
         name, _, other_names = self.companions.partition("/")
         content, _, other_contents = self.companion_contents.partition("/")
@@ -125,7 +125,7 @@ class Domain:
         """Whether the item's drive was away when the domain was listed."""
         return bool(item.file) and item.file not in self.listings[item.collection].files
 
-    def with_companions_for(self, failed: dict[int, str]) -> "Domain":
+    def with_companions_for(self, failed: dict[int, str]) -> Domain:
         """With the photos in some rows as failures, and each one's RAW file or clip as the item instead."""
         items = [item.as_companion() if row in failed else item for row, item in enumerate(self.items)]
         order = sorted(range(len(items)), key=lambda row: items[row].name)
@@ -137,7 +137,7 @@ class Domain:
             failures=sorted(self.failures + [(self.items[row].id, why) for row, why in failed.items()]),
         )
 
-    def without(self, failed: dict[int, str]) -> "Domain":
+    def without(self, failed: dict[int, str]) -> Domain:
         """With the items in some rows as failures, for those reasons, and their captions left out."""
         if not failed:
             return self

@@ -127,7 +127,7 @@ class Names:
     @classmethod
     def of(
         cls, plan: Plan, dataset: Dataset, names: Sequence[str], aliases: Mapping[str, str] | None = None
-    ) -> "Names":
+    ) -> Names:
         domains = filter(None, (plan.source, plan.target))
         others = [each.root for domain in domains for each in domain.collections.values()]
         return cls(names, dataset.collections, others, aliases)

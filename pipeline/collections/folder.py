@@ -185,7 +185,7 @@ def _read_folder(
 def _note_link(found: Listing, name: str, path: str, named_like_a_file: bool) -> None:
     """A link that leads nowhere is taken for a folder's, unless it is named like a file."""
     real = os.path.realpath(path)
-    exists = os.path.exists(real)  # noqa: PTH110 - never raises
+    exists = Path(real).exists()
     name += "/" * (os.path.isdir(real) if exists else not named_like_a_file)  # noqa: PTH112
     found.links[name] = real
     if not exists:

@@ -36,7 +36,7 @@ class Backbones:
     def local_weights(self) -> dict[str, Path]:
         return {name: expert.weights for name, expert in self.by_name().items() if expert.weights}
 
-    def pinned(self) -> "Backbones":
+    def pinned(self) -> Backbones:
         """The backbones fixed to their present weights. One with no revision in the table is downloaded."""
         return replace(self, visual=tuple(map(_pinned, self.visual)), keel_encoder=_pinned(self.keel_encoder))
 

@@ -110,7 +110,7 @@ def _parse(text: str, root: Key, places: dict[Key, str], origin: str, numbered: 
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         raise UserError(f"{place(line)}: not valid YAML: {error.problem}.{_advice(error)}") from None
-    except (yaml.YAMLError, RecursionError):
+    except yaml.YAMLError, RecursionError:
         raise UserError(f"{origin} is not valid YAML. Save it as plain UTF-8 text.") from None
 
 

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 from pydantic import (
     BaseModel,
@@ -28,7 +28,6 @@ from acp_retrieval.pipeline.config.messages import explain, suggest
 from acp_retrieval.pipeline.config.presets import DEFAULT_PRESET, PRESETS
 
 MIN_WINDOW_SECONDS = 0.1
-_Value = TypeVar("_Value")
 
 _CHOICES = {"preset": tuple(PRESETS), "precision": PRECISIONS, "device": DEVICES, "offline": ("keep", "drop")}
 
@@ -67,7 +66,7 @@ def _as_written(values: Any, serialise: SerializerFunctionWrapHandler) -> Any:
 
 Location = Annotated[Path, BeforeValidator(_absolute)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
-OneOrMore = Annotated[tuple[_Value, ...], BeforeValidator(_listed), WrapSerializer(_as_written)]
+type OneOrMore[Value] = Annotated[tuple[Value, ...], BeforeValidator(_listed), WrapSerializer(_as_written)]
 
 
 class Section(BaseModel):

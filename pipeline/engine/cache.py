@@ -49,7 +49,7 @@ class Output:
         """A hash of the files, which stands for the output in later stages' keys."""
         return digest(self.checksums)
 
-    def held_open(self) -> "Output":
+    def held_open(self) -> Output:
         """Open every file now, without reading any, so that the output outlives its folder."""
         held = {}
         for file in self.checksums:

@@ -186,7 +186,7 @@ def read_record(plan: Plan) -> Record:
     """The record of the plan's workdir. A missing or damaged one is empty."""
     try:
         return read_sound_record(plan.workdir, _config_name(plan))
-    except (OSError, DamagedRecord):
+    except OSError, DamagedRecord:
         return Record()
 
 
@@ -199,7 +199,7 @@ def read_sound_record(workdir: Path, config: str = "") -> Record:
         if stored["format_version"] < FORMAT_VERSION:
             stored = migrations.run_record(stored, workdir, config)
         return _SCHEMA.validate_python(stored)
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise DamagedRecord(path) from None
 
 

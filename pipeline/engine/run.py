@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from acp_retrieval.pipeline.engine.host import Host, StageResult
 from acp_retrieval.pipeline.engine.record import FinishedRun, Record, StageRecord, read_record, recorded_path
@@ -16,8 +16,6 @@ from acp_retrieval.pipeline.engine.store import Store, register_workdir
 from acp_retrieval.pipeline.engine.workdir import STAGES, holding
 from acp_retrieval.pipeline.inputs import NOTE_TYPES, InputHashes, Inputs, Note, changed
 from acp_retrieval.pipeline.plan import Plan
-
-Product = TypeVar("Product")
 
 
 class Run:
@@ -46,14 +44,14 @@ class Run:
             yield waited
             self.record.save(self.plan.workdir)
 
-    def ensure(self, stage: Stage[Product], host: Host | None = None) -> Product:
+    def ensure[Product](self, stage: Stage[Product], host: Host | None = None) -> Product:
         """The stage's product. The host, or the one given for this stage, may try its work more than once."""
         if stage not in self._products:
             job = replace(self.job(stage), host=host or self.host)
             self.results.append(self.host.run_stage(stage.name, lambda: self._attempt(job)))
         return self._products[stage][0]
 
-    def provide(self, stage: Stage[Product], product: Product, hashes: InputHashes) -> None:
+    def provide[Product](self, stage: Stage[Product], product: Product, hashes: InputHashes) -> None:
         """Let a product from elsewhere, which was made from inputs with those `hashes`, stand for a stage."""
         self._products[stage] = product, hashes
 
@@ -67,7 +65,7 @@ class Run:
         """
         self._computed[stage] = _timed(replace(self.job(stage), forced=bool(self.force)))
 
-    def variant(self, plan: Plan, inputs: Inputs, outputs: Path | None = None) -> "Run":
+    def variant(self, plan: Plan, inputs: Inputs, outputs: Path | None = None) -> Run:
         """A run of another plan, which reuses the products that are the same for both.
 
         Its stages are not recorded, but what they need is spared by `acp clean`.

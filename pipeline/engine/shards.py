@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,9 +40,6 @@ class TextJob(NamedTuple):
     cost: float
 
 
-Work = TypeVar("Work", MediaJob, TextJob)
-
-
 @dataclass(frozen=True)
 class Shard:
     """Pieces of media, or else texts, that need the same experts."""
@@ -70,7 +67,7 @@ class ShardResult:
     machine: Machine  # as it was at the end of the shard
 
 
-def cut(jobs: Iterable[Work], most: int) -> Iterator[tuple[Work, ...]]:
+def cut[Work: (MediaJob, TextJob)](jobs: Iterable[Work], most: int) -> Iterator[tuple[Work, ...]]:
     """Group jobs in order. The first groups are small, so that something can soon be searched."""
     group: list[Work] = []
     cost, enough = 0.0, SHARD_GFLOPS / 16

@@ -6,7 +6,7 @@ A stage's place in the order, its cache key and its status all follow from its d
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, cast
 
 from acp_retrieval.errors import UserError
 from acp_retrieval.features.files import digest
@@ -16,12 +16,9 @@ from acp_retrieval.pipeline.engine.store import Store
 from acp_retrieval.pipeline.inputs import InputHashes, Inputs
 from acp_retrieval.pipeline.plan import Plan
 
-Product = TypeVar("Product", covariant=True)
-Other = TypeVar("Other")
-
 
 @dataclass(frozen=True)
-class Outcome(Generic[Product]):
+class Outcome[Product]:
     """What a stage's work gives. A product that a cached stage reads has a `fingerprint` of its content."""
 
     product: Product
@@ -33,12 +30,12 @@ class Outcome(Generic[Product]):
     also_read: tuple[str, ...] = ()  # settings that matter only to some data, and did to this
     repeatable: bool = True  # false if another try with the same inputs might end otherwise
 
-    def giving(self, product: Other) -> "Outcome[Other]":
+    def giving[Other](self, product: Other) -> Outcome[Other]:
         return replace(cast(Outcome[Other], self), product=product)
 
 
 @dataclass(frozen=True, eq=False)
-class Stage(Generic[Product]):
+class Stage[Product]:
     """`work` takes a `Job`, then the product of each stage in `after`: None where it does not apply.
 
     `reads` and `watches` name inputs from pipeline/inputs.py.
@@ -47,7 +44,7 @@ class Stage(Generic[Product]):
     name: str
     version: int  # raise it when a change to the code moves the result
     reads: tuple[str, ...]  # settings, which go into its cache key
-    after: tuple["Stage[Any]", ...]
+    after: tuple[Stage[Any], ...]
     work: Callable[..., Outcome[Product]]
     applies: Callable[[Plan], object] = lambda plan: True
     watches: tuple[str, ...] = ()  # files. They count for its status, while its key goes by their content

@@ -66,7 +66,7 @@ def upper_bounds(segments: list[Codes], query: np.ndarray, gate: float) -> np.nd
 
     with ThreadPoolExecutor(usable_cores()) as threads:
         tasks = [threads.map(partial(bound, c), range(0, len(c.values), _ROWS_PER_TASK)) for c in segments]
-        return np.concatenate(list(map(of_items, segments, tasks)))
+        return np.concatenate(list(map(of_items, segments, tasks, strict=True)))
 
 
 def _scored_rows(gallery: Gallery) -> tuple[np.ndarray, np.ndarray]:

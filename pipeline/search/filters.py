@@ -79,7 +79,7 @@ def _moment(name: str, value: str | date | None) -> Moment | None:
         local = moment.astimezone() if moment.tzinfo else moment
         utc = moment.astimezone(UTC) if date.min.year < moment.year < date.max.year else moment
         return Moment(*(np.datetime64(each.replace(tzinfo=None), "s") for each in (local, utc)))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise UserError(
             f"`{name}` cannot be '{value}'. Give a date like 2024-06-30, 2024-06, 2024 or 2024-06-30T18:00."
         ) from None

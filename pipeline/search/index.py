@@ -258,7 +258,7 @@ class Index:
 
     @cached_property
     def items(self) -> list[Item]:
-        return self.known_items or list(map(_item, *self._columns.values()))
+        return self.known_items or list(map(_item, *self._columns.values(), strict=True))
 
     def path(self, item: Item) -> Path | None:
         return item.path(self.collections)

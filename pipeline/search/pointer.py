@@ -111,7 +111,7 @@ def _read(workdir: Path) -> dict[str, Any]:
         pointer = upgraded_pointer(pointer)
         pointer["partial"] = pointer["partial"] and Partial(**pointer["partial"])
         return {key: pointer[key] for key in _FIELDS}
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise _damaged(workdir) from None
 
 

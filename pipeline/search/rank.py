@@ -45,7 +45,7 @@ class Scores:
     bounds: np.ndarray
     exact: Callable[[np.ndarray], np.ndarray]
 
-    def plus(self, extra: np.ndarray) -> "Scores":
+    def plus(self, extra: np.ndarray) -> Scores:
         """Add `extra` (N,) to the items' scores."""
         return replace(self, bounds=self.bounds + extra, exact=lambda items: self.exact(items) + extra[items])
 
@@ -132,7 +132,8 @@ class Ranking:
         best = self.model.scoring.best_frames(query, taken if biased else taken.unbiased())[framed]
         vectors, times = taken.rows.copy(), np.full(len(items), np.nan)
         vectors[framed] = taken.frames[taken.offsets[:-1][framed] + best]
-        times[framed] = self._times[self._stored.offsets[self._segments.positions[items[framed]]] + best]
+        positions = self._segments.positions[items[framed]]
+        times[framed] = self._times[self._stored.offsets[positions] + best]
         return BestFrames(vectors, times)
 
     def take(self, items: np.ndarray) -> Gallery:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import compress
 from pathlib import Path
-from typing import Any, TypeVar, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -30,8 +30,6 @@ from acp_retrieval.pipeline.search.rank import Ranking
 from acp_retrieval.pipeline.tags import LiveTags
 
 __all__ = ["Hit", "Searcher"]
-
-Value = TypeVar("Value")
 
 
 class Searcher:
@@ -208,7 +206,7 @@ def _listed(values: Sequence[Any] | str | Path) -> Sequence[Any]:
     return [values] if isinstance(values, str | Path) else values
 
 
-def _ok(file: MediaFile, result: Value | Failure) -> Value:
+def _ok[Value](file: MediaFile, result: Value | Failure) -> Value:
     if isinstance(result, Failure):
         raise UserError(f"Cannot read {file.path}: {result.reason}")
     return result

@@ -191,7 +191,7 @@ def _adopt(plan: Plan, model: PortableModel, folder: Path) -> None:
     write_json(folder / CARD, model.card)
 
 
-def _without_source(plan: Plan, target: DomainFeatures, widths: Widths) -> "Trained":
+def _without_source(plan: Plan, target: DomainFeatures, widths: Widths) -> Trained:
     from acp_retrieval.models.training.fit import Trained
 
     _require_query_encoder(plan)
@@ -213,9 +213,7 @@ def _logit_scale(plan: Plan) -> float:
     return (backbones.aligned and encode.logit_scale(backbones.visual[0])) or USUAL_LOGIT_SCALE
 
 
-def _card(
-    plan: Plan, trained: "Trained", keels: dict[str, Keels], widths: Widths, keel_widths: Widths
-) -> Card:
+def _card(plan: Plan, trained: Trained, keels: dict[str, Keels], widths: Widths, keel_widths: Widths) -> Card:
     backbones = plan.backbones
     used = [*(expert for expert in backbones.visual if expert.name in keel_widths), backbones.query_encoder]
     method = plan.train.method if plan.source or trained.recipe.feedback else "zero-shot"

@@ -28,7 +28,7 @@ def same(world, first, second):
         items = model.embed_items(world.data.target)
         return items, model.item_bias(items), model.embed_texts(world.queries)
 
-    return all(map(np.array_equal, outputs(first), outputs(second)))
+    return all(map(np.array_equal, outputs(first), outputs(second), strict=True))
 
 
 @pytest.mark.parametrize("method", METHODS)
