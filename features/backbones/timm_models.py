@@ -16,7 +16,7 @@ from acp_retrieval.features.decoding.pieces import View
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.kernels.convolutions import optimise
 from acp_retrieval.features.kernels.runtime import Runtime
-from acp_retrieval.features.weights.checkpoints import reading, require_match
+from acp_retrieval.features.weights.checkpoints import in_current_format, reading, require_match
 from acp_retrieval.features.weights.folders import Hub, Url, checkpoint_files
 
 # These layers find small differences between large numbers, so their rounding costs more than all the rest.
@@ -54,9 +54,8 @@ def _create(name: str, path: Path) -> torch.nn.Module:
     classifiers = _pretrained_config(name).classifier or ()
     model: Any = timm.create_model(name, num_classes=0)
     from_other_layouts = getattr(inspect.getmodule(model), "checkpoint_filter_fn", None)
-    with reading():
-        file = str(checkpoint_files(path)[0])
-        keys = timm.models.load_checkpoint(model, file, strict=False, filter_fn=from_other_layouts)
+    with reading(), in_current_format(checkpoint_files(path)[0]) as file:
+        keys = timm.models.load_checkpoint(model, str(file), strict=False, filter_fn=from_other_layouts)
     heads = {name.split(".")[0] for name in ([classifiers] if isinstance(classifiers, str) else classifiers)}
     extra = [key for key in keys.unexpected_keys if key.split(".")[0] not in heads | {"AuxLogits"}]
     require_match(keys.missing_keys, extra)

@@ -1,7 +1,7 @@
 """A reader for each format of still picture, chosen by the file's content."""
 
-import random
 import logging
+import random
 import re
 import zlib
 from collections.abc import Callable

@@ -4,6 +4,7 @@ import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from torch import nn
 from acp_retrieval.errors import UserError
 from acp_retrieval.features.experts import Expert
 from acp_retrieval.features.weights.folders import checkpoint_files
+from acp_retrieval.features.weights.legacy_format import is_legacy, read_legacy
 
 _MESSAGE_LENGTH = 300  # torch lists every key that is missing
 _UNUSED_MARKERS = 100  # as in the tokenisers of T5, which the multilingual SigLIP shares
@@ -33,8 +35,10 @@ def reading() -> Iterator[None]:
     try:
         yield
     except pickle.UnpicklingError as error:  # torch's own message advises loading it unsafely
-        raise BadCheckpoint("it holds something other than plain tensors") from error
-    except (*_LIBRARY_ERRORS, SafetensorError) as error:
+        raise BadCheckpoint(
+            "it holds something other than plain tensors, or is in too old a format"
+        ) from error
+    except (*_LIBRARY_ERRORS, OverflowError, SafetensorError) as error:
         if "allocate memory" in str(error):
             raise MemoryError(error) from error
         raise BadCheckpoint(" ".join(str(error).split())[:_MESSAGE_LENGTH] or "it is empty") from error
@@ -64,7 +68,18 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 def _read_file(path: Path) -> dict[str, Any]:
     if path.suffix == ".safetensors":
         return load_file(path)
-    return torch.load(path, map_location="cpu", weights_only=True, encoding="latin1")  # Python 2 wrote some
+    return read_legacy(path) if is_legacy(path) else torch.load(path, map_location="cpu", weights_only=True)
+
+
+@contextmanager
+def in_current_format(path: Path) -> Iterator[Path]:
+    """For a library that reads the file itself: `path`, or a copy of it that torch can load safely."""
+    if not is_legacy(path):
+        yield path
+        return
+    with NamedTemporaryFile(suffix=".pth") as copy:
+        torch.save(read_legacy(path), copy.name)
+        yield Path(copy.name)
 
 
 @reading()

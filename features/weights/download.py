@@ -31,6 +31,9 @@ from acp_retrieval.features.weights.folders import (
 from acp_retrieval.features.weights.support import WHAT_AN_EXPERT_IS, require_supported
 
 _TIMEOUT_SECONDS = 30
+_LONGEST_WAIT_SECONDS = (
+    86_400  # behind a mirror it may be set to decades, which overflows the library's timer
+)
 _CHECKPOINT_MARKS = (b"PK", b"\x80\x02")  # torch writes a zip file, and before 1.6 a pickle
 _XET_PAUSES = (1, 4)  # seconds before each further attempt
 
@@ -165,9 +168,10 @@ def _examine_repository(expert: Expert, source: Hub, listing: list[str]) -> Path
 
 
 def _download_from_hub(source: Hub, name: str) -> None:
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import constants, hf_hub_download
     from huggingface_hub.utils import tqdm
 
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT_SECONDS)
     no_bar: Any = partial(tqdm, disable=True)  # the library's own switch is for the whole process
     for pause in (*_XET_PAUSES, None):
         try:

@@ -199,7 +199,7 @@ class FileTable:
         try:
             if create:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
-            with closing(sqlite3.connect(address, _LOCK_SECONDS, uri=True)) as database, database:
+            with closing(sqlite3.connect(address, timeout=_LOCK_SECONDS, uri=True)) as database, database:
                 (version,) = database.execute("PRAGMA user_version").fetchone()
                 if version > FORMAT_VERSION:
                     raise UserError(f"{self._path} is from a newer acp-retrieval. Upgrade, or delete it.")

@@ -44,7 +44,7 @@ def paper_pipeline(name, checkpoint):
 
     Tensors are matched to layers by their order, so as not to share the product's renaming.
     """
-    state = torch.load(checkpoint)
+    state = torch.load(checkpoint, weights_only=False)
     model = blank_model(name).to_empty(device="cpu")
     slots, tensors = (
         [tensor for key, tensor in tensors.items() if "num_batches" not in key]

@@ -3,6 +3,7 @@
 import os
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -12,6 +13,7 @@ from acp_retrieval.errors import UserError
 from acp_retrieval.features import encode
 from acp_retrieval.features.kernels.runtime import Runtime
 from acp_retrieval.features.registry import find_expert, find_text_encoder
+from acp_retrieval.features.weights.checkpoints import BadCheckpoint, read_checkpoint
 from acp_retrieval.features.weights.download import locate
 from tests.image_text import write_image_text_model, write_tokeniser
 
@@ -80,7 +82,7 @@ def test_one_wrong_tensor_is_refused(tmp_path, change):
 
 
 def test_places365_does_not_load_without_one_of_its_layers(paper_checkpoints, tmp_path):
-    checkpoint = torch.load(paper_checkpoints["places365"])
+    checkpoint = torch.load(paper_checkpoints["places365"], weights_only=False)
     del checkpoint["state_dict"]["module.features.denseblock1.denselayer1.conv.1.weight"]
     torch.save(checkpoint, tmp_path / "partial.pth.tar")
     with pytest.raises(UserError, match=r"denselayer1\.conv1\.weight"):
@@ -103,8 +105,10 @@ class MakesAFolder:
 
 
 @pytest.mark.parametrize("name", ["places365", "timm/resnet18.a1_in1k"])
-def test_code_in_a_checkpoint_is_never_run(tmp_path, name):
-    torch.save({"state_dict": MakesAFolder(tmp_path / "ran")}, tmp_path / "code.pth")
+@pytest.mark.parametrize("zipped", [True, False])
+def test_code_in_a_checkpoint_is_never_run(tmp_path, name, zipped):
+    content = {"state_dict": MakesAFolder(tmp_path / "ran")}
+    torch.save(content, tmp_path / "code.pth", _use_new_zipfile_serialization=zipped)
     with pytest.raises(UserError, match="cannot be loaded"):
         encode.load(find_expert(name, tmp_path / "code.pth"), "float32")
     assert not (tmp_path / "ran").exists()
@@ -120,3 +124,25 @@ def test_a_damaged_checkpoint_gives_one_message(tmp_path, file, content):
     ):
         with pytest.raises(UserError, match=f"{file} cannot be loaded as {expert.name}"):
             encode.load(expert, "float32")
+
+
+def test_the_format_before_torch_1_6_gives_the_same_tensors_unless_it_is_cut_short(tmp_path):
+    table, path = torch.arange(24.0).view(4, 6), tmp_path / "old.pth"
+    views = {"whole": table, "turned": table.T[1:, ::2], "learnt": torch.nn.Parameter(table.half())}
+    state = views | {"count": torch.tensor(7), "none": torch.zeros(0), "more": [table[2]]}
+    torch.save(state, path, _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(read_checkpoint(path), state, rtol=0, atol=0)
+    whole = path.read_bytes()
+    for end in range(20, len(whole), 23):
+        path.write_bytes(whole[:end])
+        with pytest.raises(BadCheckpoint):
+            read_checkpoint(path)
+
+
+def test_a_timm_model_loads_from_that_format_too(tmp_path):
+    state, pixels = timm.create_model("test_vit").state_dict(), [np.zeros((160, 160, 3), np.uint8)]
+    vectors = []
+    for zipped in (True, False):
+        torch.save(state, path := tmp_path / f"{zipped}.pth", _use_new_zipfile_serialization=zipped)
+        vectors.append(encode.load(find_expert("timm/test_vit.r160_in1k", path), "float32")(pixels))
+    np.testing.assert_array_equal(*vectors)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from huggingface_hub import hf_hub_download
+from huggingface_hub import constants, hf_hub_download
 from huggingface_hub.utils import are_progress_bars_disabled
 from safetensors.numpy import load_file, save
 
@@ -225,3 +225,15 @@ def test_downloading_shows_no_progress_and_leaves_the_callers_bars_on(hub, capfd
     encode.pin(find_text_encoder("some/model"))
     assert capfd.readouterr() == ("", "")
     assert not are_progress_bars_disabled()
+
+
+def test_a_timeout_of_decades_does_not_overflow(hub, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+    monkeypatch.setattr(
+        constants,
+        "HUGGINGFACE_CO_URL_TEMPLATE",
+        constants.HUGGINGFACE_CO_URL_TEMPLATE.replace("127.0.0.1", "localhost"),
+    )
+    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+    commit = hub.publish(SENTENCE_MODEL)
+    assert encode.pin(find_text_encoder("some/model")).provenance() == {"revision": commit}
