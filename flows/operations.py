@@ -24,9 +24,6 @@ def extract(plan: Plan, force: Sequence[str]) -> list[StageResult]:
 
 
 def train(plan: Plan, force: Sequence[str]) -> list[StageResult]:
-    from acp_retrieval.flows.prefect.recording import await_deployed_extraction
-
-    await_deployed_extraction(plan, note)
     return run_flows([TRAIN_FLOW], plan, force)
 
 
@@ -37,11 +34,17 @@ def run_flows(names: Sequence[str], plan: Plan, force: Sequence[str]) -> list[St
     from acp_retrieval.pipeline.vocabulary import read_terms
 
     read_terms(plan)  # a mistake in them should not wait until a large target has been listed
+
+    def give_way() -> bool:
+        from acp_retrieval.flows.prefect.recording import await_deployed_extraction
+
+        return EXTRACT_FLOW not in names and await_deployed_extraction(plan, note)
+
     with (
         open_session() as session,
-        workflow.open_run(plan, session.host(plan), as_list(force), early=True) as opened,
+        workflow.open_run(plan, session.host(plan), as_list(force), early=True, give_way=give_way) as opened,
     ):
-        # The inputs are checked by now, so a mistake never waits for a Prefect server to start.
+        # The inputs are checked by now, so a mistake never waits for Prefect.
         from acp_retrieval.flows.prefect.recording import recording
         from acp_retrieval.flows.prefect.server import ServerError
 

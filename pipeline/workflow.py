@@ -1,6 +1,6 @@
 """What the commands ask of the stages: `extract`, `train`, or `reindex` with the model that is there."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -51,12 +51,18 @@ _TEACHING_INPUTS = {*TEACH.reads, *TEACH.watches, *TEACH.code()}
 
 @contextmanager
 def open_run(
-    plan: Plan, host: Host, force: Collection[str] = (), early: bool = False, source: bool = True
+    plan: Plan,
+    host: Host,
+    force: Collection[str] = (),
+    early: bool = False,
+    source: bool = True,
+    give_way: Callable[[], bool] | None = None,
 ) -> Iterator[Run]:
     """Check the inputs, and only then take the workdir, so that a mistake changes nothing in it.
 
     With `early`, a target that takes long to check first gets a partial index of a few items.
     Without `source`, only the target is looked at, which is all that `reindex` needs.
+    `give_way` may let another run have the workdir first, and returns whether it has waited for one.
     """
     names = [stage.name for stage in STAGES]
     for name in set(force).difference(names):
@@ -72,8 +78,9 @@ def open_run(
             partial.publish_head(run)
         _look_at_inputs(run, source)
         announce_start(plan, run.host.say)
+    gave_way = give_way and give_way()
     with run.holding_workdir() as waited:
-        if waited:
+        if waited or gave_way:
             _look_at_inputs(run, source)
         try:
             yield run

@@ -36,7 +36,7 @@ def reading() -> Iterator[None]:
         yield
     except pickle.UnpicklingError as error:  # torch's own message advises loading it unsafely
         raise BadCheckpoint(
-            "it holds something other than plain tensors, or is in too old a format"
+            "it holds something other than plain tensors, or its format is too old"
         ) from error
     except (*_LIBRARY_ERRORS, OverflowError, SafetensorError) as error:
         if "allocate memory" in str(error):

@@ -31,9 +31,7 @@ from acp_retrieval.features.weights.folders import (
 from acp_retrieval.features.weights.support import WHAT_AN_EXPERT_IS, require_supported
 
 _TIMEOUT_SECONDS = 30
-_LONGEST_WAIT_SECONDS = (
-    86_400  # behind a mirror it may be set to decades, which overflows the library's timer
-)
+_LONGEST_WAIT_SECONDS = 86_400  # for a mirror it may be set to decades, which overflows the library's timer
 _CHECKPOINT_MARKS = (b"PK", b"\x80\x02")  # torch writes a zip file, and before 1.6 a pickle
 _XET_PAUSES = (1, 4)  # seconds before each further attempt
 

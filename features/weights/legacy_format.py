@@ -14,14 +14,14 @@ import numpy as np
 import torch
 
 _MAGIC = pickle.dumps(0x1950A86A20F9469CFC6C, protocol=2)
-_DTYPES = {
-    "FloatStorage": np.float32,
-    "DoubleStorage": np.float64,
-    "HalfStorage": np.float16,
-    "LongStorage": np.int64,
-    "IntStorage": np.int32,
-    "ByteStorage": np.uint8,
-    "BoolStorage": np.bool_,
+_DTYPES: dict[str, np.dtype] = {
+    "FloatStorage": np.dtype("float32"),
+    "DoubleStorage": np.dtype("float64"),
+    "HalfStorage": np.dtype("float16"),
+    "LongStorage": np.dtype("int64"),
+    "IntStorage": np.dtype("int32"),
+    "ByteStorage": np.dtype("uint8"),
+    "BoolStorage": np.dtype("bool"),
 }
 
 
@@ -42,9 +42,7 @@ class _Unpickler(pickle.Unpickler):
             case "collections", "OrderedDict":
                 return OrderedDict
             case "torch._utils", "_rebuild_tensor" | "_rebuild_tensor_v2":
-                return lambda place, offset, size, stride, *_: _View(
-                    place[0], place[1] + offset, size, stride
-                )
+                return lambda part, offset, size, stride, *_: _View(part[0], part[1] + offset, size, stride)
             case "torch._utils", "_rebuild_parameter":
                 return lambda view, *_: view
             case "torch" | "torch.cuda", _ if name in _DTYPES:
@@ -69,7 +67,7 @@ def read_legacy(path: Path) -> Any:
         _Unpickler(file).load()
     content, storages = (unpickler := _Unpickler(file)).load(), {}
     for key in _Unpickler(file).load():
-        dtype, length = np.dtype(_DTYPES[unpickler.storages[key]]), int.from_bytes(file.read(8), "little")
+        dtype, length = _DTYPES[unpickler.storages[key]], int.from_bytes(file.read(8), "little")
         storages[key] = torch.tensor(np.frombuffer(file.read(length * dtype.itemsize), dtype, length))
 
     def with_tensors(value: Any) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 
 from prefect import flow, get_client
 from prefect.context import FlowRunContext
@@ -120,10 +121,13 @@ def _perform(
             with ExitStack() as resources:
                 plan = load_plan(path, as_list(overrides))
                 host = Session(None, resources, Tracker(plan)).host(plan)
-                if steps is workflow.train:
-                    await_extraction(client, plan, host.say)
+                give_way = (
+                    partial(await_extraction, client, plan, host.say) if steps is workflow.train else None
+                )
                 whole = steps is not workflow.reindex
-                with workflow.open_run(plan, host, as_list(force), early=whole, source=whole) as run:
+                with workflow.open_run(
+                    plan, host, as_list(force), early=whole, source=whole, give_way=give_way
+                ) as run:
                     close_dead_runs(client, holding=plan, but=context.flow_run.id)
                     steps(run)
     except Exception as error:

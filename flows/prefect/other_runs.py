@@ -75,17 +75,20 @@ def close_dead_runs(
                 client.set_task_run_state(task.id, crashed, force=True)
 
 
-def await_extraction(client: SyncPrefectClient, plan: Plan, say: Callable[[str], None]) -> None:
-    """Wait for the deployed extractions of this config that are due, if a worker is there to run them."""
+def await_extraction(client: SyncPrefectClient, plan: Plan, say: Callable[[str], None]) -> bool:
+    """Wait for this config's deployed extractions that are due and have a worker. Returns whether any was."""
+    waited = False
     with suppress(httpx.HTTPError, ObjectNotFound):
         close_dead_runs(client)
         due = {"expected_start_time": {"before_": datetime.now(UTC) + timedelta(seconds=1)}}
         for run in _runs(client, [EXTRACT_FLOW], ["SCHEDULED", "PENDING", "RUNNING"], due):
             if _config_of(client, run) == plan.path and _has_worker(client, run):
                 say(f"Waiting for the extraction `{run.name}`, which a worker is to run.")
+                waited = True
                 if not _await_run(client, run.id, plan):
                     say("It has not started, so this run does the extraction itself.")
-                    return
+                    break
+    return waited
 
 
 def is_polled(queue: WorkQueue, since: datetime) -> bool:

@@ -57,14 +57,15 @@ def recording() -> Iterator[None]:
             raise ServerError(f"The Prefect server at {url} failed ({type(cause).__name__}).") from None
 
 
-def await_deployed_extraction(plan: Plan, say: Callable[[str], None]) -> None:
+def await_deployed_extraction(plan: Plan, say: Callable[[str], None]) -> bool:
     """`other_runs.await_extraction`, on the configured server if there is one."""
     _import_prefect()
     with _mute_console(), configured_client() as client:
         if client:
             from acp_retrieval.flows.prefect.other_runs import await_extraction
 
-            await_extraction(client, plan, say)
+            return await_extraction(client, plan, say)
+    return False
 
 
 def _import_prefect() -> None:
