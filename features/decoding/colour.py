@@ -107,9 +107,8 @@ def _fill_specks(picture: np.ndarray, stray: np.ndarray) -> None:
     counts = counts[:-2] + counts[1:-1] + counts[2:]
     rows, columns = np.nonzero(stray & (counts[:, :-2] + counts[:, 1:-1] + counts[:, 2:] <= _SPECK_PIXELS))
     down, across = np.indices((3, 3)).reshape(2, 9, 1) - 1
-    near_rows = (rows + down).clip(0, len(stray) - 1)
-    near_columns = (columns + across).clip(0, stray.shape[1] - 1)
-    picture[rows, columns] = np.median(picture[near_rows, near_columns], axis=0)
+    around = picture[(rows + down).clip(0, len(stray) - 1), (columns + across).clip(0, stray.shape[1] - 1)]
+    picture[rows, columns] = np.median(around, axis=0)
 
 
 def _scale(values: np.ndarray, low: float, high: float) -> np.ndarray:
@@ -168,9 +167,7 @@ def to_ordinary(encoded: np.ndarray, space: ColourSpace, lms: bool = False) -> n
 
 def _tone_map(nits: np.ndarray) -> np.ndarray:
     """Reinhard's curve, which takes the picture's peak to 1 and changes nothing if that is only white."""
-    red, green, blue = np.split(nits, 3, axis=-1)
-    brightest = np.maximum(red, green)  # in two steps, since mypy takes many minutes over nested ufuncs
-    brightest = np.maximum(brightest, blue)
+    brightest = np.maximum(np.maximum(nits[..., 0], nits[..., 1]), nits[..., 2])[..., None]
     peak = max(float(np.percentile(brightest[::4, ::4], 99)), _WHITE_NITS[0])
     white = min(peak, _WHITE_NITS[1])
     return nits * ((1 + brightest * (white / peak**2)) / (white + brightest))

@@ -121,10 +121,8 @@ def _perform(
             with ExitStack() as resources:
                 plan = load_plan(path, as_list(overrides))
                 host = Session(None, resources, Tracker(plan)).host(plan)
-                give_way = (
-                    partial(await_extraction, client, plan, host.say) if steps is workflow.train else None
-                )
-                whole = steps is not workflow.reindex
+                whole, trains = steps is not workflow.reindex, steps is workflow.train
+                give_way = partial(await_extraction, client, plan, host.say) if trains else None
                 with workflow.open_run(
                     plan, host, as_list(force), early=whole, source=whole, give_way=give_way
                 ) as run:

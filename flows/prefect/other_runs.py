@@ -16,7 +16,7 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowFilter, FlowRunFilter, TaskRunFilter
 from prefect.client.schemas.objects import FlowRun, WorkQueue
 from prefect.exceptions import ObjectNotFound
-from prefect.states import Crashed
+from prefect.states import Crashed, State
 
 from acp_retrieval.flows.prefect.deployments import folder_of
 from acp_retrieval.flows.prefect.names import ENTRYPOINTS, EXTRACT_FLOW
@@ -66,7 +66,7 @@ def close_dead_runs(
         same = holding and asked == (str(holding.path), list(holding.overrides))
         return bool(same) and run.id != but and is_local(str(client.api_url))
 
-    crashed = Crashed(message="Its process was killed. Finished work is kept, so running it again resumes.")
+    crashed: State = Crashed(message="Its process was killed. Finished work is kept, so a rerun resumes.")
     with suppress(httpx.HTTPError, ObjectNotFound):
         for run in filter(is_dead, _runs(client, list(ENTRYPOINTS.values()), ["PENDING", "RUNNING"])):
             client.set_flow_run_state(run.id, crashed, force=True)

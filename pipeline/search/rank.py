@@ -146,9 +146,8 @@ class Ranking:
 
     def frame_times(self, item: int) -> np.ndarray:
         """The time of each of an item's frames, in seconds from the start of its file. A crop's is NaN."""
-        position = int(self._segments.positions[item])
-        start, end = self._stored.offsets[position : position + 2].tolist()
-        return self._times[start:end]
+        position = self._segments.positions[item]
+        return self._times[slice(*self._stored.offsets[position : position + 2])]
 
     def is_light(self, queries: int) -> bool:
         """Whether one thread of BLAS is enough to score so many queries."""
