@@ -62,6 +62,7 @@ def _quieten() -> None:
             stream.reconfigure(errors="backslashreplace")
     if not sys.warnoptions:
         warnings.simplefilter("ignore")
+        sys.warnoptions.append("ignore")  # for multiprocessing's helper, which warns as it tidies up after us
         logging.lastResort = logging.NullHandler()
     for name, value in _QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)
