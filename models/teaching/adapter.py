@@ -139,7 +139,7 @@ class QueryAdapter:
     def _misses(self, query: np.ndarray, texts: np.ndarray) -> np.ndarray:
         """How badly (n,), from 0 to 1, `query` (M,) misses the items of each of `texts` (n,)."""
         owners = self.owners[texts]
-        shares = np.append(self.shares, 0)[owners.clip(max=len(self.shares))]
+        shares = np.pad(self.shares, (0, 1))[owners.clip(max=len(self.shares))]
         return misses(self.structure.points @ query, self.centres[owners] @ query, shares)
 
     def _lift(self, query: np.ndarray, items: np.ndarray) -> np.ndarray:

@@ -138,9 +138,9 @@ class Narrowing:
             inside = np.any([self._inside(*folder) for folder in conditions.folders], axis=0)
             kept &= inside[self._folders.numbers]
         if conditions.after:
-            kept &= self._since(conditions.after) >= np.timedelta64(0)
+            kept &= self._since(conditions.after) >= np.timedelta64(0, "s")
         if conditions.before:
-            kept &= self._since(conditions.before) < np.timedelta64(0)
+            kept &= self._since(conditions.before) < np.timedelta64(0, "s")
         return None if kept.all() else np.flatnonzero(kept)
 
     def _since(self, moment: Moment) -> np.ndarray:
