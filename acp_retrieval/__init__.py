@@ -8,6 +8,8 @@
 The subpackages are the four folders at the top of the repository. In a checkout, links here lead to them.
 """
 
+from __future__ import annotations  # or `inspect.signature` would fail on the names that only mypy imports
+
 import importlib
 from collections.abc import Sequence
 from pathlib import Path

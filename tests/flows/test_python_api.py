@@ -1,3 +1,5 @@
+import inspect
+
 import h5py
 import pytest
 
@@ -34,6 +36,11 @@ def test_a_users_package_put_on_the_path_after_a_call_keeps_its_name(project, tm
         f"import sys, acp_retrieval as acp; acp.status(); sys.path.append({str(tmp_path)!r}); import models"
     )
     assert typed(["python", "-c", f"{script}; print(models.MINE)"], project.folder).stdout == "True\n"
+
+
+def test_a_notebook_can_show_each_functions_signature():
+    for name in ("run", "extract", "train", "index", "load"):
+        assert "overrides" in inspect.signature(getattr(acp_retrieval, name)).parameters
 
 
 def test_operations_take_a_path_and_overrides(finished, tmp_path):

@@ -229,11 +229,5 @@ def test_downloading_shows_no_progress_and_leaves_the_callers_bars_on(hub, capfd
 
 def test_a_timeout_of_decades_does_not_overflow(hub, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
-    monkeypatch.setattr(
-        constants,
-        "HUGGINGFACE_CO_URL_TEMPLATE",
-        constants.HUGGINGFACE_CO_URL_TEMPLATE.replace("127.0.0.1", "localhost"),
-    )
-    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
     commit = hub.publish(SENTENCE_MODEL)
     assert encode.pin(find_text_encoder("some/model")).provenance() == {"revision": commit}
