@@ -1,6 +1,5 @@
 """Queries as users type them, one at a time or in a file, and the results of many as CSV or JSON."""
 
-import csv
 import json
 import re
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from acp_retrieval.errors import UserError
 from acp_retrieval.pipeline.captions.entries import Request, Text
 from acp_retrieval.pipeline.captions.records import parse_json
 from acp_retrieval.pipeline.captions.tables import Heading, read_column
-from acp_retrieval.pipeline.cells import escape
+from acp_retrieval.pipeline.cells import csv_text
 from acp_retrieval.pipeline.search.hits import Hit
 
 MAX_QUERY_CHARACTERS = 10_000
@@ -64,11 +63,12 @@ def write_results(queries: Sequence[str], hits: Sequence[Sequence[Hit]], stream:
         records = [{"query": query, "results": [hit.as_json() for hit in found]} for query, found in answers]
         stream.write(json.dumps(records, indent=2) + "\n")
         return
-    writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerow(_COLUMNS)
+    stream.write(csv_text([_COLUMNS]))
     for query, found in answers:
-        for rank, hit in enumerate(found, start=1):
-            names = map(escape, (hit.id, hit.path or ""))
-            times, copies = (hit.start, hit.end, hit.time), escape("\n".join(hit.copies))
-            offline = "true" if hit.offline else ""
-            writer.writerow([escape(query), rank, *names, round(hit.score, 6), *times, copies, offline])
+        stream.write(csv_text(_cells(query, rank, hit) for rank, hit in enumerate(found, start=1)))
+
+
+def _cells(query: str, rank: int, hit: Hit) -> list[object]:
+    times, copies = (hit.start, hit.end, hit.time), "\n".join(hit.copies)
+    offline = "true" if hit.offline else ""
+    return [query, rank, hit.id, hit.path or "", round(hit.score, 6), *times, copies, offline]
