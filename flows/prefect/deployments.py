@@ -40,23 +40,22 @@ def project_file(client: SyncPrefectClient, folder: Path) -> Iterator[ProjectFil
 
     The folder's present schedules are deleted, because Prefect keeps one that has left the file.
     """
-    content, queues = _read(folder / PREFECT_FILE), set()
+    content, queues, ours = _read(folder / PREFECT_FILE), set(), set()
     deployed = {flow: deployments_of(client, flow) for flow in ENTRYPOINTS.values()}
     for entry in content["deployments"]:
         pool = entry.get("work_pool") or {}
         if flow := ENTRYPOINTS.get(entry.get("entrypoint")):
             entry["name"] = _name_for(folder, str(entry.get("name")), deployed[flow], client)
+            ours.add((flow, entry["name"]))
             if pool.get("name") == POOL:  # so that its runs do not go to another project's `acp up`
                 pool["work_queue_name"] = pool.get("work_queue_name") or _suffix(folder)
         if pool.get("name") == POOL:
             queues.add(pool.get("work_queue_name") or "default")
-    names = {
-        (ENTRYPOINTS.get(entry.get("entrypoint")), entry.get("name")) for entry in content["deployments"]
-    }
     for flow, deployments in deployed.items():
         for each in deployments:
-            for schedule in each.schedules if folder_of(each) == folder or (flow, each.name) in names else ():
-                client.delete_deployment_schedule(each.id, schedule.id)
+            if folder_of(each) == folder or (flow, each.name) in ours:
+                for schedule in each.schedules:
+                    client.delete_deployment_schedule(each.id, schedule.id)
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, PREFECT_FILE).write_text(yaml.safe_dump(content))
         yield ProjectFile(Path(scratch, PREFECT_FILE), queues)
@@ -68,7 +67,7 @@ def name_to_run(client: SyncPrefectClient, flow: str, name: str, folder: Path) -
     if (own := f"{name}-{_suffix(folder)}") in deployed:
         return own
     owner = deployed.get(name)
-    if (folder / PREFECT_FILE).exists() and owner not in (None, folder) and _is_project(owner):
+    if _is_project(folder) and owner not in (None, folder) and _is_project(owner):
         raise UserError(
             f"{flow}/{name} runs the project in {owner}, and this one is not deployed yet. "
             "Type `acp up` in this folder first."
